@@ -1,0 +1,37 @@
+"""Manifold learning and closed-form neural networks on data of any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dmelm.version import __version__
+
+if TYPE_CHECKING:
+    from dmelm import datasets, metrics
+    from dmelm.estimators.ltsa import LTSA
+    from dmelm.estimators.manifold import ManifoldELM
+    from dmelm.persistence import load, save
+    from dmelm.storage.inputs import read
+
+__all__ = ["LTSA", "ManifoldELM", "__version__", "datasets", "load", "metrics", "read", "save"]
+
+# Names are imported on first use, which keeps `dmelm --help` quick.
+_SUBMODULES = ("datasets", "metrics")
+_HOMES = {
+    "LTSA": "estimators.ltsa",
+    "ManifoldELM": "estimators.manifold",
+    "load": "persistence",
+    "read": "storage.inputs",
+    "save": "persistence",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"dmelm.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"dmelm.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'dmelm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

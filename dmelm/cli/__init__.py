@@ -1,0 +1,1 @@
+"""The `dmelm` command: arguments, progress, messages and the cluster."""

@@ -1,0 +1,112 @@
+"""What all estimators share: checking inputs and parameters, and holding one fitted record."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dmelm.errors import InputError
+from dmelm.stages.rows import is_lazy
+
+State = TypeVar("State")
+
+MAX_HIDDEN = 16_384
+
+
+class Estimator(BaseEstimator, Generic[State]):
+    """An estimator whose whole fitted state is one frozen record, which `save` stores."""
+
+    _state_kind: ClassVar[type]
+    _state: State
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    @property
+    def _fitted(self) -> State:
+        check_is_fitted(self)
+        return self._state
+
+    def _validated(self, X: Any, *, reset: bool) -> Any:
+        """`X` as a NumPy array, or as it is if lazy. Its values are checked block by block."""
+        if not is_lazy(X):
+            masked = np.ma.is_masked(X)
+            X = X.astype(np.float64).filled(np.nan) if masked else X
+            return validate_data(self, X, reset=reset, ensure_all_finite=False)
+        if X.ndim != 2:
+            raise InputError(
+                f"the input has shape {X.shape}, but must have two dimensions, one sample a row"
+            )
+        validate_data(self, _columns_only(X), reset=reset, skip_check_array=True)
+        return X
+
+
+def _columns_only(lazy: Any) -> Any:
+    """A stand-in with the columns of a lazy input, which scikit-learn would otherwise load."""
+    if hasattr(lazy, "columns"):
+        import pandas as pd
+
+        return pd.DataFrame(columns=lazy.columns)
+    return np.empty((0, int(lazy.shape[1])))
+
+
+def resolve_seed(random_state: Any) -> int:
+    """One integer from which all of a fit's randomness follows."""
+    if isinstance(random_state, Integral):
+        return whole_number("random_state", random_state, least=0)
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31))
+    raise InputError(f"random_state={random_state!r} must be a whole number, a RandomState or None")
+
+
+def whole_number(name: str, value: Any, least: int, *, or_else: str = "") -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name}={value!r} must be a whole number of at least {least}{or_else}")
+    return int(value)
+
+
+def auto_or_whole(name: str, value: Any, least: int) -> int | None:
+    """None stands for "auto"."""
+    return None if value == "auto" else whole_number(name, value, least, or_else=', or "auto"')
+
+
+def auto_or_number(name: str, value: Any) -> float | None:
+    """None stands for "auto"."""
+    if value == "auto":
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise InputError(f'{name}={value!r} must be a number of at least 0, or "auto"')
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name}={value!r} must be True or False")
+    return bool(value)
+
+
+def tile_precision(dtype: Any) -> str:
+    """The name of the hidden tiles' precision. "auto" is float64, which rounds alike anywhere."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return "float64" if one_of("dtype", name, ("auto", "float32", "float64")) == "auto" else name
+
+
+def hidden_units(n_hidden: Any) -> int | None:
+    """None stands for "auto"."""
+    count = auto_or_whole("n_hidden", n_hidden, least=1)
+    if count is not None and count > MAX_HIDDEN:
+        raise InputError(
+            f"n_hidden={count:,} needs {8 * count**2 / 1e9:,.0f} GB for each square matrix of the "
+            f"solve; use at most {MAX_HIDDEN:,}"
+        )
+    return count

@@ -1,0 +1,106 @@
+"""The `LTSA` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dmelm.errors import EmbeddingWarning
+from dmelm.estimators.base import Estimator, flag, resolve_seed, whole_number
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.diagnosis import pieces_doubt
+from dmelm.kernels.pieces import STRAY
+from dmelm.stages.ltsa import LTSASpec, Unrolling, fit_ltsa
+from dmelm.stages.rows import as_rows
+
+
+class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Unrolling]):
+    """Exact local tangent space alignment of every row (Zhang and Zha, 2004).
+
+    It suits clean data. On noisy data more rows make it worse, since patches shrink below the
+    noise, and it cannot place new rows: `ManifoldELM` mends both.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of coordinates.
+    n_neighbors : int, default=12
+        A row's patch is itself and this many nearest rows. It must exceed `n_components`.
+    balanced : bool, default=True
+        Solve ``Phi v = lambda D v``, with D the number of patches that hold each row, so that a
+        few rarely held rows cannot take an eigenvector. False is the paper's ``D = I``.
+    random_state : int, RandomState or None, default=None
+        Seeds the eigensolver's starting vector.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_samples, n_components)
+        Zero mean, and unit variance within each piece.
+    eigenvalues_, residuals_ : ndarray of shape (n_components,)
+        Those of the largest piece. Residuals are relative to the matrix's norm.
+    component_labels_ : ndarray of shape (n_samples,)
+        The piece of the neighbour graph that each row is in, largest first. Outliers have -1,
+        and take the coordinates of the nearest row that is not one.
+
+    Examples
+    --------
+    >>> from dmelm import LTSA, datasets, metrics
+    >>> X, truth = datasets.swiss_roll(3000, random_state=0)
+    >>> bool(metrics.affine_r2(truth, LTSA(random_state=0).fit_transform(X)).min() > 0.999)
+    True
+    """
+
+    _state_kind = Unrolling
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_neighbors: int = 12,
+        balanced: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.balanced = balanced
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Embed the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
+        spec = LTSASpec(
+            whole_number("n_components", self.n_components, least=1),
+            whole_number("n_neighbors", self.n_neighbors, least=1),
+            flag("balanced", self.balanced),
+            resolve_seed(self.random_state),
+        )
+        self._state = fit_ltsa(as_rows(self._validated(X, reset=True)), spec)
+        labels = self._state.labels
+        if labels.max() > 0:
+            sizes = [f"{size:,}" for size in np.bincount(labels[labels != STRAY])]
+            warnings.warn(pieces_doubt(sizes), EmbeddingWarning, stacklevel=2)
+        return self
+
+    def fit_transform(self, X: Any, y: object = None) -> Array:
+        """Fit, and return `embedding_`."""
+        return self.fit(X).embedding_
+
+    @property
+    def embedding_(self) -> Array:
+        return self._fitted.embedding
+
+    @property
+    def eigenvalues_(self) -> Array:
+        return self._fitted.eigenvalues
+
+    @property
+    def residuals_(self) -> Array:
+        return self._fitted.residuals
+
+    @property
+    def component_labels_(self) -> Array:
+        return self._fitted.labels
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.embedding_.shape[1])

@@ -1,0 +1,201 @@
+"""The `ManifoldELM` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from dmelm.errors import EmbeddingWarning
+from dmelm.estimators import base
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.manifold import Manifold
+from dmelm.stages.apply import apply_to_rows
+from dmelm.stages.layout import LayoutSpec
+from dmelm.stages.manifold import ManifoldSpec, fit_manifold
+from dmelm.stages.rows import as_rows
+from dmelm.storage.paths import PathLike
+from dmelm.storage.work import WorkStore
+
+LAYOUTS = ("auto", "ltsa")
+USUAL_MEMBERS = 4
+
+
+class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
+    """Find the few coordinates that rows vary in, and learn a small map that places any row.
+
+    Landmarks of a sample are laid out by local tangent space alignment, and an ensemble of
+    extreme learning machines learns the layout. The fit reads the rows once. An
+    ``EmbeddingWarning`` gives each reason to doubt the result.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of coordinates, m.
+    n_neighbors : int or "auto", default="auto"
+        Neighbours in a landmark's patch. "auto" tries m + 2 to 4m + 10.
+    n_landmarks : int, "all" or "auto", default="auto"
+        "auto" tries 175 to 2,500. "all" uses every row, with no sampling or projection.
+    sample_size : int or "auto", default="auto"
+        Rows drawn for the fit. "auto" is 40,000, or fewer where rows are very wide.
+    layout : {"auto", "ltsa"}, default="auto"
+        How the landmarks are laid out.
+    metric_fit : bool, default=True
+        Map the eigenvectors to coordinates in the data's own units. With False they have unit
+        variance, as in the paper.
+    n_members : int or "auto", default="auto"
+        Networks in the ensemble. "auto" is 4.
+    n_hidden : int or "auto", default="auto"
+        Units in each. "auto" is 256, or 1,024 where 256 leave a visible error.
+    manifold_penalty : float or "auto", default="auto"
+        The weight of a network's bending within patches against its error. "auto" tries 0 to 10.
+    standardize : bool, default=False
+        Scale each column to unit variance first, for columns in different units.
+    dtype : {"auto", "float64", "float32"}, default="auto"
+        The precision of the hidden tiles. "auto" is float64.
+    store : path or None, default=None
+        A folder in which finished stages and members are kept, and found by later fits.
+    random_state : int, RandomState or None, default=None
+        With one seed the result does not depend on chunking, workers or scheduler.
+
+    Attributes
+    ----------
+    layout_, n_neighbors_, n_landmarks_, sample_size_, n_members_, n_hidden_, manifold_penalty_
+        The settings that were chosen.
+    distortion_ : float
+        The RMS of ``stretch - 1`` over the landmarks' patches. Under 0.1 is near isometric.
+    trustworthiness_ : float
+        That of the fitted map, on up to 2,000 rows of the sample.
+    weights_ : ndarray of shape (n_members_,)
+        The members' weights. Those with none are dropped.
+    landmarks_ : ndarray of shape (n_landmarks_, n_features_in_)
+    landmark_embedding_ : ndarray of shape (n_landmarks_, n_components)
+
+    Examples
+    --------
+    >>> from dmelm import ManifoldELM, datasets, metrics
+    >>> X, _ = datasets.swiss_roll(5000, noise=0.1, random_state=0)
+    >>> fresh, truth = datasets.swiss_roll(1000, noise=0.1, random_state=1)
+    >>> model = ManifoldELM(random_state=0).fit(X)
+    >>> bool(metrics.affine_r2(truth, model.transform(fresh)).min() > 0.99)
+    True
+    """
+
+    _state_kind = Manifold
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_neighbors: int | str = "auto",
+        n_landmarks: int | str = "auto",
+        sample_size: int | str = "auto",
+        layout: str = "auto",
+        metric_fit: bool = True,
+        n_members: int | str = "auto",
+        n_hidden: int | str = "auto",
+        manifold_penalty: float | str = "auto",
+        standardize: bool = False,
+        dtype: Any = "auto",
+        store: PathLike | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.n_landmarks = n_landmarks
+        self.sample_size = sample_size
+        self.layout = layout
+        self.metric_fit = metric_fit
+        self.n_members = n_members
+        self.n_hidden = n_hidden
+        self.manifold_penalty = manifold_penalty
+        self.standardize = standardize
+        self.dtype = dtype
+        self.store = store
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn the map from the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
+        spec = self._spec()
+        rows = as_rows(self._validated(X, reset=True))
+        self._state = fit_manifold(rows, spec, WorkStore.open(self.store))
+        for doubt in self._state.diagnosis.doubts:
+            warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Coordinates of each row, in float64. A lazy input gives a lazy dask array."""
+        return apply_to_rows(self._fitted.embedder, self._validated(X, reset=False))
+
+    def _spec(self) -> ManifoldSpec:
+        base.one_of("layout", self.layout, LAYOUTS)
+        every_row = self.n_landmarks == "all"
+        layout = LayoutSpec(
+            base.whole_number("n_components", self.n_components, least=1),
+            base.auto_or_whole("n_neighbors", self.n_neighbors, least=1),
+            None if every_row else base.auto_or_whole("n_landmarks", self.n_landmarks, least=1),
+            base.flag("metric_fit", self.metric_fit),
+            base.resolve_seed(self.random_state),
+        )
+        return ManifoldSpec(
+            layout,
+            every_row,
+            base.auto_or_whole("sample_size", self.sample_size, least=1),
+            base.flag("standardize", self.standardize),
+            base.auto_or_whole("n_members", self.n_members, least=1) or USUAL_MEMBERS,
+            base.hidden_units(self.n_hidden),
+            base.auto_or_number("manifold_penalty", self.manifold_penalty),
+            base.tile_precision(self.dtype),
+        )
+
+    @property
+    def layout_(self) -> str:
+        return self._fitted.chosen.layout
+
+    @property
+    def n_neighbors_(self) -> int:
+        return self._fitted.chosen.n_neighbors
+
+    @property
+    def n_landmarks_(self) -> int:
+        return len(self._fitted.landmarks)
+
+    @property
+    def sample_size_(self) -> int:
+        return self._fitted.sample_size
+
+    @property
+    def n_members_(self) -> int:
+        return len(self.weights_)
+
+    @property
+    def n_hidden_(self) -> int:
+        return self._fitted.embedder.ensemble.networks[0].units.width
+
+    @property
+    def manifold_penalty_(self) -> float:
+        return self._fitted.recipe.manifold_penalty
+
+    @property
+    def distortion_(self) -> float:
+        return self._fitted.chosen.distortion
+
+    @property
+    def trustworthiness_(self) -> float:
+        return self._fitted.diagnosis.trustworthiness
+
+    @property
+    def weights_(self) -> Array:
+        return np.array(self._fitted.embedder.ensemble.weights)
+
+    @property
+    def landmarks_(self) -> Array:
+        return self._fitted.embedder.projection.restore(self._fitted.landmarks)
+
+    @property
+    def landmark_embedding_(self) -> Array:
+        return self._fitted.landmark_embedding
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.landmark_embedding_.shape[1])

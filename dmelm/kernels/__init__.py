@@ -1,0 +1,1 @@
+"""The mathematics: NumPy and SciPy arrays in, arrays and frozen dataclasses out."""

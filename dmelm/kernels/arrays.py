@@ -1,0 +1,43 @@
+"""The array type, and small habits that the kernels share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# 2 MB of float64: temporaries of this size stay in cache.
+TILE_VALUES = 2**18
+
+
+def spans(n_rows: int, step: int) -> Iterator[slice]:
+    """Consecutive slices of at most `step` rows."""
+    for start in range(0, n_rows, step):
+        yield slice(start, min(start + step, n_rows))
+
+
+def tiles(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slice]:
+    """Slices of rows whose temporaries fit in cache."""
+    return spans(n_rows, max(min_rows, TILE_VALUES // max(values_per_row, 1)))
+
+
+def squared_norms(rows: Array) -> Array:
+    """Squared lengths along the last axis."""
+    return np.asarray(np.einsum("...i,...i->...", rows, rows))
+
+
+def rms_radius(rows: Array) -> float:
+    """The root mean square distance of the rows from their mean."""
+    return float(np.sqrt(rows.var(axis=0, dtype=np.float64).sum()))
+
+
+def first_near_minimum(values: Array, tolerance: float = 1e-6) -> int:
+    """The earliest position within a relative tolerance of the least value; NaN never wins.
+
+    Rounding differs between machines and chunkings, and must not decide between candidates.
+    """
+    values = np.where(np.isnan(values), np.inf, values)
+    least = values.min()
+    return int(np.argmax(values <= least + tolerance * abs(least)))

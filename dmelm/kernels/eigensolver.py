@@ -1,0 +1,134 @@
+"""The bottom eigenvectors of an alignment matrix, with the evidence that they are right."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, splu
+
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.randomness import generator
+
+MAX_DENSE_ROWS = 100
+# Far enough above rounding to keep the pivots positive, in a matrix whose norm is about one.
+SHIFT = 1e-13
+MAX_RESIDUAL = 1e-6
+
+
+class UnsolvedError(InputError):
+    """No route gave eigenpairs that pass the residual check."""
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    """Solutions of ``Phi v = lambda D v``, least first. Residuals are relative to the norm."""
+
+    values: Array
+    vectors: Array
+    residuals: Array
+
+
+@dataclass(frozen=True)
+class GraphShape:
+    """Levels of a breadth-first search from the graph's rim: how many, and the widest."""
+
+    depth: int
+    width: int
+
+
+def bottom_eigenpairs(
+    phi: sparse.csr_array, masses: Array, count: int, shape: GraphShape, seed: int
+) -> Eigenpairs:
+    """The `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant vector."""
+    roots = np.sqrt(masses)
+    scaling = sparse.diags_array(1 / roots)
+    matrix = (scaling @ phi @ scaling).tocsr()
+    norm = float(matrix.diagonal().max()) or 1.0
+    matrix = matrix / norm
+    constant = (roots / np.linalg.norm(roots))[:, None]
+    for route in _routes(matrix, count, shape):
+        with suppress(ArpackError):
+            basis = route(matrix, constant, count, generator(seed, "eigensolver"))
+            values, rotation = np.linalg.eigh(basis.T @ (matrix @ basis))
+            vectors = basis @ rotation[:, :count]
+            values = values[:count]
+            residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
+            if residuals.max() <= MAX_RESIDUAL:
+                return Eigenpairs(values * norm, vectors / roots[:, None], residuals)
+    raise UnsolvedError("the alignment's eigenvectors did not converge; try more neighbours")
+
+
+Route = Callable[[sparse.csr_array, Array, int, np.random.Generator], Array]
+
+
+def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape) -> list[Route]:
+    """The ways to solve, cheapest first."""
+    if matrix.shape[0] <= max(MAX_DENSE_ROWS, 4 * count):
+        return [_dense]
+    # The factor ends in a dense block as wide as a cut through the graph, while Lanczos needs
+    # about as many steps as the square of the graph's depth.
+    factoring = float(shape.width) ** 3
+    iterating = 20.0 * matrix.nnz * (shape.depth**2 + 20)
+    return [_by_factoring] if factoring < iterating else [_by_iterating, _by_factoring]
+
+
+def _dense(matrix: sparse.csr_array, constant: Array, count: int, _: np.random.Generator) -> Array:
+    dense = matrix.toarray()
+    lifted = dense + (np.abs(dense).sum(axis=1).max() + 1) * constant @ constant.T
+    return np.asarray(np.linalg.eigh(lifted)[1][:, :count])
+
+
+def _by_factoring(
+    matrix: sparse.csr_array, constant: Array, count: int, rng: np.random.Generator
+) -> Array:
+    shifted = (matrix + SHIFT * sparse.eye_array(matrix.shape[0])).tocsc()
+    # SuperLU treats the matrix as positive definite only with all three options.
+    factor = splu(
+        shifted, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+    )
+    return _largest(factor.solve, constant, count, rng, width=2 * count + 4, tolerance=1e-8)
+
+
+def _by_iterating(
+    matrix: sparse.csr_array, constant: Array, count: int, rng: np.random.Generator
+) -> Array:
+    def flipped(vector: Array) -> Array:
+        return np.asarray(vector - matrix @ vector)
+
+    # Lanczos finds a repeated eigenvalue once, so search again beside all that has been found.
+    width = 2 * count + 30
+    basis = _largest(flipped, constant, count, rng, width, tolerance=1e-8)
+    for _ in range(count):
+        worst = np.sort(np.einsum("ij,ij->j", basis, matrix @ basis))[count - 1]
+        further = _largest(flipped, np.hstack([constant, basis]), 1, rng, width, tolerance=1e-7)
+        if (further.T @ (matrix @ further)).item() > worst - 1e-9:
+            break
+        basis = np.hstack([basis, further])
+    return basis
+
+
+def _largest(
+    operator: Callable[[Array], Array],
+    known: Array,
+    count: int,
+    rng: np.random.Generator,
+    width: int,
+    tolerance: float,
+) -> Array:
+    """An orthonormal basis of the operator's top eigenvectors that are orthogonal to `known`."""
+    size = len(known)
+
+    def beside_known(vectors: Array) -> Array:
+        return np.asarray(vectors - known @ (known.T @ vectors))
+
+    projected = LinearOperator(
+        (size, size), lambda vector: beside_known(operator(beside_known(vector))), dtype=np.float64
+    )
+    start = beside_known(rng.standard_normal(size))
+    vectors = eigsh(
+        projected, count, which="LA", v0=start, ncv=width, tol=tolerance, maxiter=300, rng=rng
+    )[1]
+    return np.asarray(np.linalg.qr(beside_known(vectors))[0])

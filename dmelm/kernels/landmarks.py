@@ -1,0 +1,87 @@
+"""Landmarks: k-means centres, which cover the rows and average their noise out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from dmelm.kernels.arrays import Array, squared_norms
+from dmelm.kernels.neighbors import nearest
+
+LLOYD_ROUNDS = 6
+# More rows than this for each landmark hardly move it.
+ROWS_PER_LANDMARK = 60
+USUAL_COUNTS = (175, 420, 1000, 2500)
+SEEDING_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class LandmarkPlan:
+    """How many landmarks, and where k-means starts; "rows" are the rows themselves."""
+
+    count: int
+    seeding: Literal["farthest", "random", "rows"]
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    plan: LandmarkPlan
+    points: Array
+
+
+def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[LandmarkPlan]:
+    """The sets worth trying for `n_rows` distinct rows, none of fewer than `least` landmarks."""
+    themselves = [LandmarkPlan(n_rows, "rows")]
+    if wanted is not None:
+        counts = [wanted] if wanted < n_rows else []
+    else:
+        counts = [count for count in USUAL_COUNTS if 2 * least <= count <= n_rows // 2]
+    if not counts:
+        return themselves
+    plans = [LandmarkPlan(count, "farthest") for count in counts]
+    # Farthest points seek out outliers, so one set follows the density instead.
+    plans.append(LandmarkPlan(counts[-2] if len(counts) > 1 else counts[0], "random"))
+    return plans + themselves if wanted is None and n_rows <= USUAL_COUNTS[-1] else plans
+
+
+def find_landmarks(rows: Array, farthest: Array, plan: LandmarkPlan) -> Landmarks:
+    """Carry out a plan on `rows`, which are in random order; `farthest` indexes them."""
+    if plan.seeding == "rows":
+        return Landmarks(plan, rows)
+    seeds = rows[farthest[: plan.count]] if plan.seeding == "farthest" else rows[: plan.count]
+    return Landmarks(
+        plan, k_means(rows[: max(ROWS_PER_LANDMARK * plan.count, SEEDING_ROWS)], seeds)
+    )
+
+
+def farthest_points(rows: Array, count: int) -> Array:
+    """Positions of rows, each as far as can be from those before. Any prefix covers the data."""
+    rows = rows[: max(SEEDING_ROWS, 2 * count)]
+    columns = np.ascontiguousarray(rows.T)
+    half_norms = squared_norms(rows) / 2
+    gaps = np.full(len(rows), np.inf)
+    scratch = np.empty(len(rows))
+    chosen = np.zeros(min(count, len(rows)), np.intp)
+    for step in range(1, len(chosen)):
+        latest = chosen[step - 1]
+        np.matmul(rows[latest], columns, out=scratch)
+        np.subtract(half_norms, scratch, out=scratch)
+        scratch += half_norms[latest]
+        np.minimum(gaps, scratch, out=gaps)
+        gaps[latest] = -np.inf
+        chosen[step] = gaps.argmax()
+    return chosen
+
+
+def k_means(rows: Array, seeds: Array) -> Array:
+    """A few rounds of Lloyd's method from `seeds`. Centres that lose all their rows are dropped."""
+    centres = seeds
+    for _ in range(LLOYD_ROUNDS):
+        owners = nearest(rows, centres, 1).positions[:, 0]
+        ownership = sparse.csc_array(
+            (np.ones(len(rows)), owners, np.arange(len(rows) + 1)), (len(centres), len(rows))
+        )
+        counts = np.bincount(owners, minlength=len(centres))
+        centres = (ownership @ rows)[counts > 0] / counts[counts > 0, None]
+    return centres

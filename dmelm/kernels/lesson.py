@@ -1,0 +1,85 @@
+"""What the ensemble learns from: the landmarks' layout, carried over to the sample's rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.landmarks import Landmarks
+from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.layouts import Layouts
+from dmelm.kernels.neighbors import nearest
+from dmelm.kernels.patches import alignment_matrix, fit_patches
+from dmelm.kernels.pieces import STRAY, STRAY_RADIUS
+from dmelm.kernels.placement import place
+from dmelm.kernels.preparation import Prepared
+
+MAX_PLACED_ROWS = 24_000
+MAX_PENALTY_ROWS = 8000
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The alignment matrix of patches on the landmarks at `positions`, in CSR form."""
+
+    positions: Array
+    values: Array
+    columns: Array
+    starts: Array
+
+    def penalty(self, features: Features, landmarks: Array) -> Array:
+        """``H' Phi H`` for each unit of weight: how far the features bend within the patches."""
+        phi = sparse.csr_array((self.values, self.columns, self.starts))
+        values = hidden(features, landmarks[self.positions])
+        values -= values.mean(axis=0)
+        return np.asarray(values.T @ (phi @ values) / max(phi.trace(), 1.0))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Inputs and targets for the members. The first `n_landmarks` rows are the landmarks."""
+
+    inputs: Array
+    targets: Array
+    n_landmarks: int
+    alignment: Alignment
+    piece_shares: tuple[float, ...]
+
+    @property
+    def landmarks(self) -> Array:
+        return self.inputs[: self.n_landmarks]
+
+    @property
+    def has_placed_rows(self) -> bool:
+        return len(self.inputs) > self.n_landmarks
+
+
+def make_lesson(prepared: Prepared, landmarks: Landmarks, layouts: Layouts, index: int) -> Lesson:
+    """Leave the outliers out, and place the sample's rows by candidate `index`."""
+    kept = layouts.labels != STRAY
+    inputs, targets = landmarks.points[kept], layouts.coordinates[index][kept]
+    labels, n_landmarks = layouts.labels[kept], len(inputs)
+    n_neighbors, n_components = layouts.candidates[index].n_neighbors, targets.shape[1]
+    alignment = _alignment(inputs, n_neighbors, n_components)
+    if landmarks.plan.seeding != "rows":
+        rows = prepared.points[:MAX_PLACED_ROWS]
+        placement = place(rows, inputs, n_components, n_neighbors)
+        owners = placement.positions[:, 0]
+        radii = nearest(inputs, inputs, n_neighbors + 1).distances[:, -1]
+        usual = placement.gaps <= STRAY_RADIUS * radii[owners]
+        labels = labels[owners[usual]]
+        targets = np.vstack([targets, placement.of(targets)[usual]])
+        inputs = np.vstack([inputs, rows[usual]])
+    shares = np.sort(np.bincount(labels))[::-1] / len(labels)
+    return Lesson(inputs, targets, n_landmarks, alignment, tuple(shares.tolist()))
+
+
+def _alignment(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:
+    """All patches, or an even share of them where the landmarks are many."""
+    is_few = len(landmarks) <= MAX_PENALTY_ROWS
+    step = 1 if is_few else -(-len(landmarks) * (n_neighbors + 1) // MAX_PENALTY_ROWS)
+    members = nearest(landmarks[::step], landmarks, n_neighbors + 1).positions
+    positions, renumbered = np.unique(members, return_inverse=True)
+    phi = alignment_matrix(fit_patches(landmarks[positions], renumbered, n_components))
+    return Alignment(positions, phi.data, phi.indices, phi.indptr)

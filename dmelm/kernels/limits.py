@@ -1,0 +1,33 @@
+"""The sizes that an embedding needs, refused with the true limit."""
+
+from dmelm.errors import InputError
+
+# The metric fit solves for a matrix of (m + 5)^2 / 2 entries.
+MAX_COMPONENTS = 64
+
+
+def check_sizes(
+    n_rows: int, n_columns: int, n_components: int, n_neighbors: int | None, rows: str = "rows"
+) -> None:
+    """Refuse what cannot be embedded. `rows` says in the message what was counted."""
+    if n_rows < n_components + 2:
+        raise InputError(
+            f"{n_components} dimensions need at least {n_components + 2} {rows}, "
+            f"but n_samples={n_rows}"
+        )
+    if n_components > n_columns:
+        raise InputError(
+            f"n_components={n_components} exceeds the input's columns, n_features={n_columns}; "
+            f"use at most {n_columns}"
+        )
+    if n_components > MAX_COMPONENTS:
+        raise InputError(f"n_components={n_components} is past the limit of {MAX_COMPONENTS}")
+    if n_neighbors is not None and n_neighbors <= n_components:
+        raise InputError(
+            f"n_neighbors={n_neighbors} cannot span {n_components} dimensions; "
+            f"use at least {n_components + 1}"
+        )
+    if n_neighbors is not None and n_neighbors >= n_rows:
+        raise InputError(
+            f"n_neighbors={n_neighbors} is too many for {n_rows} {rows}; use at most {n_rows - 1}"
+        )

@@ -1,0 +1,64 @@
+"""Local tangent space alignment, from patches to eigenvectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.eigensolver import Eigenpairs, bottom_eigenpairs
+from dmelm.kernels.patches import Patches, alignment_matrix, patch_counts
+from dmelm.kernels.pieces import STRAY, arrange, graph_shape, label_pieces
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A connected part of the rows, aligned on its own."""
+
+    positions: Array
+    patches: Patches
+    eigenpairs: Eigenpairs
+
+
+def align(
+    patches: Patches, n_vectors: int, *, balanced: bool, seed: int
+) -> tuple[Array, list[Piece]]:
+    """Each row's piece number, and the pieces with up to `n_vectors` eigenvectors each."""
+    labels = label_pieces(patches)
+    pieces = []
+    for label in range(labels.max() + 1):
+        positions = np.flatnonzero(labels == label)
+        own = patches.within(positions)
+        masses = patch_counts(own) if balanced else np.ones(len(positions))
+        shape, order = graph_shape(own.members)
+        # In this order the factorisation's updates stay in cache.
+        phi = alignment_matrix(own)[order][:, order]
+        count = min(n_vectors, len(positions) - 1)
+        solved = bottom_eigenpairs(phi, masses[order], count, shape, seed)
+        vectors = solved.vectors[np.argsort(order)]
+        pieces.append(Piece(positions, own, Eigenpairs(solved.values, vectors, solved.residuals)))
+    return labels, pieces
+
+
+def unit_coordinates(piece: Piece, n_components: int) -> Array:
+    """The paper's coordinates: the first eigenvectors, with zero mean and unit variance."""
+    vectors = piece.eigenpairs.vectors[:, :n_components]
+    return with_fixed_signs((vectors - vectors.mean(axis=0)) / vectors.std(axis=0))
+
+
+def with_fixed_signs(coordinates: Array) -> Array:
+    """Flip each centred column so that its first clearly non-zero value is positive."""
+    is_clear = np.abs(coordinates) >= 0.5 * coordinates.std(axis=0)
+    leading = coordinates[is_clear.argmax(axis=0), np.arange(coordinates.shape[1])]
+    return np.asarray(coordinates * np.where(leading < 0, -1, 1))
+
+
+def assemble(patches: Patches, labels: Array, piece_coordinates: list[Array]) -> Array:
+    """Centred coordinates for all rows: pieces side by side, and strays among their neighbours."""
+    coordinates = np.zeros((len(labels), piece_coordinates[0].shape[1]))
+    for label, values in enumerate(piece_coordinates):
+        coordinates[labels == label] = values
+    coordinates = arrange(coordinates, labels)
+    members = patches.members[labels == STRAY]
+    nearest_placed = members[np.arange(len(members)), (labels[members] != STRAY).argmax(axis=1)]
+    coordinates[labels == STRAY] = coordinates[nearest_placed]
+    return np.asarray(coordinates - coordinates.mean(axis=0))

@@ -1,0 +1,79 @@
+"""Mergeable moments of hidden features and targets: all that a readout needs of the rows."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, spans, tiles
+from dmelm.kernels.layers import Features, hidden
+
+# Tall enough that adding up each tile's product costs little beside forming it.
+TILE_ROWS = 4096
+MAX_TILE_BYTES = 2**26
+# A tile is filled in strips that stay in a core's own cache from product to activation.
+STRIP_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Total weight, means and centred cross products of ``[H, Y]``, in float64."""
+
+    n_hidden: int
+    weight: float
+    mean: Array
+    cross: Array
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows together (Chan, Golub and LeVeque's update)."""
+        if self.weight == 0 or other.weight == 0:
+            return other if self.weight == 0 else self
+        weight = self.weight + other.weight
+        step = other.mean - self.mean
+        cross = np.outer(step * (self.weight * other.weight / weight), step)
+        cross += self.cross
+        cross += other.cross
+        return Moments(self.n_hidden, weight, self.mean + step * (other.weight / weight), cross)
+
+
+def merge(*parts: Moments) -> Moments:
+    """The moments of all the parts, added from left to right."""
+    return reduce(Moments.__add__, parts)
+
+
+def accumulate(
+    features: Features,
+    rows: Array,
+    targets: Array,
+    weights: Array | None = None,
+    dtype: str = "float64",
+) -> Moments:
+    """The moments of ``[features(rows), targets]``, holding one tile of features at a time.
+
+    `targets` has shape (n_rows, n_targets), and `dtype` is the precision of the tiles.
+    """
+    n_hidden = features.width
+    width = n_hidden + targets.shape[1]
+    if len(rows) == 0 or (weights is not None and not weights.any()):
+        return Moments(n_hidden, 0.0, np.zeros(width), np.zeros((width, width)))
+    tile_rows = int(np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS))
+    # A last column of ones makes the one product yield the sums as well.
+    buffer = np.empty((min(tile_rows, len(rows)), width + 1), dtype)
+    products = np.zeros((width + 1, width + 1))
+    # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.
+    target_pilot = targets[:tile_rows].mean(axis=0, dtype=np.float64)
+    hidden_pilot = hidden(features, rows[:STRIP_ROWS], dtype).mean(axis=0)
+    for span in spans(len(rows), tile_rows):
+        tile = buffer[: span.stop - span.start]
+        for strip in tiles(len(tile), 4 * n_hidden, min_rows=STRIP_ROWS):
+            values = hidden(features, rows[span][strip], dtype)
+            np.subtract(values, hidden_pilot, out=tile[strip, :n_hidden])
+        tile[:, n_hidden:width] = targets[span] - target_pilot
+        tile[:, width] = 1
+        if weights is not None:
+            tile *= np.sqrt(weights[span], dtype=dtype)[:, None]
+        products += tile.T @ tile
+    weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
+    offset = products[width, :width] / weight
+    cross = products[:width, :width] - np.outer(weight * offset, offset)
+    return Moments(n_hidden, weight, np.r_[hidden_pilot, target_pilot] + offset, cross)

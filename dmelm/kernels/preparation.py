@@ -1,0 +1,56 @@
+"""From a sample of raw rows to the points on which landmarks are found and layouts judged."""
+
+from dataclasses import dataclass
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.neighbors import find_copies, signatures
+from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
+from dmelm.kernels.quality import JUDGED_ROWS, judged_neighbors, neighbor_ranks, trustworthiness
+from dmelm.kernels.randomness import generator
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows exactly as the input holds them, in its order."""
+
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The sample's distinct rows, projected and shuffled, so that any prefix is a sample too.
+
+    `ranks` orders the neighbours of the first rows by their distances before projection.
+    """
+
+    projection: Projection
+    points: Array
+    ranks: Array
+    pca_trustworthiness: float
+
+    @property
+    def judged(self) -> Array:
+        """The rows on which every candidate is judged."""
+        return self.points[: len(self.ranks)]
+
+    def trustworthiness(self, coordinates: Array) -> float:
+        """The trustworthiness of coordinates for the judged rows."""
+        return trustworthiness(self.ranks, coordinates, judged_neighbors(len(self.ranks)))
+
+
+def prepare(
+    sample: Sample, *, n_components: int, standardize: bool, project: bool, seed: int
+) -> Prepared:
+    rows = sample.rows
+    centred = centring(rows, standardize)
+    projection = fit_projection(rows, centred, n_components, seed) if project else centred
+    points = projection(rows)
+    order = generator(seed, "shuffle").permutation(find_copies(signatures(points)).originals)
+    judged = rows[order[:JUDGED_ROWS]]
+    ranks = neighbor_ranks(centred(judged))
+    axes = projection.axes
+    if axes is None:
+        axes = principal_axes(rows, centred, n_components, seed)[1]
+    by_pca = centred(judged) @ axes[:, :n_components]
+    baseline = trustworthiness(ranks, by_pca, judged_neighbors(len(ranks))) if len(ranks) > 1 else 1
+    return Prepared(projection, points[order], ranks, baseline)

@@ -1,0 +1,39 @@
+"""Randomness keyed to a seed, a purpose and row positions, and never to blocks."""
+
+import zlib
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+
+
+def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """An independent stream for each purpose, such as ``("member", 3)``."""
+    words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=words))
+
+
+def derive_seed(seed: int, *purpose: str | int) -> int:
+    """A seed of its own for a part of the work."""
+    return int(generator(seed, *purpose).integers(2**63))
+
+
+def uniform_at(positions: Array, seed: int) -> Array:
+    """One number in [0, 1) for each position, whichever others are asked for (SplitMix64)."""
+    state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
+    state ^= state >> np.uint64(31)
+    return (state >> np.uint64(11)) * 2.0**-53
+
+
+def held_out(positions: Array, fraction: float, seed: int) -> Array:
+    """Which of these row positions belong to the held-out fold."""
+    return uniform_at(positions, derive_seed(seed, "fold")) < fraction
+
+
+def sample_positions(n_rows: int, size: int, seed: int) -> Array:
+    """Sorted positions of a uniform sample without replacement; all of them if `size` allows."""
+    if size >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(generator(seed, "sample").choice(n_rows, size, replace=False))

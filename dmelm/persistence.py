@@ -1,0 +1,99 @@
+"""Fitted estimators to and from `model.zarr`: arrays and JSON, with a format version."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmelm.errors import InputError
+from dmelm.estimators.base import Estimator
+from dmelm.estimators.ltsa import LTSA
+from dmelm.estimators.manifold import ManifoldELM
+from dmelm.storage.paths import PathLike, absolute
+from dmelm.storage.records import read_header, read_record, write_record
+from dmelm.storage.run_folder import RunFolder
+from dmelm.version import __version__
+
+FORMAT_VERSION = 1
+ESTIMATORS: dict[str, type[Estimator[Any]]] = {cls.__name__: cls for cls in (LTSA, ManifoldELM)}
+
+
+@dataclass(frozen=True)
+class SavedEstimator:
+    name: str
+    parameters: dict[str, Any]
+    n_features: int
+    feature_names: tuple[str, ...] | None
+    state: Any
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Store a fitted dmelm estimator in the folder `path`, by convention ``model.zarr``.
+
+    An earlier model there is replaced once the new one is whole. Anything else is left alone,
+    and the call is refused.
+    """
+    folder = absolute(path)
+    record = _to_record(model)
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not is_free and "format_version" not in read_header(folder):
+        raise InputError(f"{path} exists and is no dmelm model; save to a new path")
+    write_record(folder, record, {"format_version": FORMAT_VERSION, "written_by": __version__})
+
+
+def load(path: PathLike) -> Any:
+    """The estimator in a ``model.zarr``, or in the folder of a complete run."""
+    folder = _model_folder(absolute(path))
+    version = read_header(folder).get("format_version")
+    if version is None:
+        raise InputError(f"{path} is neither a dmelm model nor a run's folder")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and dmelm {__version__} reads "
+            f"version {FORMAT_VERSION}; upgrade dmelm"
+        )
+    state_kinds = tuple(cls._state_kind for cls in ESTIMATORS.values())
+    return _from_record(read_record(folder, SavedEstimator, state_kinds))
+
+
+def _model_folder(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    run = RunFolder(path)
+    if not run.is_run():
+        return path
+    run.require_complete()
+    return run.model
+
+
+def _to_record(model: Any) -> SavedEstimator:
+    name = type(model).__name__
+    if ESTIMATORS.get(name) is not type(model):
+        raise InputError(f"cannot save a {name}; the choices are {', '.join(ESTIMATORS)}")
+    state = model._fitted
+    parameters = {key: _plain(value) for key, value in model.get_params(deep=False).items()}
+    names = getattr(model, "feature_names_in_", None)
+    feature_names = None if names is None else tuple(names)
+    return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state)
+
+
+def _plain(parameter: Any) -> Any:
+    if isinstance(parameter, os.PathLike):
+        return os.fspath(parameter)
+    if isinstance(parameter, type | np.dtype):
+        return np.dtype(parameter).name
+    # A generator has moved on since the fit, so its state would not repeat it.
+    return None if isinstance(parameter, np.random.RandomState) else parameter
+
+
+def _from_record(record: SavedEstimator) -> Any:
+    if record.name not in ESTIMATORS:
+        raise InputError(f"dmelm {__version__} has no estimator {record.name}; upgrade dmelm")
+    model = ESTIMATORS[record.name](**record.parameters)
+    model._state = record.state
+    model.n_features_in_ = record.n_features
+    if record.feature_names is not None:
+        model.feature_names_in_ = np.array(record.feature_names, dtype=object)
+    return model

@@ -1,0 +1,78 @@
+"""The plain facts about a model and a run that `run.json`, `--json` and the report share."""
+
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from dmelm.kernels.manifold import Manifold
+from dmelm.stages.running import StageProgress
+from dmelm.storage.inputs import Source
+from dmelm.version import __version__
+
+
+@dataclass
+class StageTimes:
+    """A watcher that adds up each stage's seconds, tasks, and results found in the store."""
+
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __call__(self, progress: StageProgress) -> None:
+        if progress.finished:
+            totals = self.stages.setdefault(progress.stage, {"seconds": 0, "tasks": 0, "reused": 0})
+            totals["seconds"] = round(totals["seconds"] + progress.seconds, 3)
+            totals["tasks"] += progress.total
+            totals["reused"] += progress.reused
+
+
+def versions() -> dict[str, str]:
+    libraries = ("numpy", "scipy", "scikit-learn", "dask", "zarr")
+    return {
+        "dmelm": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in libraries},
+    }
+
+
+def describe_input(source: Source) -> dict[str, Any]:
+    return {
+        "path": str(source.path),
+        "array": source.name,
+        "dtype": source.dtype.name,
+        "fingerprint": source.fingerprint(),
+    }
+
+
+def describe_model(model: Any) -> dict[str, Any]:
+    """What a fitted model chose, how well it did, and what it warns of."""
+    described = {"estimator": type(model).__name__, "n_features": model.n_features_in_}
+    if isinstance(model._fitted, Manifold):
+        described |= _describe_manifold(model, model._fitted)
+    return described
+
+
+def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
+    ensemble, diagnosis = manifold.embedder.ensemble, manifold.diagnosis
+    return {
+        "n_components": manifold.landmark_embedding.shape[1],
+        "chosen": {
+            "sample_size": manifold.sample_size,
+            "principal_components": manifold.embedder.projection.width,
+            "layout": model.layout_,
+            "n_landmarks": model.n_landmarks_,
+            "seeding": manifold.chosen.seeding,
+            "n_neighbors": model.n_neighbors_,
+            "n_eigenvectors": manifold.chosen.n_vectors,
+            **asdict(manifold.recipe),
+            "n_hidden": model.n_hidden_,
+            "n_members": model.n_members_,
+        },
+        "scores": {
+            "distortion": model.distortion_,
+            "trustworthiness": diagnosis.trustworthiness,
+            "pca_trustworthiness": diagnosis.pca_trustworthiness,
+            "ensemble_error": ensemble.error,
+        },
+        "member_weights": list(ensemble.weights),
+        "warnings": list(diagnosis.doubts),
+    }

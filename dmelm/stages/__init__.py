@@ -1,0 +1,1 @@
+"""Passes over row blocks and independent tasks, as dask graphs."""

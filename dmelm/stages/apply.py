@@ -1,0 +1,30 @@
+"""Applying a fitted function of one row to every row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.stages.rows import MIN_BLOCK_ROWS, as_rows, checked, is_lazy, map_with_starts, per_block
+from dmelm.stages.running import shared
+
+RowFunction = Callable[[Array], Array]
+
+
+def apply_to_rows(function: RowFunction, data: Any) -> Array | da.Array:
+    """`function` of every row: a lazy array for lazy `data`, else a NumPy array made on threads."""
+    if not is_lazy(data) and len(data) <= MIN_BLOCK_ROWS:
+        # One block has nothing to share out, and building a graph would take longer than the work.
+        return function(checked(0, data))
+    rows = as_rows(data)
+    if is_lazy(data):
+        like = function(np.zeros((1, rows.n_columns), rows.array.dtype))[:0]
+        return map_with_starts(_apply, rows.array, shared(function), like=like)
+    blocks = per_block(_apply, rows.array, shared(function))
+    return np.concatenate(rows.runner.compute("apply", blocks))
+
+
+def _apply(_start: int, block: Array, function: RowFunction) -> Array:
+    return function(block)

@@ -1,0 +1,76 @@
+"""Exact LTSA of every row: copies, patches on the workers, then one solve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.limits import check_sizes
+from dmelm.kernels.ltsa import align, assemble, unit_coordinates
+from dmelm.kernels.neighbors import find_copies, signatures
+from dmelm.kernels.patches import Patches, join_patches
+from dmelm.stages.patches import patch_tasks, reference_blocks
+from dmelm.stages.rows import Rows, per_block
+from dmelm.stages.running import shared, task
+
+
+@dataclass(frozen=True)
+class LTSASpec:
+    n_components: int
+    n_neighbors: int
+    balanced: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class Unrolling:
+    """Coordinates and piece numbers of all rows; eigenvalues and residuals of the largest piece."""
+
+    embedding: Array
+    labels: Array
+    eigenvalues: Array
+    residuals: Array
+
+
+def fit_ltsa(rows: Rows, spec: LTSASpec) -> Unrolling:
+    check_sizes(rows.n_rows, rows.n_columns, spec.n_components, spec.n_neighbors)
+    array = reference_blocks(rows.array)
+    copies = find_copies(np.vstack(rows.runner.compute("copies", per_block(_signatures, array))))
+    n_distinct = len(copies.originals)
+    check_sizes(n_distinct, rows.n_columns, spec.n_components, spec.n_neighbors, "distinct rows")
+
+    is_original = np.zeros(rows.n_rows, bool)
+    is_original[copies.originals] = True
+    heights = np.diff(np.searchsorted(copies.originals, np.cumsum([0, *array.chunks[0]])))
+    blocks = per_block(_originals, array, shared(is_original))
+    parts = patch_tasks(
+        [block for block, height in zip(blocks, heights, strict=True) if height],
+        heights[heights > 0].tolist(),
+        rows.n_columns,
+        spec.n_neighbors,
+        spec.n_components,
+    )
+    solved = rows.runner.compute("alignment", [task(_unroll, *parts, spec=spec)], parts)[0]
+    embedding = solved.embedding[copies.owner]
+    return Unrolling(
+        embedding - embedding.mean(axis=0),
+        solved.labels[copies.owner],
+        solved.eigenvalues,
+        solved.residuals,
+    )
+
+
+def _signatures(_start: int, block: Array) -> Array:
+    return signatures(block)
+
+
+def _originals(start: int, block: Array, is_original: Array) -> Array:
+    return np.asarray(block[is_original[start : start + len(block)]])
+
+
+def _unroll(*parts: Patches, spec: LTSASpec) -> Unrolling:
+    patches = join_patches(*parts)
+    labels, pieces = align(patches, spec.n_components, balanced=spec.balanced, seed=spec.seed)
+    by_piece = [unit_coordinates(piece, spec.n_components) for piece in pieces]
+    largest = pieces[0].eigenpairs
+    return Unrolling(assemble(patches, labels, by_piece), labels, largest.values, largest.residuals)

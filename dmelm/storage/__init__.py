@@ -1,0 +1,1 @@
+"""Reading inputs, writing outputs and keeping finished work, as arrays and JSON only."""

@@ -1,0 +1,134 @@
+"""Frozen dataclasses to and from zarr groups, as arrays and JSON.
+
+A record's annotations are its schema. Reading builds only the classes that they name, so a
+stored file cannot make any other code run.
+"""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from dmelm.errors import DamagedError
+from dmelm.kernels.arrays import Array
+from dmelm.storage.paths import replacing
+
+T = TypeVar("T")
+
+ATTRIBUTE = "dmelm"
+CHUNK_BYTES = 2**24
+
+
+def digest(value: Any) -> str:
+    """A hash of the content of arrays, records and plain values, however nested."""
+    text = json.dumps(_encode(value, "", {}), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def write_record(path: Path, record: Any, header: Mapping[str, Any] | None = None) -> None:
+    """Store `record` at `path`, whole or not at all, in place of whatever is there."""
+    arrays: dict[str, Array] = {}
+    tree = _encode(record, "", arrays)
+    with replacing(path) as scratch:
+        group = zarr.create_group(scratch)
+        for name, values in arrays.items():
+            chunk_rows = np.clip(CHUNK_BYTES // max(values[:1].nbytes, 1), 1, max(len(values), 1))
+            chunks = (int(chunk_rows), *(max(size, 1) for size in values.shape[1:]))
+            group.create_array(name, data=values, chunks=chunks, compressors=Crc32cCodec())
+        group.attrs[ATTRIBUTE] = {**(header or {}), "record": tree}
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """What dmelm noted on the group at `path`, or nothing if it is not dmelm's."""
+    try:
+        header = zarr.open_group(path, mode="r").attrs.get(ATTRIBUTE)
+    except (OSError, ValueError):
+        return {}
+    return header if isinstance(header, dict) else {}
+
+
+def read_record(path: Path, kind: type[T], extra_kinds: tuple[Any, ...] = ()) -> T:
+    """Load a record of `kind`, and check each array against the hash that it was stored with.
+
+    `extra_kinds` are further dataclasses that fields annotated as `Any` may hold.
+    """
+    classes = {cls.__name__: cls for cls in _classes_in((kind, *extra_kinds), set())}
+    try:
+        record = _decode(read_header(path)["record"], zarr.open_group(path, mode="r"), classes)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is unfinished or damaged ({error!r})") from error
+    if not isinstance(record, kind):
+        raise DamagedError(f"{path} holds no {kind.__name__}")
+    return record
+
+
+def _array_hash(values: Array) -> str:
+    hashed = hashlib.sha256(f"{values.dtype.str}{values.shape}".encode())
+    hashed.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()
+
+
+def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """The JSON for `value`; its arrays go into `arrays`, named by their place in the tree."""
+
+    def encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
+        prefix = f"{name}." if name else ""
+        return {str(key): _encode(item, f"{prefix}{key}", arrays) for key, item in items.items()}
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"array": name, "sha256": _array_hash(value)}
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"kind": type(value).__name__, "fields": encode_all(fields)}
+    if isinstance(value, Mapping):
+        return {"mapping": encode_all(value)}
+    if isinstance(value, tuple | list):
+        return list(encode_all(dict(enumerate(value))).values())
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(f"{name} is a {type(value).__name__}, which is neither an array nor JSON")
+
+
+def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, type]) -> Any:
+    def decode_all(items: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _decode(item, group, classes) for key, item in items.items()}
+
+    match tree:
+        case {"array": name, "sha256": expected}:
+            values = np.asarray(group[name])
+            # A lost chunk reads as the fill value, which no checksum inside a chunk can see.
+            if _array_hash(values) != expected:
+                raise ValueError(f"array {name} differs from what was written")
+            return values
+        case {"kind": kind, "fields": fields}:
+            return classes[kind](**decode_all(fields))
+        case {"mapping": items}:
+            return decode_all(items)
+        case {"float": text}:
+            return float(text)
+        case list():
+            return tuple(_decode(item, group, classes) for item in tree)
+    return tree
+
+
+def _classes_in(annotations: tuple[Any, ...], seen: set[type]) -> Iterator[type]:
+    """Every dataclass that these annotations can reach."""
+    for annotation in annotations:
+        if not (isinstance(annotation, type) and dataclasses.is_dataclass(annotation)):
+            yield from _classes_in(get_args(annotation), seen)
+        elif annotation not in seen:
+            seen.add(annotation)
+            yield annotation
+            yield from _classes_in(tuple(get_type_hints(annotation).values()), seen)
