@@ -11,7 +11,7 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import Estimator
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
-from dmelm.storage.paths import PathLike, absolute
+from dmelm.storage.paths import PathLike, absolute, is_vacant
 from dmelm.storage.records import read_header, read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
@@ -37,8 +37,7 @@ def save(model: Any, path: PathLike) -> None:
     """
     folder = absolute(path)
     record = _to_record(model)
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if not is_free and "format_version" not in read_header(folder):
+    if not is_vacant(folder) and "format_version" not in read_header(folder):
         raise InputError(f"{path} exists and is no dmelm model; save to a new path")
     write_record(folder, record, {"format_version": FORMAT_VERSION, "written_by": __version__})
 

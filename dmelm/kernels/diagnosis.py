@@ -17,7 +17,8 @@ MIN_THICKNESS = 0.2
 MIN_DETAIL = 0.8
 MAX_MEMBER_ERROR = 0.3
 # Neighbours are torn apart when they land this many times farther apart than is usual.
-TEAR_STRETCH = 20
+TEAR_STRETCH = 15
+TEAR_NEIGHBORS = 30
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ def diagnose(
     coordinates = ensemble(prepared.judged)
     n_rows, n_components = coordinates.shape
     misfit = f"The data does not look like a manifold of dimension {n_components}"
-    best = max(candidate.trustworthiness for candidate in candidates if candidate.layout == "ltsa")
+    # Anything fits once it is cut small enough, so only the layouts that cut least count.
+    aligned = [candidate for candidate in candidates if candidate.layout == "ltsa"]
+    best = min(aligned, key=lambda one: (one.n_pieces, -one.trustworthiness)).trustworthiness
     doubts = []
     if best < MIN_TRUSTWORTHINESS:
         doubts.append(
             f"{misfit}: LTSA's best trustworthiness is {best:.3f}, under {MIN_TRUSTWORTHINESS}. "
-            "Rows that differ would land together. Try more dimensions."
+            "It must be cut, or rows that differ land together. Try more dimensions."
         )
     elif _is_torn(prepared, coordinates):
         doubts.append(
@@ -84,14 +87,20 @@ def pieces_doubt(sizes: Sequence[str]) -> str:
 
 
 def _is_torn(prepared: Prepared, coordinates: Array) -> bool:
-    """Whether rows that are each other's neighbours land across the picture from each other."""
-    is_near = prepared.ranks <= judged_neighbors(len(coordinates))
-    first, second = np.nonzero(np.triu(is_near & is_near.T, 1))
-    if len(first) == 0:
-        return False
+    """Whether rows that follow one another along the data land across the picture."""
+    rows, (n_rows, n_components) = prepared.judged, coordinates.shape
+    first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
     lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
     limit = max(TEAR_STRETCH * float(np.median(lengths)), 2 * rms_radius(coordinates))
-    return bool(lengths.max() > limit)
+    suspects = np.flatnonzero(lengths > limit)[:500]
+    # The sheets of a roll are near each other too, but across the data and not along it.
+    for row, far in zip(first[suspects], second[suspects], strict=True):
+        patch = rows[prepared.ranks[row] <= 2 * n_components + 2]
+        tangents = np.linalg.svd(patch - patch.mean(axis=0), full_matrices=False)[2][:n_components]
+        step = rows[far] - rows[row]
+        if squared_norms(tangents @ step) > 0.9 * squared_norms(step):
+            return True
+    return False
 
 
 def _is_too_thin(

@@ -12,7 +12,8 @@ from dmelm.kernels.neighbors import nearest
 LLOYD_ROUNDS = 6
 # More rows than this for each landmark hardly move it.
 ROWS_PER_LANDMARK = 60
-USUAL_COUNTS = (175, 420, 1000, 2500)
+# Finest first: ties go to the earlier candidate, and it resolves the thinnest shapes.
+USUAL_COUNTS = (2500, 1000, 420, 175)
 SEEDING_ROWS = 20_000
 
 
@@ -41,8 +42,8 @@ def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[Landmark
         return themselves
     plans = [LandmarkPlan(count, "farthest") for count in counts]
     # Farthest points seek out outliers, so one set follows the density instead.
-    plans.append(LandmarkPlan(counts[-2] if len(counts) > 1 else counts[0], "random"))
-    return plans + themselves if wanted is None and n_rows <= USUAL_COUNTS[-1] else plans
+    plans.append(LandmarkPlan(counts[min(1, len(counts) - 1)], "random"))
+    return themselves + plans if wanted is None and n_rows <= USUAL_COUNTS[0] else plans
 
 
 def find_landmarks(rows: Array, farthest: Array, plan: LandmarkPlan) -> Landmarks:

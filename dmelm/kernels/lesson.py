@@ -61,7 +61,7 @@ def make_lesson(prepared: Prepared, landmarks: Landmarks, layouts: Layouts, inde
     inputs, targets = landmarks.points[kept], layouts.coordinates[index][kept]
     labels, n_landmarks = layouts.labels[kept], len(inputs)
     n_neighbors, n_components = layouts.candidates[index].n_neighbors, targets.shape[1]
-    alignment = _alignment(inputs, n_neighbors, n_components)
+    alignment = alignment_of(inputs, n_neighbors, n_components)
     if landmarks.plan.seeding != "rows":
         rows = prepared.points[:MAX_PLACED_ROWS]
         placement = place(rows, inputs, n_components, n_neighbors)
@@ -75,7 +75,7 @@ def make_lesson(prepared: Prepared, landmarks: Landmarks, layouts: Layouts, inde
     return Lesson(inputs, targets, n_landmarks, alignment, tuple(shares.tolist()))
 
 
-def _alignment(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:
+def alignment_of(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:
     """All patches, or an even share of them where the landmarks are many."""
     is_few = len(landmarks) <= MAX_PENALTY_ROWS
     step = 1 if is_few else -(-len(landmarks) * (n_neighbors + 1) // MAX_PENALTY_ROWS)

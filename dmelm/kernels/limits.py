@@ -10,7 +10,7 @@ def check_sizes(
     n_rows: int, n_columns: int, n_components: int, n_neighbors: int | None, rows: str = "rows"
 ) -> None:
     """Refuse what cannot be embedded. `rows` says in the message what was counted."""
-    if n_rows < n_components + 2:
+    if n_rows <= n_components + 1 and (n_neighbors is None or n_rows <= n_components):
         raise InputError(
             f"{n_components} dimensions need at least {n_components + 2} {rows}, "
             f"but n_samples={n_rows}"

@@ -62,7 +62,10 @@ def relative_error(residuals: Array) -> float:
 def fit_member(lesson: Lesson, recipe: Recipe, *, index: int, dtype: str, seed: int) -> Member:
     """Member number `index`. All members hold out the same rows, so their residuals compare."""
     n_rows = lesson.n_landmarks + ROWS_PER_UNIT * recipe.n_hidden
-    units = _draw(lesson, recipe, derive_seed(seed, "member", index))
+    # Members differ in scale too, or those that have every row as a centre would be the same.
+    stretch = 2 ** generator(seed, "scale", index).uniform(-0.3, 0.3) if index else 1.0
+    own = replace(recipe, scale=recipe.scale * stretch)
+    units = _draw(lesson, own, derive_seed(seed, "member", index))
     return _fit(lesson, np.arange(min(n_rows, len(lesson.inputs))), units, recipe, dtype, seed)
 
 

@@ -13,7 +13,7 @@ RIDGE = 1e-3
 
 @dataclass(frozen=True)
 class Placement:
-    """For each row: its nearest landmarks, the mix of them that rebuilds it, and the first's gap."""
+    """Each row's nearest landmarks, the mix of them that rebuilds it, and its gap to the first."""
 
     positions: Array
     weights: Array

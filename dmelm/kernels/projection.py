@@ -70,7 +70,7 @@ def principal_axes(
         for span in tiles(n_rows, n_columns // 8, min_rows=256):
             tile = centred(sample[span])
             product += tile.T @ (tile if basis is None else tile @ basis)
-        return product / n_rows
+        return np.asarray(product / n_rows)
 
     if n_columns <= max(MAX_COVARIANCE_COLUMNS, 2 * count):
         variances, axes = np.linalg.eigh(covariance_times(None))

@@ -8,7 +8,7 @@ from dmelm.errors import InputError
 
 
 def configured(estimator: Any, parameters: Mapping[str, Any]) -> Any:
-    """`estimator` with these parameters set. A wrong name is answered with the nearest right one."""
+    """`estimator` with these parameters set. A wrong name gets the nearest right one."""
     # A run keeps its work in its own folder.
     known = [name for name in estimator.get_params() if name != "store"]
     for name in parameters:

@@ -23,7 +23,7 @@ INK = "#24527a"
 MISSING = "#b0b0b0"
 WIDTH_INCHES = 10
 # Users' names and labels are text, never mathematics.
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
@@ -78,10 +78,15 @@ def embedding_picture(coordinates: Array, colors: Mapping[str, Array]) -> str:
     plain = Coloring("", np.tile(to_rgba_array(INK)[:, :3], (len(coordinates), 1)))
     shape = (max(len(colorings), 1), max(len(pairs), 1))
     sides = np.ptp(coordinates, axis=0)
-    aspect = np.clip(sides[1] / (sides[0] or 1), 0.25, 0.7) if len(pairs) == 1 else 0.3
+    aspect = np.clip(sides[1] / (sides[0] or 1), 0.25, 0.9) if len(pairs) == 1 else 0.3
+    # Lone panels that are not wide stand side by side.
+    is_abreast = len(pairs) == 1 and aspect > 0.5
+    height = aspect * 0.8 / max(shape[0], 1.4) if is_abreast else aspect * shape[0]
     with mpl.rc_context(STYLE):
-        figure = Figure((WIDTH_INCHES, shape[0] * WIDTH_INCHES * aspect), layout="constrained")
-        grid = figure.subplots(*shape, squeeze=False)
+        figure = Figure((WIDTH_INCHES, WIDTH_INCHES * height), layout="constrained")
+        grid = figure.subplots(*(shape[::-1] if is_abreast else shape), squeeze=False).reshape(
+            shape
+        )
         for panels, colored in zip(grid, colorings or [plain], strict=True):
             for axes, pair in zip(panels, pairs, strict=False):
                 _draw_pair(axes, coordinates, pair, colored.rgb)
@@ -112,16 +117,18 @@ def _draw_rows(axes: Axes, points: Array, rgb: Array, aspect: float) -> None:
         # Shuffled, so that the last class in the file does not cover the others.
         order = np.random.default_rng(0).permutation(len(points))
         size = np.clip(12_000 / len(points), 2, 24)
-        axes.scatter(*points[order].T, c=rgb[order], s=size, linewidths=0, alpha=0.85)
+        axes.scatter(
+            points[order, 0], points[order, 1], c=rgb[order], s=size, linewidths=0, alpha=0.85
+        )
         return
     # A few far rows must not shrink the rest to a dot.
     low, high = np.quantile(points, [1e-4, 1 - 1e-4], axis=0)
     margin = 0.03 * (high - low) + 1e-12 * (high - low).max()
     limits = np.column_stack([low - margin, high + margin])
-    n_cells = min(len(points) / 3, 150_000)
+    n_cells = min(len(points) / 8, 150_000)
     bins = [max(round((n_cells * ratio) ** 0.5), 2) for ratio in (1 / aspect, aspect)]
     counts, *sums = (
-        np.histogram2d(*points.T, bins=bins, range=limits, weights=weights)[0].T
+        np.histogramdd(points, bins=bins, range=limits.tolist(), weights=weights)[0].T
         for weights in (None, *rgb.T)
     )
     opacity = np.minimum(np.log1p(counts) / np.log1p(np.quantile(counts[counts > 0], 0.9)), 1)

@@ -12,7 +12,7 @@ from zarr.codecs import Crc32cCodec
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, spans
-from dmelm.storage.paths import refuse_overlap
+from dmelm.storage.paths import is_vacant, refuse_overlap
 from dmelm.storage.records import ATTRIBUTE, read_header
 
 
@@ -64,7 +64,7 @@ def check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
     if path.suffix.lower() not in (".zarr", *_EXPORTS):
         raise InputError(f"the output {path} must end in .zarr, {', '.join(_EXPORTS)}")
     refuse_overlap(path, inputs)
-    if path.is_dir() and "status" not in read_header(path) and any(path.iterdir()):
+    if path.is_dir() and not is_vacant(path) and "status" not in read_header(path):
         raise InputError(f"{path} is a folder that holds other files; write elsewhere")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; add --overwrite to replace it")

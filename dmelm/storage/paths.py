@@ -9,13 +9,20 @@ from pathlib import Path
 
 from dmelm.errors import InputError
 
-PARTIAL_SUFFIX = ".partial"
+SCRATCH_PATTERN = ".*.partial"
 PathLike = str | os.PathLike[str]
 
 
 def absolute(path: PathLike) -> Path:
     """A path that means the same in a worker, whose working folder may be another."""
     return Path(path).expanduser().resolve()
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is there but an empty folder, or the scratch files of a stopped run."""
+    if not path.is_dir():
+        return not path.exists()
+    return all(entry.match(SCRATCH_PATTERN) for entry in path.iterdir())
 
 
 def remove(path: Path) -> None:
@@ -29,7 +36,7 @@ def remove(path: Path) -> None:
 def scratch_beside(path: Path) -> Iterator[Path]:
     """Yield an unused path in the same folder, and remove whatever is there afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
     finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from dmelm.errors import InputError
-from dmelm.storage.paths import PARTIAL_SUFFIX, refuse_overlap, remove, replacing
+from dmelm.storage.paths import SCRATCH_PATTERN, is_vacant, refuse_overlap, remove, replacing
 
 RUN_FORMAT_VERSION = 1
 
@@ -70,9 +70,8 @@ class RunFolder:
         """
         refuse_overlap(self.path, inputs)
         earlier = self.read()
-        if not earlier and self.path.exists():
-            if not self.path.is_dir() or any(map(_is_kept, self.path.iterdir())):
-                raise InputError(f"{self.path} holds other files; choose a new or empty folder")
+        if not earlier and not is_vacant(self.path):
+            raise InputError(f"{self.path} holds other files; choose a new or empty folder")
         changed = [key for key, value in identity.items() if earlier.get(key) != value]
         if changed and self.is_complete() and not overwrite:
             raise InputError(
@@ -83,11 +82,7 @@ class RunFolder:
     def begin(self, summary: dict[str, Any]) -> None:
         """Claim the folder. A finished run in it stays readable until its successor is whole."""
         for folder in (self.path, self.work):
-            for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            for leftover in folder.glob(SCRATCH_PATTERN):
                 remove(leftover)
         if not self.is_complete():
             self.write(summary, "incomplete")
-
-
-def _is_kept(path: Path) -> bool:
-    return not (path.name.startswith(".") and path.name.endswith(PARTIAL_SUFFIX))

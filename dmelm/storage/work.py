@@ -11,7 +11,7 @@ import zarr
 from dask.delayed import Delayed, delayed
 
 from dmelm.errors import DamagedError, InputError
-from dmelm.storage.paths import PathLike, absolute
+from dmelm.storage.paths import PathLike, absolute, is_vacant
 from dmelm.storage.records import ATTRIBUTE, digest, read_header, read_record, write_record
 from dmelm.version import __version__
 
@@ -38,9 +38,8 @@ class WorkStore:
         if path is None:
             return cls()
         folder = absolute(path)
-        if folder.exists() and not read_header(folder).get("work"):
-            if not folder.is_dir() or any(folder.iterdir()):
-                raise InputError(f"{folder} holds other files; give the store a new folder")
+        if not is_vacant(folder) and not read_header(folder).get("work"):
+            raise InputError(f"{folder} holds other files; give the store a new folder")
         zarr.open_group(folder, mode="a", attributes={ATTRIBUTE: {"work": True}})
         return cls(folder)
 

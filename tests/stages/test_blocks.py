@@ -1,0 +1,74 @@
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dmelm.errors import InputError
+from dmelm.kernels.layers import draw_units, hidden
+from dmelm.kernels.randomness import sample_positions
+from dmelm.stages.apply import apply_to_rows
+from dmelm.stages.moments import moments_of
+from dmelm.stages.rows import as_rows
+from dmelm.stages.running import Runner, watching
+from dmelm.stages.sample import gather_sample
+
+from helpers import ragged
+
+X = np.random.default_rng(0).standard_normal((300, 4))
+UNITS = draw_units(X, 10, scale=1, seed=0)
+heights = st.lists(st.integers(0, 300), max_size=12).map(
+    lambda cuts: tuple(np.diff([0, *sorted(cuts), 300]).tolist())
+)
+
+
+@given(heights, st.sampled_from([1, 3, 4]))
+def test_the_sample_is_the_same_rows_for_any_chunking(rows, columns):
+    sample, _ = gather_sample(as_rows(da.from_array(X, chunks=(rows, columns))).array, 50, seed=1)
+    np.testing.assert_array_equal(sample.compute(), X[sample_positions(300, 50, seed=1)])
+
+
+@given(heights, heights)
+def test_moments_over_differently_chunked_arrays_equal_the_covariance(of_rows, of_targets):
+    rows = as_rows(da.from_array(X, chunks=(of_rows, 2)))
+    moments = moments_of(UNITS, rows, da.from_array(X**2, chunks=(of_targets, 1)))
+    expected = np.cov(np.hstack([hidden(UNITS, X), X**2]).T, ddof=0)
+    np.testing.assert_allclose(moments.cross / 300, expected, atol=1e-12)
+
+
+def test_moments_on_workers_equal_those_on_threads_and_report_progress(client):
+    seen = []
+    with watching(seen.append):
+        remote = moments_of(UNITS, as_rows(ragged(X)), ragged(X))
+    local = moments_of(UNITS, as_rows(X), da.from_array(X))
+    np.testing.assert_allclose(remote.cross, local.cross, atol=1e-10)
+    assert [progress.done for progress in seen] == [0, 1, 2, 3, 4, 5, 5]
+
+
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_a_bad_value_is_named_by_row_and_column(value, word):
+    values = np.zeros((1_300_000, 3), np.float32)
+    values[1_234_567, 2] = value
+    for data in (values, da.from_array(values, chunks=(500_000, 2))):
+        sample, _ = gather_sample(as_rows(data).array, 10, seed=0)
+        with pytest.raises(InputError, match=f"{word} in row 1,234,567, column 2"):
+            Runner().compute("sample", [sample])
+
+
+class BigModel:
+    def __init__(self):
+        self.table = np.ones(6_250_000)
+
+    def __call__(self, rows):
+        return (rows[:, :2] * self.table[0]).astype(np.float32)
+
+
+def test_a_big_model_is_in_the_graph_once_and_the_lazy_dtype_is_true():
+    result = apply_to_rows(BigModel(), da.ones((2000, 4), chunks=(10, 4)))
+    graph = dict(result.__dask_optimize__(result.dask, result.__dask_keys__()))
+    sizes = [len(pickle.dumps(item)) for item in graph.values()]
+    assert result.numblocks == (200, 1)
+    assert 50e6 < sum(sizes) < 55e6
+    assert result.dtype == result.compute().dtype == np.float32

@@ -1,0 +1,74 @@
+"""What the benchmark scripts share: data, timing, and running their cases by name."""
+
+import os
+import sys
+import threading
+import time
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+
+def public_data(name):
+    if "DMELM_DATA" not in os.environ:
+        sys.exit("set DMELM_DATA to the folder of public data sets; docs/benchmarks.md lists them")
+    return np.load(Path(os.environ["DMELM_DATA"]) / f"{name}.npz")
+
+
+def timed(function, repeats=1):
+    """The least seconds that `function` took, and what it returned."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds), result
+
+
+@contextmanager
+def peak_memory():
+    """Yield a dict that gains the peak resident bytes of this process and each descendant, by id."""
+    peaks, stop = {}, threading.Event()
+
+    def watch():
+        while not stop.wait(0.1):
+            for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+                try:
+                    peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
+                except psutil.NoSuchProcess:
+                    continue
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        stop.set()
+        watcher.join()
+
+
+@contextmanager
+def two_workers(memory_limit):
+    """Yield a client, and report afterwards whether a worker was restarted."""
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, memory_limit=memory_limit, **options) as cluster:
+        with cluster.get_client() as client:
+            before = set(client.run(os.getpid).values())
+            yield client
+            print(f"  workers restarted: {len(before - set(client.run(os.getpid).values()))}")
+
+
+def run_cases(*cases):
+    """Run the cases named on the command line, or all of them."""
+    by_name = {case.__name__: case for case in cases}
+    if not set(sys.argv[1:]) <= set(by_name):
+        sys.exit(f"the cases are: {', '.join(by_name)}")
+    warnings.simplefilter("ignore", UserWarning)
+    for name in sys.argv[1:] or by_name:
+        print(f"{name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()
