@@ -7,21 +7,57 @@ from dmelm.version import __version__
 
 if TYPE_CHECKING:
     from dmelm import datasets, metrics
+    from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+    from dmelm.estimators.family import (
+        ELMClassifier,
+        ELMRegressor,
+        HFSRClassifier,
+        HFSRRegressor,
+        LLMClassifier,
+        LLMRegressor,
+    )
     from dmelm.estimators.ltsa import LTSA
     from dmelm.estimators.manifold import ManifoldELM
+    from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
     from dmelm.storage.inputs import read
 
-__all__ = ["LTSA", "ManifoldELM", "__version__", "datasets", "load", "metrics", "read", "save"]
+__all__ = [
+    "LTSA",
+    "ELMClassifier",
+    "ELMRegressor",
+    "EnsembleClassifier",
+    "EnsembleRegressor",
+    "HFSRClassifier",
+    "HFSRRegressor",
+    "KernelLayer",
+    "LLMClassifier",
+    "LLMRegressor",
+    "ManifoldELM",
+    "RandomLayer",
+    "__version__",
+    "datasets",
+    "load",
+    "metrics",
+    "read",
+    "save",
+]
 
 # Names are imported on first use, which keeps `dmelm --help` quick.
 _SUBMODULES = ("datasets", "metrics")
 _HOMES = {
-    "LTSA": "estimators.ltsa",
-    "ManifoldELM": "estimators.manifold",
-    "load": "persistence",
-    "read": "storage.inputs",
-    "save": "persistence",
+    name: home
+    for home, names in {
+        "estimators.ensemble": "EnsembleClassifier EnsembleRegressor",
+        "estimators.family": "ELMClassifier ELMRegressor HFSRClassifier HFSRRegressor "
+        "LLMClassifier LLMRegressor",
+        "estimators.ltsa": "LTSA",
+        "estimators.manifold": "ManifoldELM",
+        "kernels.prediction.descriptions": "KernelLayer RandomLayer",
+        "persistence": "load save",
+        "storage.inputs": "read",
+    }.items()
+    for name in names.split()
 }
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dmelm.kernels import quality
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding import quality
 
 __all__ = ["affine_r2"]
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from dmelm.errors import InputError
+from dmelm.estimators import ensemble, family
 from dmelm.estimators.base import Estimator
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
@@ -17,16 +19,32 @@ from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
 
 FORMAT_VERSION = 1
-ESTIMATORS: dict[str, type[Estimator[Any]]] = {cls.__name__: cls for cls in (LTSA, ManifoldELM)}
+ESTIMATORS: dict[str, type[Estimator[Any]]] = {
+    cls.__name__: cls
+    for cls in (
+        LTSA,
+        ManifoldELM,
+        family.ELMClassifier,
+        family.ELMRegressor,
+        family.HFSRClassifier,
+        family.HFSRRegressor,
+        family.LLMClassifier,
+        family.LLMRegressor,
+        ensemble.EnsembleClassifier,
+        ensemble.EnsembleRegressor,
+    )
+}
 
 
 @dataclass(frozen=True)
 class SavedEstimator:
+    """An estimator's parameters, and its fitted state unless it is only another's parameter."""
+
     name: str
     parameters: dict[str, Any]
-    n_features: int
-    feature_names: tuple[str, ...] | None
-    state: Any
+    n_features: int | None = None
+    feature_names: tuple[str, ...] | None = None
+    state: Any = None
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -67,18 +85,25 @@ def _model_folder(path: Path) -> Path:
     return run.model
 
 
-def _to_record(model: Any) -> SavedEstimator:
+def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
     name = type(model).__name__
+    if type(model) is Pipeline:
+        return SavedEstimator(
+            name, {"steps": [(step, _to_record(own)) for step, own in model.steps]}
+        )
     if ESTIMATORS.get(name) is not type(model):
-        raise InputError(f"cannot save a {name}; the choices are {', '.join(ESTIMATORS)}")
-    state = model._fitted
+        raise InputError(f"cannot save a {name}, only dmelm's estimators and a Pipeline of them")
     parameters = {key: _plain(value) for key, value in model.get_params(deep=False).items()}
-    names = getattr(model, "feature_names_in_", None)
+    if not fitted:
+        return SavedEstimator(name, parameters)
+    state, names = model._fitted, getattr(model, "feature_names_in_", None)
     feature_names = None if names is None else tuple(names)
     return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state)
 
 
 def _plain(parameter: Any) -> Any:
+    if isinstance(parameter, Estimator):
+        return _to_record(parameter, fitted=False)
     if isinstance(parameter, os.PathLike):
         return os.fspath(parameter)
     if isinstance(parameter, type | np.dtype):
@@ -88,11 +113,18 @@ def _plain(parameter: Any) -> Any:
 
 
 def _from_record(record: SavedEstimator) -> Any:
+    parameters = {
+        key: _from_record(value) if isinstance(value, SavedEstimator) else value
+        for key, value in record.parameters.items()
+    }
+    if record.name == Pipeline.__name__:
+        return Pipeline([(step, _from_record(own)) for step, own in parameters["steps"]])
     if record.name not in ESTIMATORS:
         raise InputError(f"dmelm {__version__} has no estimator {record.name}; upgrade dmelm")
-    model = ESTIMATORS[record.name](**record.parameters)
-    model._state = record.state
-    model.n_features_in_ = record.n_features
+    model = ESTIMATORS[record.name](**parameters)
+    if record.state is not None:
+        model._state = record.state
+        model.n_features_in_ = record.n_features
     if record.feature_names is not None:
         model.feature_names_in_ = np.array(record.feature_names, dtype=object)
     return model

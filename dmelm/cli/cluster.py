@@ -64,6 +64,7 @@ def _joined(settings: ClusterSettings) -> Any:
 
 
 def _local_cluster(settings: ClusterSettings) -> Any:
+    import dask
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
     from distributed.system import MEMORY_LIMIT
@@ -71,15 +72,24 @@ def _local_cluster(settings: ClusterSettings) -> Any:
     limit = _worker_bytes(settings.memory_limit) if settings.memory_limit else None
     fitting = max(MEMORY_LIMIT // (limit or USUAL_WORKER_BYTES), 1)
     workers = settings.workers or min(CPU_COUNT, fitting)
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        memory_limit=limit or MEMORY_LIMIT // workers,
-        host=LOOPBACK,
-        # Without this the dashboard listens on every interface, whatever the host is.
-        dashboard_address=f"{LOOPBACK}:0",
-        silence_logs=logging.CRITICAL,
-    )
+    with dask.config.set({"distributed.nanny.pre-spawn-environ": _worker_environment()}):
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=limit or MEMORY_LIMIT // workers,
+            host=LOOPBACK,
+            # Without this the dashboard listens on every interface, whatever the host is.
+            dashboard_address=f"{LOOPBACK}:0",
+            silence_logs=logging.CRITICAL,
+        )
+
+
+def _worker_environment() -> dict[str, Any]:
+    """dask has glibc return every freed array to the system; tile-sized ones are worth keeping."""
+    import dask
+
+    usual: dict[str, Any] = dask.config.get("distributed.nanny.pre-spawn-environ")
+    return usual | {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**24}
 
 
 def _worker_bytes(text: str) -> int:

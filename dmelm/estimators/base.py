@@ -10,11 +10,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dmelm.errors import InputError
+from dmelm.kernels.moments import MAX_HIDDEN
 from dmelm.stages.rows import is_lazy
 
 State = TypeVar("State")
 
-MAX_HIDDEN = 16_384
+USUAL_MEMBERS = 4
 
 
 class Estimator(BaseEstimator, Generic[State]):
@@ -110,3 +111,7 @@ def hidden_units(n_hidden: Any) -> int | None:
             f"solve; use at most {MAX_HIDDEN:,}"
         )
     return count
+
+
+def ensemble_size(n_members: Any) -> int:
+    return auto_or_whole("n_members", n_members, least=1) or USUAL_MEMBERS

@@ -9,8 +9,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dmelm.errors import EmbeddingWarning
 from dmelm.estimators.base import Estimator, flag, resolve_seed, whole_number
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.diagnosis import pieces_doubt
-from dmelm.kernels.pieces import STRAY
+from dmelm.kernels.embedding.diagnosis import pieces_doubt
+from dmelm.kernels.embedding.pieces import STRAY
 from dmelm.stages.ltsa import LTSASpec, Unrolling, fit_ltsa
 from dmelm.stages.rows import as_rows
 

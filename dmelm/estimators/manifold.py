@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dmelm.errors import EmbeddingWarning
 from dmelm.estimators import base
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.manifold import Manifold
+from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.stages.apply import apply_to_rows
 from dmelm.stages.layout import LayoutSpec
 from dmelm.stages.manifold import ManifoldSpec, fit_manifold
@@ -18,7 +18,6 @@ from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
 LAYOUTS = ("auto", "ltsa")
-USUAL_MEMBERS = 4
 
 
 class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
@@ -142,7 +141,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
             every_row,
             base.auto_or_whole("sample_size", self.sample_size, least=1),
             base.flag("standardize", self.standardize),
-            base.auto_or_whole("n_members", self.n_members, least=1) or USUAL_MEMBERS,
+            base.ensemble_size(self.n_members),
             base.hidden_units(self.n_hidden),
             base.auto_or_number("manifold_penalty", self.manifold_penalty),
             base.tile_precision(self.dtype),

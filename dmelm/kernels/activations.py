@@ -1,4 +1,4 @@
-"""Activation functions. Each overwrites the tile that it is given."""
+"""Activation and kernel functions. Each overwrites the tile that it is given."""
 
 from collections.abc import Callable
 
@@ -16,9 +16,7 @@ def _sigmoid(tile: Array) -> None:
 
 
 def _gaussian(tile: Array) -> None:
-    np.square(tile, out=tile)
-    np.negative(tile, out=tile)
-    np.exp(tile, out=tile)
+    _decay(np.square(tile, out=tile))
 
 
 def _multiquadric(tile: Array) -> None:
@@ -36,3 +34,38 @@ ACTIVATIONS: dict[str, Callable[[Array], object]] = {
     "gaussian": _gaussian,
     "multiquadric": _multiquadric,
 }
+
+
+def _decay(tile: Array) -> None:
+    # Smaller values change no sum, and their products are slow denormal numbers.
+    np.minimum(tile, 36, out=tile)
+    np.negative(tile, out=tile)
+    np.exp(tile, out=tile)
+
+
+def _thin_plate(tile: Array) -> None:
+    tile *= np.log(tile) / 2
+
+
+# Functions of the scaled squared distance to an exemplar.
+RADIAL_KERNELS: dict[str, Callable[[Array], object]] = {
+    "gaussian": _decay,
+    "laplace": lambda tile: _decay(np.sqrt(tile, out=tile)),
+    "multiquadric": lambda tile: np.sqrt(1 + tile, out=tile),
+    "inverse_multiquadric": lambda tile: np.divide(1, np.sqrt(1 + tile), out=tile),
+    "thin_plate": _thin_plate,
+}
+# Functions of the scaled inner product with an exemplar.
+PRODUCT_KERNELS: dict[str, Callable[[Array], object]] = {
+    "polynomial": lambda tile: np.multiply(np.square(1 + tile), 1 + tile, out=tile),
+    "sigmoid": lambda tile: np.tanh(1 + tile, out=tile),
+}
+KERNELS = RADIAL_KERNELS | PRODUCT_KERNELS
+
+
+def slope(function: Callable[[Array], object], values: Array, step: Array | float) -> Array:
+    """A central difference, which serves every function here and gives steps a slope too."""
+    above, below = values + step, values - step
+    function(above)
+    function(below)
+    return np.asarray((above - below) / (2 * step))

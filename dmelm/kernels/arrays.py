@@ -18,9 +18,13 @@ def spans(n_rows: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, n_rows))
 
 
+def tile_height(values_per_row: int, min_rows: int = 1) -> int:
+    """How many rows' temporaries fit in cache."""
+    return max(1, min_rows, TILE_VALUES // max(values_per_row, 1))
+
+
 def tiles(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slice]:
-    """Slices of rows whose temporaries fit in cache."""
-    return spans(n_rows, max(min_rows, TILE_VALUES // max(values_per_row, 1)))
+    return spans(n_rows, tile_height(values_per_row, min_rows))
 
 
 def squared_norms(rows: Array) -> Array:

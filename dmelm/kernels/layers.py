@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from dmelm.kernels.activations import ACTIVATIONS
+from dmelm.kernels.activations import ACTIVATIONS, KERNELS, RADIAL_KERNELS, slope
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
 from dmelm.kernels.randomness import generator
 
@@ -47,6 +47,65 @@ class RandomUnits:
         np.matmul(padded, self.weights.astype(out.dtype, copy=False), out=out)
         ACTIVATIONS[self.activation](out)
 
+    def pull_back(self, rows: Array, upstream: Array) -> Array:
+        """For each row, the gradient of ``upstream . features`` with respect to that row."""
+        slopes = slope(
+            ACTIVATIONS[self.activation], rows @ self.weights[:-1] + self.weights[-1], 0.05
+        )
+        return np.asarray((upstream * slopes) @ self.weights[:-1].T)
+
+
+@dataclass(frozen=True)
+class KernelUnits:
+    """``K(x, e)`` for each exemplar e. Rows are taken about `centre`, in units of `length`."""
+
+    exemplars: Array
+    kernel: str
+    centre: Array
+    length: float
+
+    @property
+    def width(self) -> int:
+        return len(self.exemplars)
+
+    @cached_property
+    def _weights(self) -> Array:
+        """What turns ``[x, |x|^2, 1]`` into the kernel's argument."""
+        exemplars = (self.exemplars - self.centre) / self.length
+        if self.kernel not in RADIAL_KERNELS:
+            return np.vstack([exemplars.T, np.zeros((2, self.width))])
+        return np.vstack([-2 * exemplars.T, np.ones(self.width), squared_norms(exemplars)])
+
+    def _arguments(self, rows: Array, out: Array) -> Array:
+        scaled = (rows - self.centre) / self.length
+        padded = np.column_stack([scaled, squared_norms(scaled), np.ones(len(rows))])
+        np.matmul(padded, self._weights, out=out)
+        if self.kernel in RADIAL_KERNELS:
+            # At an exemplar only rounding is left, which a square root would magnify.
+            np.maximum(out, 1e-12, out=out)
+        return np.asarray(scaled)
+
+    def fill(self, rows: Array, out: Array) -> None:
+        self._arguments(rows, out)
+        KERNELS[self.kernel](out)
+
+    def pull_back(self, rows: Array, upstream: Array) -> Array:
+        """For each row, the gradient of ``upstream . features`` with respect to that row."""
+        arguments = np.empty((len(rows), self.width))
+        scaled = self._arguments(rows, arguments)
+        step = arguments / 100 if self.kernel in RADIAL_KERNELS else 0.01
+        sums = (upstream * slope(KERNELS[self.kernel], arguments, step)) @ self._weights[:-1].T
+        return np.asarray((sums[:, :-1] + 2 * scaled * sums[:, -1:]) / self.length)
+
+
+def draw_exemplars(sample: Array, n_units: int, *, scale: float, kernel: str) -> KernelUnits:
+    """A kernel layer on the first rows of a shuffled sample.
+
+    At a `scale` of 1, two typical rows are about one length apart.
+    """
+    length = np.sqrt(2) * (rms_radius(sample) or 1.0) / scale
+    return KernelUnits(np.array(sample[:n_units]), kernel, sample.mean(axis=0), float(length))
+
 
 @dataclass(frozen=True)
 class NormalizedGaussians:
@@ -68,7 +127,7 @@ class NormalizedGaussians:
     def fill(self, rows: Array, out: Array) -> None:
         padded = np.column_stack([rows, squared_norms(rows), np.ones(len(rows))])
         # Distances cancel digits, so the exponents are float64 whatever the tile is.
-        exponents = padded @ self._exponents
+        exponents = np.matmul(padded, self._exponents, out=out if out.dtype == np.float64 else None)
         np.subtract(exponents, exponents.max(axis=1, keepdims=True), out=out)
         # Smaller values change no sum, and their products are slow denormal numbers.
         np.maximum(out, -36, out=out)
@@ -83,7 +142,7 @@ def draw_units(
     scale: float,
     seed: int,
     activation: str = "tanh",
-    weights: Literal["random", "pairs"] = "random",
+    weights: str = "random",
 ) -> RandomUnits:
     """Draw a layer whose units all turn where the sample lies.
 

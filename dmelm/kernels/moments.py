@@ -1,18 +1,19 @@
 """Mergeable moments of hidden features and targets: all that a readout needs of the rows."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, spans, tiles
+from dmelm.kernels.arrays import Array, spans, tile_height
 from dmelm.kernels.layers import Features, hidden
 
+# A square matrix of this side takes 2 GB, and a solve holds several.
+MAX_HIDDEN = 16_384
 # Tall enough that adding up each tile's product costs little beside forming it.
 TILE_ROWS = 4096
 MAX_TILE_BYTES = 2**26
 # A tile is filled in strips that stay in a core's own cache from product to activation.
-STRIP_ROWS = 64
+STRIP_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,16 @@ class Moments:
         cross += other.cross
         return Moments(self.n_hidden, weight, self.mean + step * (other.weight / weight), cross)
 
+    def uncentred(self) -> "Moments":
+        """The same rows with products taken about zero, for a readout with no intercept."""
+        cross = self.cross + self.weight * np.outer(self.mean, self.mean)
+        return Moments(self.n_hidden, self.weight, np.zeros_like(self.mean), cross)
 
-def merge(*parts: Moments) -> Moments:
-    """The moments of all the parts, added from left to right."""
-    return reduce(Moments.__add__, parts)
+    def with_zero_targets(self, places: Array) -> "Moments":
+        """The same rows with targets that are zero throughout put before those at `places`."""
+        at = self.n_hidden + places
+        cross = np.insert(np.insert(self.cross, at, 0, axis=0), at, 0, axis=1)
+        return Moments(self.n_hidden, self.weight, np.insert(self.mean, at, 0), cross)
 
 
 def accumulate(
@@ -59,14 +66,16 @@ def accumulate(
     tile_rows = int(np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS))
     # A last column of ones makes the one product yield the sums as well.
     buffer = np.empty((min(tile_rows, len(rows)), width + 1), dtype)
+    scratch = np.empty((tile_height(2 * n_hidden, STRIP_ROWS), n_hidden), dtype)
     products = np.zeros((width + 1, width + 1))
     # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.
     target_pilot = targets[:tile_rows].mean(axis=0, dtype=np.float64)
     hidden_pilot = hidden(features, rows[:STRIP_ROWS], dtype).mean(axis=0)
     for span in spans(len(rows), tile_rows):
         tile = buffer[: span.stop - span.start]
-        for strip in tiles(len(tile), 4 * n_hidden, min_rows=STRIP_ROWS):
-            values = hidden(features, rows[span][strip], dtype)
+        for strip in spans(len(tile), len(scratch)):
+            values = scratch[: strip.stop - strip.start]
+            features.fill(rows[span][strip], values)
             np.subtract(values, hidden_pilot, out=tile[strip, :n_hidden])
         tile[:, n_hidden:width] = targets[span] - target_pilot
         tile[:, width] = 1

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, tiles
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
@@ -18,13 +18,28 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
     return int(generator(seed, *purpose).integers(2**63))
 
 
-def uniform_at(positions: Array, seed: int) -> Array:
-    """One number in [0, 1) for each position, whichever others are asked for (SplitMix64)."""
+def _mixed(positions: Array, seed: int | Array) -> Array:
+    """SplitMix64's output at these positions of its stream."""
     state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
-    state ^= state >> np.uint64(31)
-    return (state >> np.uint64(11)) * 2.0**-53
+    return np.asarray(state ^ (state >> np.uint64(31)))
+
+
+def uniform_at(positions: Array, seed: int) -> Array:
+    """One number in [0, 1) for each position, whichever others are asked for."""
+    return (_mixed(positions, seed) >> np.uint64(11)) * 2.0**-53
+
+
+def row_hashes(*arrays: Array) -> Array:
+    """A 64-bit hash of each row's values across the arrays, whatever their types."""
+    width = sum(array.shape[1] for array in arrays)
+    columns = _mixed(np.arange(width), 1)
+    hashes = np.empty(len(arrays[0]), np.uint64)
+    for span in tiles(len(hashes), 8 * width):
+        values = np.hstack([array[span] for array in arrays], dtype=np.float64)
+        hashes[span] = _mixed(values.view(np.uint64), columns).sum(axis=1)
+    return hashes
 
 
 def held_out(positions: Array, fraction: float, seed: int) -> Array:

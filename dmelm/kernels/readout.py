@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.arrays import Array, spans, tile_height
+from dmelm.kernels.layers import Features
 from dmelm.kernels.moments import Moments
 
 # The least ridge, as a share of the largest eigenvalue. A smaller one magnifies tile rounding.
@@ -24,10 +24,22 @@ class Readout:
         """Outputs of shape (n_rows, n_targets), from one cache-sized tile of H at a time."""
         coefficients = self.coefficients.astype(dtype, copy=False)
         outputs = np.empty((len(rows), len(self.intercept)))
-        for span in tiles(len(rows), features.width, min_rows=128):
-            outputs[span] = hidden(features, rows[span], dtype) @ coefficients
+        height = tile_height(features.width, min_rows=min(128, 2**22 // features.width))
+        # One buffer for all tiles: a dask worker must fault freed memory in anew.
+        buffer = np.empty((min(height, len(rows)), features.width), dtype)
+        for span in spans(len(rows), height):
+            tile = buffer[: span.stop - span.start]
+            features.fill(rows[span], tile)
+            outputs[span] = tile @ coefficients
         outputs += self.intercept
         return outputs
+
+
+def ridge_grid(eigenvalues: Array, dtype: str) -> Array:
+    """The ridges worth trying, largest first, down to where the tiles' precision ends."""
+    floor = RIDGE_FLOOR[dtype]
+    count = round(-np.log10(floor) * RIDGES_PER_DECADE) + 1
+    return (float(eigenvalues.max(initial=0)) or 1.0) * np.geomspace(1, floor, count)
 
 
 def solve_readout(moments: Moments, alpha: float, penalty: Array | None = None) -> Readout:
@@ -62,10 +74,7 @@ class RidgePath:
         return cls(moments, np.maximum(values, 0), vectors, rotated)
 
     def alphas(self, dtype: str = "float64") -> Array:
-        """The ridges worth trying, largest first, down to where the tiles' precision ends."""
-        floor = RIDGE_FLOOR[dtype]
-        count = round(-np.log10(floor) * RIDGES_PER_DECADE) + 1
-        return (float(self.eigenvalues[-1]) or 1.0) * np.geomspace(1, floor, count)
+        return ridge_grid(self.eigenvalues, dtype)
 
     def readout(self, alpha: float) -> Readout:
         coefficients = self.eigenvectors @ self._shrunk(np.array([alpha]))[:, 0]
@@ -83,18 +92,25 @@ class RidgePath:
         bias = drift[n_hidden:] - np.tensordot(drift[:n_hidden], betas, 1)
         return np.asarray(np.maximum(scatter, 0) / fold.weight + (bias**2).sum(axis=1))
 
-    def leave_one_out(self, features: Array, targets: Array, alphas: Array) -> Array:
-        """Exact residuals, (n_rows, n_alphas, n_targets), of the unweighted rows that were fitted.
+    def leave_one_out(
+        self,
+        features: Array,
+        targets: Array,
+        alphas: Array,
+        weights: Array | None = None,
+        center: bool = True,
+    ) -> Array:
+        """Exact residuals, (n_rows, n_alphas, n_targets), of rows that were fitted.
 
         They are infinite where a row's leverage is too near one to divide by what is left.
         """
         hidden_mean, target_mean = np.split(self.moments.mean, [self.moments.n_hidden])
         rotated = (features - hidden_mean) @ self.eigenvectors
-        residuals = (targets - target_mean)[:, None] - np.tensordot(
-            rotated, self._shrunk(alphas), 1
-        )
+        fitted = np.tensordot(rotated, self._shrunk(alphas), 1)
         leverage = rotated**2 @ (1 / np.add.outer(self.eigenvalues, alphas))
-        slack = (1 - 1 / self.moments.weight - leverage)[:, :, None]
+        leverage += center / self.moments.weight
+        slack = 1 - (leverage if weights is None else leverage * weights[:, None])[:, :, None]
+        residuals = (targets - target_mean)[:, None] - fitted
         return np.where(slack > 1e-7, residuals / np.maximum(slack, 1e-7), np.inf)
 
     def _shrunk(self, alphas: Array) -> Array:

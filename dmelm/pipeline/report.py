@@ -7,8 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.layouts import MAX_ISOMETRIC_DISTORTION
-from dmelm.kernels.manifold import Manifold
+from dmelm.kernels.embedding.layouts import MAX_ISOMETRIC_DISTORTION
+from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.pipeline.pictures import MAX_POINTS, embedding_picture
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from dmelm.kernels.manifold import Manifold
+from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.stages.running import StageProgress
 from dmelm.storage.inputs import Source
 from dmelm.version import __version__

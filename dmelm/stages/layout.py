@@ -6,14 +6,14 @@ from functools import partial
 from dask.delayed import Delayed
 
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.landmarks import (
+from dmelm.kernels.embedding.landmarks import (
     LandmarkPlan,
     Landmarks,
     farthest_points,
     find_landmarks,
     plan_landmarks,
 )
-from dmelm.kernels.layouts import (
+from dmelm.kernels.embedding.layouts import (
     Candidate,
     Layouts,
     choose,
@@ -21,8 +21,8 @@ from dmelm.kernels.layouts import (
     ltsa_layouts,
     neighbor_grid,
 )
-from dmelm.kernels.lesson import Lesson, make_lesson
-from dmelm.kernels.patches import join_patches
+from dmelm.kernels.embedding.lesson import Lesson, make_lesson
+from dmelm.kernels.embedding.patches import join_patches
 from dmelm.stages.patches import patch_tasks, reference_rows
 from dmelm.stages.running import Runner, task
 from dmelm.storage.work import Work, WorkStore

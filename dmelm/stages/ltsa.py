@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.limits import check_sizes
-from dmelm.kernels.ltsa import align, assemble, unit_coordinates
-from dmelm.kernels.neighbors import find_copies, signatures
-from dmelm.kernels.patches import Patches, join_patches
+from dmelm.kernels.embedding.limits import check_sizes
+from dmelm.kernels.embedding.ltsa import align, assemble, unit_coordinates
+from dmelm.kernels.embedding.neighbors import find_copies, signatures
+from dmelm.kernels.embedding.patches import Patches, join_patches
 from dmelm.stages.patches import patch_tasks, reference_blocks
 from dmelm.stages.rows import Rows, per_block
 from dmelm.stages.running import shared, task

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dmelm.errors import InputError
-from dmelm.kernels.limits import check_sizes
-from dmelm.kernels.manifold import Manifold, complete_manifold
-from dmelm.kernels.members import Member, Recipe, choose_recipe, fit_member
-from dmelm.kernels.preparation import Prepared, prepare
+from dmelm.kernels.embedding.limits import check_sizes
+from dmelm.kernels.embedding.manifold import Manifold, complete_manifold
+from dmelm.kernels.embedding.members import Member, Recipe, choose_recipe, fit_member
+from dmelm.kernels.embedding.preparation import Prepared, prepare
 from dmelm.stages.layout import LayoutSpec, lay_out
 from dmelm.stages.rows import Rows
 from dmelm.stages.running import Runner, task

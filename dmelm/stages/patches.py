@@ -8,9 +8,9 @@ import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.neighbors import Neighbors, merge_neighbors, nearest, with_self_first
-from dmelm.kernels.patches import Patches, fit_patches
-from dmelm.stages.moments import tree_reduce
+from dmelm.kernels.embedding.neighbors import Neighbors, merge_neighbors, nearest, with_self_first
+from dmelm.kernels.embedding.patches import Patches, fit_patches
+from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import task
 
 # Block sizes follow from the shape alone, so results are the same however the input is chunked.
@@ -54,7 +54,7 @@ def patch_tasks(
                 task(nearest, queries, block, count=count, offset=offset)
                 for block, offset in zip(blocks, offsets, strict=True)
             ]
-            found = tree_reduce(partial(merge_neighbors, count=count), searches)
+            found = tree_reduce(searches, partial(merge_neighbors, count=count))
             members = task(_members, found, first=own_offset + span.start)
             gathered = [
                 task(_take_members, block, members, offset=offset)

@@ -74,7 +74,7 @@ def as_rows(data: Any) -> Rows:
     )
 
 
-def as_blocks(data: Any) -> da.Array:
+def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
     """A dask array of any shape and type, in non-empty blocks of whole rows of known sizes."""
     if isinstance(data, Source):
         return data.lazy()
@@ -82,7 +82,7 @@ def as_blocks(data: Any) -> da.Array:
         return lazy_blocks(data, data.chunks[0])
     if _is_dask_frame(data):
         # One nullable column would otherwise make the whole array `object`.
-        data = data.astype("float64").to_dask_array(lengths=True)
+        data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
     if not isinstance(data, da.Array):
         return _views(np.asarray(data))
     if np.isnan(data.shape).any():
@@ -103,7 +103,7 @@ def _views(values: Array) -> da.Array:
     return da.Array(graph, name, chunks, meta=values[:0])
 
 
-def checked(start: int, block: Any) -> Array:
+def checked(start: int, block: Any, name: str = "input") -> Array:
     """The block, whose first row is row `start` of the input, if all its values are finite."""
     if np.ma.is_masked(block):
         block = block.astype(np.float64).filled(np.nan)
@@ -112,14 +112,18 @@ def checked(start: int, block: Any) -> Array:
         row, column = np.argwhere(~np.isfinite(values))[0]
         found = "NaN" if np.isnan(values[row, column]) else "infinity"
         raise InputError(
-            f"the input holds {found} in row {start + row:,}, column {column} (counting from 0); "
+            f"the {name} holds {found} in row {start + row:,}, column {column} (counting from 0); "
             "fill or drop such values first"
         )
     return values
 
 
 def map_with_starts(
-    function: Callable[..., Any], array: da.Array, *others: Any, like: Array | None = None
+    function: Callable[..., Any],
+    array: da.Array,
+    *others: Any,
+    like: Array | None = None,
+    name: str | None = None,
 ) -> da.Array:
     """Lazy blocks of ``function(first_row_position, block, *others)``, fused with their reading.
 
@@ -141,7 +145,7 @@ def map_with_starts(
         partial(_at_start, function),
         ("row", *new_axes),
         *arguments,
-        name=f"{task_name(function)}-{uuid.uuid4().hex}",
+        name=f"{name or task_name(function)}-{uuid.uuid4().hex}",
         new_axes=new_axes,
         align_arrays=False,
         meta=like,
@@ -158,6 +162,10 @@ def _unwrapped(argument: Any) -> Any:
     return _unwrapped(argument[0]) if isinstance(argument, list) else argument
 
 
-def per_block(function: Callable[..., Any], array: da.Array, *others: Any) -> Sequence[Delayed]:
+def per_block(
+    function: Callable[..., Any], array: da.Array, *others: Any, name: str | None = None
+) -> Sequence[Delayed]:
     """As `map_with_starts`, for a function that returns anything: one task a block, in order."""
-    return list(map_with_starts(function, array, *others, like=np.empty(0, object)).to_delayed())
+    return list(
+        map_with_starts(function, array, *others, like=np.empty(0, object), name=name).to_delayed()
+    )

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -114,6 +114,11 @@ class Runner:
     """Runs stages on the current Client, or on threads if there is none or `in_process` is set."""
 
     in_process: bool = False
+    one_thread_each: bool = True
+
+    def on_all_cores(self) -> "Runner":
+        """For a stage that is one large solve, which BLAS should spread over the cores."""
+        return replace(self, one_thread_each=False)
 
     def finish(self, stage: str, work: Sequence[Work], steps: Sequence[Delayed] = ()) -> list[Work]:
         """Compute the work and leave the results where they are, for later stages to use."""
@@ -153,7 +158,7 @@ class Runner:
 
         report(0)
         client = None if self.in_process else current_client()
-        with one_blas_thread:
+        with one_blas_thread if self.one_thread_each else nullcontext():
             if client is None:
                 results = self._persist_locally(tasks, lambda key: report(key in counted))
             else:

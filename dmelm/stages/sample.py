@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preparation import Sample
+from dmelm.kernels.embedding.preparation import Sample
 from dmelm.kernels.randomness import sample_positions
 from dmelm.stages.rows import Rows, per_block
 from dmelm.stages.running import task
@@ -45,9 +45,14 @@ def sample_work(rows: Rows, size: int, seed: int, store: WorkStore) -> Work:
     return replace(work, key=rows.runner.fetch(task(digest, work.value))[0])
 
 
+def positions_within(positions: Array, start: int, height: int) -> Array:
+    """Those of the sorted positions that fall in a block, counted from its first row."""
+    first, last = np.searchsorted(positions, [start, start + height])
+    return positions[first:last] - start
+
+
 def _take(start: int, block: Array, positions: Array) -> Array:
-    first, last = np.searchsorted(positions, [start, start + len(block)])
-    return np.asarray(block[positions[first:last] - start])
+    return np.asarray(block[positions_within(positions, start, len(block))])
 
 
 def _joined(*pieces: Array) -> Array:

@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import zarr
@@ -90,6 +90,8 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"kind": type(value).__name__, "fields": encode_all(fields)}
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"pairs": _encode(list(value.items()), name, arrays)}
     if isinstance(value, Mapping):
         return {"mapping": encode_all(value)}
     if isinstance(value, tuple | list):
@@ -116,6 +118,8 @@ def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, type]) -> Any:
             return classes[kind](**decode_all(fields))
         case {"mapping": items}:
             return decode_all(items)
+        case {"pairs": pairs}:
+            return dict(_decode(pairs, group, classes))
         case {"float": text}:
             return float(text)
         case list():
@@ -126,8 +130,12 @@ def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, type]) -> Any:
 def _classes_in(annotations: tuple[Any, ...], seen: set[type]) -> Iterator[type]:
     """Every dataclass that these annotations can reach."""
     for annotation in annotations:
-        if not (isinstance(annotation, type) and dataclasses.is_dataclass(annotation)):
-            yield from _classes_in(get_args(annotation), seen)
+        if isinstance(annotation, TypeVar):
+            yield from _classes_in(annotation.__constraints__, seen)
+        elif get_origin(annotation) is not None:
+            yield from _classes_in((get_origin(annotation), *get_args(annotation)), seen)
+        elif not (isinstance(annotation, type) and dataclasses.is_dataclass(annotation)):
+            continue
         elif annotation not in seen:
             seen.add(annotation)
             yield annotation

@@ -6,10 +6,11 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from dmelm.kernels.layers import NormalizedGaussians, draw_units, hidden
-from dmelm.kernels.moments import accumulate, merge
+from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import held_out, sample_positions
 from dmelm.kernels.readout import RidgePath, solve_readout
 from dmelm.kernels.selection import member_weights
+from dmelm.stages.reduction import total
 
 import twins
 
@@ -54,7 +55,7 @@ def test_normalized_gaussians_follow_their_formula_and_stay_finite_far_away():
 @given(st.lists(st.integers(0, 5000), max_size=6))
 def test_moments_of_any_cutting_merge_to_the_weighted_covariance(cuts):
     parts = zip(*(np.split(array, sorted(cuts)) for array in (X, Y, WEIGHTS)), strict=True)
-    moments = merge(*(accumulate(UNITS, *part) for part in parts))
+    moments = total(*(accumulate(UNITS, *part) for part in parts))
     both = np.hstack([H, Y])
     np.testing.assert_allclose(moments.mean, np.average(both, 0, WEIGHTS), atol=1e-12)
     expected = np.cov(both.T, aweights=WEIGHTS, ddof=0)

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from dmelm.errors import InputError
 from dmelm.kernels.layers import draw_units, hidden
+from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import sample_positions
 from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.moments import moments_of
-from dmelm.stages.rows import as_rows
+from dmelm.stages.reduction import tree_reduce
+from dmelm.stages.rows import as_rows, per_block
 from dmelm.stages.running import Runner, watching
 from dmelm.stages.sample import gather_sample
 
@@ -31,19 +32,21 @@ def test_the_sample_is_the_same_rows_for_any_chunking(rows, columns):
 
 
 @given(heights, heights)
-def test_moments_over_differently_chunked_arrays_equal_the_covariance(of_rows, of_targets):
-    rows = as_rows(da.from_array(X, chunks=(of_rows, 2)))
-    moments = moments_of(UNITS, rows, da.from_array(X**2, chunks=(of_targets, 1)))
+def test_a_tree_over_differently_chunked_arrays_gives_the_covariance(of_rows, of_targets):
+    rows = as_rows(da.from_array(X, chunks=(of_rows, 2))).array
+    leaves = per_block(block_moments, rows, da.from_array(X**2, chunks=(of_targets, 1)))
     expected = np.cov(np.hstack([hidden(UNITS, X), X**2]).T, ddof=0)
-    np.testing.assert_allclose(moments.cross / 300, expected, atol=1e-12)
+    np.testing.assert_allclose(tree_reduce(leaves).compute().cross / 300, expected, atol=1e-12)
 
 
-def test_moments_on_workers_equal_those_on_threads_and_report_progress(client):
-    seen = []
+def block_moments(_start, rows, targets):
+    return accumulate(UNITS, rows, targets)
+
+
+def test_progress_counts_each_block_on_workers(client):
+    pieces, seen = gather_sample(as_rows(ragged(X)).array, 50, seed=0), []
     with watching(seen.append):
-        remote = moments_of(UNITS, as_rows(ragged(X)), ragged(X))
-    local = moments_of(UNITS, as_rows(X), da.from_array(X))
-    np.testing.assert_allclose(remote.cross, local.cross, atol=1e-10)
+        Runner().compute("sample", [pieces[0]], pieces[1])
     assert [progress.done for progress in seen] == [0, 1, 2, 3, 4, 5, 5]
 
 

@@ -27,10 +27,9 @@ def show_roll(seed=0, **options):
     fresh, fresh_truth = datasets.swiss_roll(50_000, random_state=100 + seed, **options)
     model = ManifoldELM(random_state=seed)
     seconds, embedding = timed(lambda: model.fit_transform(X))
-    print(
-        f"  {options} seed {seed}: R² {affine_r2(truth, embedding).round(4)}, fresh "
-        f"{affine_r2(fresh_truth, model.transform(fresh)).round(4)}, {model.layout_}, {seconds:.1f} s"
-    )
+    seen, unseen = affine_r2(truth, embedding), affine_r2(fresh_truth, model.transform(fresh))
+    print(f"  {options} seed {seed}: R² {seen.round(4)}, fresh {unseen.round(4)}")
+    print(f"    {model.layout_}, {seconds:.1f} s")
     return embedding - embedding.mean(axis=0), truth - truth.mean(axis=0)
 
 

@@ -30,7 +30,7 @@ def timed(function, repeats=1):
 
 @contextmanager
 def peak_memory():
-    """Yield a dict that gains the peak resident bytes of this process and each descendant, by id."""
+    """Yield a dict that gains the peak resident bytes of this process and each descendant."""
     peaks, stop = {}, threading.Event()
 
     def watch():
@@ -56,11 +56,11 @@ def two_workers(memory_limit):
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, memory_limit=memory_limit, **options) as cluster:
-        with cluster.get_client() as client:
-            before = set(client.run(os.getpid).values())
-            yield client
-            print(f"  workers restarted: {len(before - set(client.run(os.getpid).values()))}")
+    cluster = LocalCluster(n_workers=2, memory_limit=memory_limit, **options)
+    with cluster, cluster.get_client() as client:
+        before = set(client.run(os.getpid).values())
+        yield client
+        print(f"  workers restarted: {len(before - set(client.run(os.getpid).values()))}")
 
 
 def run_cases(*cases):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
-from dmelm.kernels.embedder import Ensemble
-from dmelm.kernels.layouts import Candidate
-from dmelm.kernels.neighbors import nearest
-from dmelm.kernels.preparation import Prepared
-from dmelm.kernels.quality import judged_neighbors
+from dmelm.kernels.embedding.embedder import Ensemble
+from dmelm.kernels.embedding.layouts import Candidate
+from dmelm.kernels.embedding.neighbors import nearest
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.quality import judged_neighbors
 
 MIN_TRUSTWORTHINESS = 0.95
 MIN_THICKNESS = 0.2

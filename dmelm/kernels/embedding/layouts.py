@@ -7,15 +7,15 @@ import numpy as np
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, first_near_minimum
-from dmelm.kernels.eigensolver import UnsolvedError
-from dmelm.kernels.landmarks import Landmarks
-from dmelm.kernels.ltsa import Piece, align, assemble, unit_coordinates, with_fixed_signs
-from dmelm.kernels.metric_fit import fit_metric, jacobians
-from dmelm.kernels.neighbors import neighborhoods
-from dmelm.kernels.patches import Patches, fit_patches
-from dmelm.kernels.pieces import STRAY
-from dmelm.kernels.placement import place
-from dmelm.kernels.preparation import Prepared
+from dmelm.kernels.embedding.eigensolver import UnsolvedError
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.ltsa import Piece, align, assemble, unit_coordinates, with_fixed_signs
+from dmelm.kernels.embedding.metric_fit import fit_metric, jacobians
+from dmelm.kernels.embedding.neighbors import neighborhoods
+from dmelm.kernels.embedding.patches import Patches, fit_patches
+from dmelm.kernels.embedding.pieces import STRAY
+from dmelm.kernels.embedding.placement import place
+from dmelm.kernels.embedding.preparation import Prepared
 
 EXTRA_VECTORS = (0, 2, 5)
 NEIGHBOR_COUNTS = 5

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.diagnosis import Diagnosis, diagnose
-from dmelm.kernels.embedder import Embedder, select
-from dmelm.kernels.layouts import Candidate
-from dmelm.kernels.lesson import Lesson
-from dmelm.kernels.members import Member, Recipe
-from dmelm.kernels.preparation import Prepared
+from dmelm.kernels.embedding.diagnosis import Diagnosis, diagnose
+from dmelm.kernels.embedding.embedder import Embedder, select
+from dmelm.kernels.embedding.layouts import Candidate
+from dmelm.kernels.embedding.lesson import Lesson
+from dmelm.kernels.embedding.members import Member, Recipe
+from dmelm.kernels.embedding.preparation import Prepared
 
 MAX_ORIGIN_ROWS = 20_000
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.eigensolver import Eigenpairs, bottom_eigenpairs
-from dmelm.kernels.patches import Patches, alignment_matrix, patch_counts
-from dmelm.kernels.pieces import STRAY, arrange, graph_shape, label_pieces
+from dmelm.kernels.embedding.eigensolver import Eigenpairs, bottom_eigenpairs
+from dmelm.kernels.embedding.patches import Patches, alignment_matrix, patch_counts
+from dmelm.kernels.embedding.pieces import STRAY, arrange, graph_shape, label_pieces
 
 
 @dataclass(frozen=True)

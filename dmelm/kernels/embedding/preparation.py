@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.neighbors import find_copies, signatures
-from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
-from dmelm.kernels.quality import JUDGED_ROWS, judged_neighbors, neighbor_ranks, trustworthiness
+from dmelm.kernels.embedding.neighbors import find_copies, signatures
+from dmelm.kernels.embedding.projection import Projection, centring, fit_projection, principal_axes
+from dmelm.kernels.embedding.quality import (
+    JUDGED_ROWS,
+    judged_neighbors,
+    neighbor_ranks,
+    trustworthiness,
+)
 from dmelm.kernels.randomness import generator
 
 

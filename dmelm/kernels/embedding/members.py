@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from dmelm.kernels.arrays import Array, first_near_minimum
+from dmelm.kernels.embedding.lesson import Lesson
+from dmelm.kernels.embedding.neighbors import neighborhoods
 from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units, hidden
-from dmelm.kernels.lesson import Lesson
 from dmelm.kernels.moments import accumulate
-from dmelm.kernels.neighbors import neighborhoods
 from dmelm.kernels.randomness import derive_seed, generator, held_out
 from dmelm.kernels.readout import Readout, RidgePath, solve_readout
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.patches import Patches
+from dmelm.kernels.embedding.patches import Patches
 
 MAX_ROUNDS = 20
 # A few thousand Jacobians settle a map of a few dozen numbers.

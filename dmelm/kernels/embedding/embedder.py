@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.members import Member, Network, relative_error
-from dmelm.kernels.projection import Projection
+from dmelm.kernels.embedding.members import Member, Network, relative_error
+from dmelm.kernels.embedding.projection import Projection
 from dmelm.kernels.selection import member_weights
 
 

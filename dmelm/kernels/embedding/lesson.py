@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.landmarks import Landmarks
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.layouts import Layouts
+from dmelm.kernels.embedding.neighbors import nearest
+from dmelm.kernels.embedding.patches import alignment_matrix, fit_patches
+from dmelm.kernels.embedding.pieces import STRAY, STRAY_RADIUS
+from dmelm.kernels.embedding.placement import place
+from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.layers import Features, hidden
-from dmelm.kernels.layouts import Layouts
-from dmelm.kernels.neighbors import nearest
-from dmelm.kernels.patches import alignment_matrix, fit_patches
-from dmelm.kernels.pieces import STRAY, STRAY_RADIUS
-from dmelm.kernels.placement import place
-from dmelm.kernels.preparation import Prepared
 
 MAX_PLACED_ROWS = 24_000
 MAX_PENALTY_ROWS = 8000

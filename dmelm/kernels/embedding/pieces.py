@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.eigensolver import GraphShape
-from dmelm.kernels.patches import Patches, patch_graph
+from dmelm.kernels.embedding.eigensolver import GraphShape
+from dmelm.kernels.embedding.patches import Patches, patch_graph
 
 STRAY = -1
 # How many times wider than its neighbours' patches a stray's patch is.

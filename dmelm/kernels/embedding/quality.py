@@ -3,7 +3,7 @@
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.neighbors import neighborhoods
+from dmelm.kernels.embedding.neighbors import neighborhoods
 
 JUDGED_ROWS = 2000
 

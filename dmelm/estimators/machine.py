@@ -1,0 +1,168 @@
+"""A single least learning machine: any stack of layers under one ridge readout."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from dmelm.errors import InputError
+from dmelm.estimators import base
+from dmelm.estimators.predicting import Predicting
+from dmelm.kernels.activations import ACTIVATIONS, KERNELS
+from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.predictor import Stream
+from dmelm.kernels.prediction.solving import ReadoutSpec
+from dmelm.kernels.prediction.streaming import expecting
+from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec
+from dmelm.stages.apply import apply_to_rows
+from dmelm.stages.predictor import Fit, PredictorSpec
+from dmelm.stages.stream import stream_of, take_in
+from dmelm.storage.paths import PathLike
+
+SHARED_DOCS = """
+    alpha : float or "auto", default="auto"
+        The ridge. "auto" is chosen by exact leave-one-out, or on a held-out fold of large data.
+        With 0 the readout is ``pinv(H) @ Y``, by a QR factorisation.
+    center : bool, default=True
+        Centre H and the targets, which gives an unpenalised intercept.
+    direct_links : bool or "auto", default="auto"
+        Append the scaled inputs to H. "auto" does so for up to 1,024 columns.
+    relevance : int or "auto", default="auto"
+        The most rounds of stretching the inputs along the fitted function's gradients; a round
+        is kept only if it helps. "auto" is 3 where the scale is tuned, and otherwise 0.
+    split : {"random", "time"}, default="random"
+        With "time", tuning holds out the last rows.
+    class_weight : dict, "balanced" or None, default=None
+        For classifiers only.
+    dtype : {"auto", "float64", "float32"}, default="auto"
+        The precision of the hidden tiles. "auto" is float64; float32 takes half the time.
+    random_state : int, RandomState or None, default=None
+
+    Attributes
+    ----------
+    layers_ : tuple of RandomLayer and KernelLayer
+        The layers, with all that was "auto" filled in.
+    n_hidden_, scale_, alpha_, direct_links_, relevance_
+        The values that were chosen; the first two are the last layer's.
+"""
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class SingleMachine(Predicting):
+    alpha: float | str = AUTO
+    center: bool = True
+    direct_links: bool | str = AUTO
+    relevance: int | str = AUTO
+    split: str = "random"
+    dtype: Any = AUTO
+    random_state: Any = None
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch. The first call tunes and fixes the layers and the scaling.
+
+        `classes` may list labels in advance, but a label that turns up later is added anyway.
+        """
+        spec = replace(self._spec(), expects_more=True)
+        if spec.class_weight == "balanced":
+            raise InputError('partial_fit cannot know "balanced" class weights; give a dict')
+        if self.__sklearn_is_fitted__():
+            table = self._table(X, y, sample_weight, None, reset=False)
+            self._state = take_in(self._state, self._stream(spec), table, spec)
+        else:
+            self._fit(X, y, sample_weight, None, spec, None)
+            self._state = replace(self._state, stream=self._stream(spec))
+        if classes is not None:
+            self._state = expecting(self._state, classes)
+        self.__dict__.pop("_last_fit", None)
+        return self
+
+    def hidden(self, X: Any) -> Any:
+        """H: the features that the readout weighs, with the direct links last."""
+        return apply_to_rows(self._fitted.hidden, self._validated(X, reset=False))
+
+    def _layers(self) -> tuple[Layer, ...]:
+        raise NotImplementedError
+
+    def _spec(self) -> PredictorSpec:
+        links = None if self.direct_links == AUTO else base.flag("direct_links", self.direct_links)
+        relevance = int(self.relevance) if isinstance(self.relevance, bool) else self.relevance
+        stack = StackSpec(
+            tuple(map(_checked_layer, self._layers())),
+            links,
+            base.auto_or_whole("relevance", relevance, least=0),
+        )
+        if not stack.layers and links is False:
+            raise InputError("with no layers and direct_links=False, nothing is left to fit")
+        readout = ReadoutSpec(
+            base.auto_or_number("alpha", self.alpha),
+            base.flag("center", self.center),
+            base.tile_precision(self.dtype),
+        )
+        by_time = base.one_of("split", self.split, ("random", "time")) == "time"
+        class_weight = getattr(self, "class_weight", None)
+        return PredictorSpec(
+            stack, readout, by_time, class_weight, base.resolve_seed(self.random_state)
+        )
+
+    def _fit(
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: PathLike | None
+    ) -> Fit:
+        self._last_fit: Fit = super()._fit(X, y, weights, groups, spec, store)
+        return self._last_fit
+
+    def _stream(self, spec: PredictorSpec) -> Stream:
+        stream = self._state.stream
+        if stream is None and hasattr(self, "_last_fit"):
+            stream = stream_of(self._last_fit, spec.readout)
+        if stream is None:
+            raise InputError(
+                "this model was fitted by `fit` and has not kept its moments; "
+                "start with partial_fit to be able to go on later"
+            )
+        return stream
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, like a saved model, leaves the sample and the moments of `fit` behind."""
+        return {key: value for key, value in super().__getstate__().items() if key != "_last_fit"}
+
+    @property
+    def _design(self) -> Design:
+        return self._fitted.machines[0].design
+
+    @property
+    def layers_(self) -> tuple[Layer, ...]:
+        return self._design.layers
+
+    @property
+    def n_hidden_(self) -> int:
+        return self._design.stack.n_units
+
+    @property
+    def scale_(self) -> float | None:
+        return float(self.layers_[-1].scale) if self.layers_ else None
+
+    @property
+    def alpha_(self) -> float:
+        return self._fitted.machines[0].alpha
+
+    @property
+    def direct_links_(self) -> bool:
+        return self._design.stack.direct_links
+
+    @property
+    def relevance_(self) -> int:
+        return self._design.rounds
+
+
+def _checked_layer(layer: Any) -> Layer:
+    """The layer with plain Python values, if they are valid."""
+    if not isinstance(layer, RandomLayer | KernelLayer):
+        raise InputError(f"layers must be RandomLayer and KernelLayer objects, not {layer!r}")
+    n_hidden = base.auto_or_whole("n_hidden", layer.n_hidden, least=1) or AUTO
+    scale = base.auto_or_number("scale", layer.scale)
+    if scale == 0:
+        raise InputError('scale=0 must be above 0, or "auto"')
+    if isinstance(layer, KernelLayer):
+        kernel = base.one_of("kernel", layer.kernel, (AUTO, *KERNELS))
+        return KernelLayer(n_hidden, kernel, scale or AUTO)
+    activation = base.one_of("activation", layer.activation, (AUTO, *ACTIVATIONS))
+    weights = base.one_of("weights", layer.weights, (AUTO, "random", "pairs"))
+    return RandomLayer(n_hidden, activation, scale or AUTO, weights)

@@ -1,0 +1,1 @@
+"""The mathematics of embedding, from patches of neighbours to the fitted map."""

@@ -1,0 +1,80 @@
+"""Scaling the inputs inside a model, for heavy-tailed columns and for pixels alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+
+MIN_PIXEL_COLUMNS = 32
+MAX_KURTOSIS = 5
+SCALING_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises each column, after ``asinh((x - origin) / knee)`` on those in `tailed`."""
+
+    mean: Array
+    deviation: Array
+    tailed: Array
+    origins: Array
+    knees: Array
+    tailed_mean: Array
+    tailed_deviation: Array
+
+    def linear(self, rows: Array) -> Array:
+        """The standardised rows, with their tails as they are."""
+        return np.asarray((rows - self.mean) / self.deviation)
+
+    def __call__(self, rows: Array) -> Array:
+        scaled = self.linear(rows)
+        if len(self.tailed):
+            squeezed = np.arcsinh((scaled[:, self.tailed] - self.origins) / self.knees)
+            scaled[:, self.tailed] = (squeezed - self.tailed_mean) / self.tailed_deviation
+        return scaled
+
+
+def fit_scaling(rows: Array, weights: Array) -> Scaling:
+    mean, deviation = mean_and_deviation(rows, weights)
+    varies = deviation > 1e-12 * np.abs(mean)
+    ranges = rows.max(axis=0).astype(np.float64) - rows.min(axis=0)
+    if rows.shape[1] >= MIN_PIXEL_COLUMNS and np.median(ranges) > ranges.max() / 2:
+        # Many columns of one range share a unit. Scaled apart, the quiet ones would be all noise.
+        deviation = np.full(len(mean), np.sqrt(np.mean(deviation**2)))
+        return Scaling(mean, deviation, np.empty(0, np.intp), *np.empty((4, 0)))
+    # A column that never varied has taught nothing, so later values in it are ignored.
+    deviation = np.where(varies, deviation, np.inf)
+    scaled, weights = (rows[:SCALING_ROWS] - mean) / deviation, weights[:SCALING_ROWS]
+    tailed = np.flatnonzero(np.average(np.square(scaled**2), 0, weights) > MAX_KURTOSIS)
+    tailed = tailed[np.ptp(scaled[:, tailed], axis=0) > 0]
+    origins, knees = _squeezes(scaled[:, tailed], weights)
+    squeezed = np.arcsinh((scaled[:, tailed] - origins) / knees)
+    return Scaling(mean, deviation, tailed, origins, knees, *mean_and_deviation(squeezed, weights))
+
+
+def mean_and_deviation(columns: Array, weights: Array) -> tuple[Array, Array]:
+    shares = weights / weights.sum()
+    mean = shares @ columns
+    return mean, np.sqrt(shares @ (columns - mean) ** 2)
+
+
+def _squeezes(columns: Array, weights: Array) -> tuple[Array, Array]:
+    """For each column, the origin and knee that leave it most like a normal distribution."""
+    if columns.shape[1] == 0:
+        return np.empty(0), np.empty(0)
+    # An origin at the middle squeezes both tails; one at an end acts as a logarithm.
+    places = np.quantile(columns, [0.5, 0.01, 0.99], 0, weights=weights, method="inverted_cdf")
+    trials = [(origin, knee) for knee in (3.0, 1.0, 0.3, 0.1, 0.03) for origin in places]
+    misfits = []
+    for origin, knee in trials:
+        squeezed = np.arcsinh((columns - origin) / knee)
+        mean, deviation = mean_and_deviation(squeezed, weights)
+        scores = (squeezed - mean) / deviation
+        squares = scores**2
+        skew, kurtosis = (np.average(squares * power, 0, weights) for power in (scores, squares))
+        misfits.append(skew**2 + np.maximum(kurtosis - 3, 0) ** 2 / 4)
+    # The mildest squeeze that is nearly as good as the best.
+    best = np.argmax(misfits <= 1.05 * np.min(misfits, axis=0) + 0.1, axis=0)
+    origins = np.array([trials[trial][0][column] for column, trial in enumerate(best)])
+    return origins, np.array([trials[trial][1] for trial in best])

@@ -1,0 +1,87 @@
+"""A model's fixed part: scaling, the relevance map and layers, built forward on a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.layers import KernelUnits, RandomUnits, draw_exemplars, draw_units, hidden
+from dmelm.kernels.prediction.descriptions import KernelLayer, Layer
+from dmelm.kernels.prediction.scaling import Scaling
+from dmelm.kernels.randomness import derive_seed
+
+# Enough rows to give a layer its centre, its radius and its anchors.
+BUILDING_ROWS = 2048
+# Unit-variance inputs would outweigh smooth features under one ridge.
+LINK_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Stack:
+    """H is the last layer's output, followed by the standardised inputs if `direct_links`."""
+
+    scaling: Scaling
+    relevance: Array | None
+    layers: tuple[RandomUnits | KernelUnits, ...]
+    direct_links: bool
+
+    @property
+    def n_units(self) -> int:
+        return self.layers[-1].width if self.layers else 0
+
+    @property
+    def width(self) -> int:
+        return self.n_units + self.direct_links * len(self.scaling.mean)
+
+    def inputs(self, rows: Array) -> Array:
+        """What the first layer sees."""
+        scaled = self.scaling(rows)
+        return scaled if self.relevance is None else scaled @ self.relevance
+
+    def fill(self, rows: Array, out: Array) -> None:
+        if self.layers:
+            self.layers[-1].fill(self._forward(rows)[-1], out[:, : self.n_units])
+        if self.direct_links:
+            out[:, self.n_units :] = LINK_WEIGHT * self.scaling.linear(rows)
+
+    def gradients(self, rows: Array, upstream: Array) -> Array:
+        """For each row, the gradient of ``upstream . H`` with respect to its scaled inputs."""
+        gradients = upstream[:, : self.n_units]
+        for layer, inputs in zip(self.layers[::-1], self._forward(rows)[::-1], strict=True):
+            gradients = layer.pull_back(inputs, gradients)
+        return gradients if self.relevance is None else gradients @ self.relevance.T
+
+    def _forward(self, rows: Array) -> list[Array]:
+        """The input of each layer."""
+        values = [self.inputs(rows)]
+        for layer in self.layers[:-1]:
+            values.append(hidden(layer, values[-1]))
+        return values
+
+
+def build_stack(base: Stack, layers: Sequence[Layer], sample: Array, seed: int) -> Stack:
+    """Put `layers`, with nothing left "auto", on `base`. The sample's rows are in random order."""
+    exemplars = [int(layer.n_hidden) for layer in layers if isinstance(layer, KernelLayer)]
+    values = base.inputs(sample[: max([BUILDING_ROWS, *exemplars])])
+    built: list[RandomUnits | KernelUnits] = []
+    for depth, layer in enumerate(layers):
+        if built:
+            values = hidden(built[-1], values)
+        count, scale = int(layer.n_hidden), float(layer.scale)
+        if isinstance(layer, KernelLayer):
+            built.append(draw_exemplars(values, count, scale=scale, kernel=layer.kernel))
+        else:
+            own_seed = derive_seed(seed, "layer", depth)
+            kind = {"activation": layer.activation, "weights": layer.weights}
+            built.append(draw_units(values, count, scale=scale, seed=own_seed, **kind))
+    return Stack(base.scaling, base.relevance, tuple(built), base.direct_links)
+
+
+def relevance_map(gradients: Array) -> Array:
+    """The square root of the gradients' mean outer product, which stretches what matters."""
+    powers, axes = np.linalg.eigh(gradients.T @ gradients)
+    if powers[-1] <= 0:
+        return np.eye(len(powers))
+    # The floor keeps a direction that one round missed within reach of the next.
+    return np.asarray((axes * np.sqrt(np.maximum(powers / powers[-1], 0) + 1e-6)) @ axes.T)

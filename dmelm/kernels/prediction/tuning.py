@@ -1,0 +1,221 @@
+"""Choosing what the user left "auto" in the layers, by small pilot fits on a sample."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.examples import Examples, shuffled
+from dmelm.kernels.prediction.scaling import fit_scaling
+from dmelm.kernels.prediction.solving import ReadoutSpec, Solution, solve_examples
+from dmelm.kernels.prediction.stack import Stack, build_stack, relevance_map
+from dmelm.kernels.randomness import generator
+
+AUTO = "auto"
+PILOT_ROWS, PILOT_UNITS = 4096, 384
+INNER_UNITS = 128
+INNER_SCALE = 0.5
+GRADIENT_ROWS = 2000
+USUAL_ROUNDS = 3
+MAX_LINKED_COLUMNS = 1024
+# A change must cut the pilot's squared error by this share, or the simpler choice stays.
+MIN_GAIN = 0.005
+# Doubling the width costs four times the work, and must earn more.
+MIN_WIDENING_GAIN = 0.03
+STEEP_GAIN = 0.08
+TRIED_WIDTHS = (256, 512, 1024)
+# Rows times units squared, about a minute of one core. Past it the width stays at 1,024.
+WORK_BUDGET = 2e12
+ACTIVATIONS_TRIED = (("tanh", "random"), ("relu", "random"), ("tanh", "pairs"), ("relu", "pairs"))
+KERNELS_TRIED = ("laplace", "gaussian")
+
+
+@dataclass(frozen=True)
+class StackSpec:
+    """None leaves a setting to be chosen. `relevance` is the most rounds to try."""
+
+    layers: tuple[Layer, ...]
+    direct_links: bool | None
+    relevance: int | None
+
+
+@dataclass(frozen=True)
+class Design:
+    """A stack, the description of its layers with nothing left "auto", and its relevance rounds."""
+
+    stack: Stack
+    layers: tuple[Layer, ...]
+    rounds: int
+
+
+@dataclass(frozen=True)
+class _Trial:
+    stack: Stack
+    layers: tuple[Layer, ...]
+    solution: Solution
+
+    @property
+    def error(self) -> float:
+        return float(self.solution.errors.min())
+
+    def beats(self, other: "_Trial", gain: float = MIN_GAIN) -> bool:
+        return self.error < (1 - gain) * other.error - 1e-12
+
+
+def design(
+    sample: Examples,
+    *,
+    spec: StackSpec,
+    readout: ReadoutSpec,
+    n_rows: float,
+    keep_fold: bool,
+    seed: int,
+) -> Design:
+    """`n_rows` is the number of training rows, which bounds the width that is worth having."""
+    sample = shuffled(sample, seed)
+    linked = sample.rows.shape[1] <= MAX_LINKED_COLUMNS or not spec.layers
+    links = linked if spec.direct_links is None else spec.direct_links
+    base = Stack(fit_scaling(sample.rows, sample.weights), None, (), links)
+    if not spec.layers:
+        return Design(base, (), 0)
+    # Leave-one-out judges a pilot on all its rows, but would flatter neighbouring readings.
+    rows = sample if keep_fold else replace(sample, aside=np.zeros(len(sample), bool))
+    pilot = _Pilot(rows, ReadoutSpec(None, readout.center, "float64"), seed)
+    wishes = spec.layers
+    layers, rounds = (*map(_inner, wishes[:-1]), next(_kinds(wishes[-1]))), 0
+    is_scale_free = wishes[-1].scale == AUTO
+    most_rounds = spec.relevance
+    if most_rounds is None:
+        most_rounds = USUAL_ROUNDS if is_scale_free and sample.rows.shape[1] <= 2048 else 0
+    if is_scale_free or most_rounds:
+        # Wide direct links would dominate the pilots' cost and change none of their choices.
+        light = replace(base, direct_links=links and sample.rows.shape[1] <= PILOT_UNITS // 4)
+        best, rounds = pilot.search(light, layers[:-1], wishes[-1], most_rounds)
+        base, layers = replace(base, relevance=best.stack.relevance), best.layers
+    width = wishes[-1].n_hidden
+    if width == AUTO:
+        width = pilot.width(replace(base, direct_links=False), layers, n_rows)
+    layers = _with_last(layers, n_hidden=width)
+    stack = build_stack(base, layers, sample.rows, seed)
+    built = zip(layers, stack.layers, strict=True)
+    return Design(stack, tuple(replace(layer, n_hidden=own.width) for layer, own in built), rounds)
+
+
+def _with_last(layers: Sequence[Layer], **changes: object) -> tuple[Layer, ...]:
+    return (*layers[:-1], replace(layers[-1], **changes))  # type: ignore[arg-type]
+
+
+def _kinds(wish: Layer) -> Iterator[Layer]:
+    """The concrete layers that a wish allows, at a pilot's width. Its scale counts from 1."""
+    width = PILOT_UNITS if wish.n_hidden == AUTO else min(int(wish.n_hidden), PILOT_UNITS)
+    scale = 1.0 if wish.scale == AUTO else wish.scale
+    if isinstance(wish, KernelLayer):
+        for kernel in KERNELS_TRIED if wish.kernel == AUTO else (wish.kernel,):
+            yield KernelLayer(width, kernel, scale)
+        return
+    for activation, weights in dict.fromkeys(
+        (
+            activation if wish.activation == AUTO else wish.activation,
+            weights if wish.weights == AUTO else wish.weights,
+        )
+        for activation, weights in ACTIVATIONS_TRIED
+    ):
+        yield RandomLayer(width, activation, scale, weights)
+
+
+def _inner(wish: Layer) -> Layer:
+    """A layer before the last is not tuned: it is kept gentle, so that it loses little."""
+    return replace(
+        next(_kinds(wish)),
+        n_hidden=INNER_UNITS if wish.n_hidden == AUTO else wish.n_hidden,
+        scale=INNER_SCALE if wish.scale == AUTO else wish.scale,
+    )
+
+
+@dataclass(frozen=True)
+class _Pilot:
+    sample: Examples
+    readout: ReadoutSpec
+    seed: int
+
+    def trial(self, base: Stack, layers: Sequence[Layer], n_rows: int = PILOT_ROWS) -> _Trial:
+        stack = build_stack(base, layers, self.sample.rows, self.seed)
+        return _Trial(
+            stack, tuple(layers), solve_examples(stack, self.sample[:n_rows], self.readout)
+        )
+
+    def search(
+        self, base: Stack, inner: Sequence[Layer], wish: Layer, most_rounds: int
+    ) -> tuple[_Trial, int]:
+        """The best last layer and relevance map, and the rounds that the map took."""
+        if wish.scale != AUTO:
+            best = self.trial(base, (*inner, next(_kinds(wish))))
+            return self._with_relevance(best, most_rounds, tune_scale=False)
+        kinds = list(_kinds(wish))
+        best = _best([self._best_scale(self.trial(base, (*inner, kind))) for kind in kinds])
+        best, rounds = self._with_relevance(best, most_rounds, tune_scale=True)
+        if rounds:
+            # On stretched inputs another kind of unit may suit better.
+            others = [kind for kind in kinds if replace(best.layers[-1], scale=1.0) != kind]
+            trials = [self._best_scale(self.trial(best.stack, (*inner, kind))) for kind in others]
+            best = _best([best, *trials])
+        return best, rounds
+
+    def _best_scale(self, start: _Trial) -> _Trial:
+        """Halve or double the scale for as long as that helps."""
+        last = start.layers[-1]
+        if isinstance(last, RandomLayer) and last.activation in ("relu", "hardlim"):
+            return start
+        best = start
+        for factor in (0.5, 2.0):
+            for _ in range(6):
+                layers = _with_last(best.layers, scale=float(best.layers[-1].scale) * factor)
+                trial = self.trial(best.stack, layers)
+                if not trial.beats(best):
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
+
+    def _with_relevance(self, best: _Trial, most: int, tune_scale: bool) -> tuple[_Trial, int]:
+        if self.sample.rows.shape[1] == 1:
+            return best, 0
+        for done in range(most):
+            trial = self.trial(replace(best.stack, relevance=self._relevance(best)), best.layers)
+            trial = self._best_scale(trial) if tune_scale else trial
+            if not trial.beats(best, 2 * MIN_GAIN):
+                return best, done
+            best = trial
+        return best, most
+
+    def _relevance(self, trial: _Trial) -> Array:
+        rows, coefficients = self.sample.rows[:GRADIENT_ROWS], trial.solution.readout.coefficients
+        # A random sign for each row and target gives the sum over targets, at the cost of one.
+        signs = generator(self.seed, "signs").choice([-1, 1], (len(rows), coefficients.shape[1]))
+        return relevance_map(trial.stack.gradients(rows, signs @ coefficients.T))
+
+    def width(self, base: Stack, layers: Sequence[Layer], n_rows: float) -> int:
+        """Double the width while that pays on the sample, and as far as the rows can use it."""
+        if n_rows <= TRIED_WIDTHS[-1]:
+            return next((width for width in TRIED_WIDTHS if width >= 2 * n_rows), TRIED_WIDTHS[-1])
+        errors: list[float] = []
+        for width in TRIED_WIDTHS:
+            errors.append(
+                self.trial(base, _with_last(layers, n_hidden=width), 2 * PILOT_ROWS).error
+            )
+            if len(errors) > 1 and errors[-1] >= (1 - MIN_WIDENING_GAIN) * errors[-2] - 1e-12:
+                return width
+        # The sample can show no more, so the last gain says how much further to go.
+        is_steep = errors[-1] < (1 - STEEP_GAIN) * errors[-2] and n_rows >= 12 * width
+        wanted = [4 * width, 2 * width] if is_steep else [2 * width]
+        return next((wider for wider in wanted if n_rows * wider**2 <= WORK_BUDGET), width)
+
+
+def _best(trials: Sequence[_Trial]) -> _Trial:
+    best = trials[0]
+    for trial in trials[1:]:
+        best = trial if trial.beats(best) else best
+    return best

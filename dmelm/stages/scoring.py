@@ -1,0 +1,25 @@
+"""A predictor's errors on a table, in one pass."""
+
+import numpy as np
+
+from dmelm.errors import InputError
+from dmelm.kernels.prediction.predictor import Predictor
+from dmelm.kernels.prediction.scoring import Errors, measure_errors
+from dmelm.stages.reduction import tree_reduce
+from dmelm.stages.running import shared
+from dmelm.stages.table import Batch, Lottery, Table
+
+
+def score_table(predictor: Predictor, table: Table) -> dict[str, float]:
+    leaves = table.per_batch(_score, Lottery(True, table.rows.n_rows, 0, 0), shared(predictor))
+    errors: Errors = table.rows.runner.compute("score", [tree_reduce(leaves)], leaves)[0]
+    return errors.scores(table.has_labels)
+
+
+def _score(_start: int, batch: Batch, predictor: Predictor) -> Errors:
+    predicted = np.reshape(predictor.predict(batch.rows), (len(batch.rows), -1))
+    if predicted.shape != batch.targets.shape:
+        raise InputError(
+            f"the target has {batch.targets.shape[1]} columns, not {predicted.shape[1]}"
+        )
+    return measure_errors(batch.targets, predicted, batch.weights, bool(predictor.links))

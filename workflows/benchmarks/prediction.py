@@ -1,0 +1,137 @@
+"""Accuracy, speed and memory of the regressors and classifiers. Name cases to run only those."""
+
+import contextlib
+import io
+import os
+
+import dask.array as da
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import RidgeCV
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import dmelm
+
+from harness import peak_memory, public_data, run_cases, timed, two_workers
+
+REGRESSION_SETS = "abalone airfoil california concrete cpu_act energy kin8nm power_plant protein"
+ALPHAS = np.logspace(-6, 3, 19)
+
+
+def split(name):
+    data = public_data(name)
+    X, y = data["X"], data["y"]
+    if name == "mnist":
+        train, test = (np.flatnonzero(data["is_test"] == side) for side in (0, 1))
+    else:
+        train, test = np.split(np.random.default_rng(0).permutation(len(X)), [2 * len(X) // 3])
+    return X[train], y[train], X[test], y[test]
+
+
+def peer(*steps):
+    return make_pipeline(StandardScaler(), *steps)
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def regression():
+    """Test RMSE over the training target's deviation, with the peers at their defaults."""
+    models = {
+        "ridge": peer(RidgeCV(ALPHAS)),
+        "Nystroem": peer(Nystroem(n_components=500, random_state=0), RidgeCV(ALPHAS)),
+        "MLP": peer(MLPRegressor(random_state=0)),
+        "MLP 2 x 100": peer(MLPRegressor(hidden_layer_sizes=(100, 100), random_state=0)),
+        "boosting": peer(HistGradientBoostingRegressor(random_state=0)),
+        "ELM": dmelm.ELMRegressor(random_state=0),
+        "HFSR": dmelm.HFSRRegressor(random_state=0),
+        "LLM": dmelm.LLMRegressor(random_state=0),
+    }
+    errors, seconds = ({name: [] for name in models} for _ in range(2))
+    print("| set |", " | ".join(models), "|")
+    for data_name in REGRESSION_SETS.split():
+        X, y, X_test, y_test = split(data_name)
+        y, y_test = ((values - y.mean()) / y.std() for values in (y, y_test))
+        for name, model in models.items():
+            seconds[name].append(timed(lambda model=model, X=X, y=y: model.fit(X, y))[0])
+            errors[name].append(np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2)))
+        print(f"| {data_name} |", " | ".join(f"{own[-1]:.3f}" for own in errors.values()), "|")
+    means = {name: geometric_mean(own) for name, own in errors.items()}
+    print("| geometric mean |", " | ".join(f"{mean:.3f}" for mean in means.values()), "|")
+    print("| seconds in all |", " | ".join(f"{sum(own):.1f}" for own in seconds.values()), "|")
+    for ours in ("ELM", "HFSR", "LLM"):
+        ratios = (f"{means[ours] / means[name]:.3f} of {name}" for name in list(models)[1:5])
+        print(f"  {ours}:", ", ".join(ratios))
+
+
+def classification():
+    """Test accuracy and seconds."""
+    for data_name in ("letter", "satimage", "mnist"):
+        X, y, X_test, y_test = split(data_name)
+        models = [dmelm.HFSRClassifier(random_state=0)]
+        if data_name != "mnist":
+            models += [dmelm.ELMClassifier(random_state=0), dmelm.LLMClassifier(random_state=0)]
+            models += [HistGradientBoostingClassifier(random_state=0)]
+        for model in models:
+            seconds, _ = timed(lambda model=model, X=X, y=y: model.fit(X, y))
+            accuracy, chosen = model.score(X_test, y_test), getattr(model, "layers_", "")
+            print(
+                f"  {data_name}, {type(model).__name__}: {accuracy:.4f}, {seconds:.0f} s {chosen}"
+            )
+
+
+def sinc():
+    """RMSE against the clean curve, from 5,000 rows with uniform noise of 0.2."""
+    rng = np.random.default_rng(0)
+    x, grid = rng.uniform(-10, 10, (5000, 1)), np.linspace(-10, 10, 5000)[:, None]
+    y = np.sinc(x / np.pi) + rng.uniform(-0.2, 0.2, x.shape)
+    for kind in (dmelm.ELMRegressor, dmelm.HFSRRegressor, dmelm.LLMRegressor):
+        residuals = kind(random_state=0).fit(x, y).predict(grid) - np.sinc(grid / np.pi)
+        print(f"  {kind.__name__}: {np.sqrt(np.mean(residuals**2)):.4f}")
+
+
+def speed():
+    """A whole fit of 200,000 x 32 rows at 1,024 tanh units, against H'H alone and hpelm."""
+    import hpelm
+
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200_000, 32))
+    y = np.sin(X[:, :1]) + X[:, 1:2] * X[:, 2:3]
+
+    def fit_hpelm(precision):
+        with contextlib.redirect_stdout(io.StringIO()):
+            model = hpelm.ELM(32, 1, precision=precision, batch=4096, norm=1e-3)
+            model.add_neurons(1024, "tanh")
+            model.train(X, y, "r")
+
+    for dtype, precision in (("float64", "double"), ("float32", "single")):
+        H = rng.standard_normal((4000, 1024)).astype(dtype)
+        bare, _ = timed(lambda H=H: [(H.T @ H).shape for _ in range(50)], repeats=3)
+        model = dmelm.ELMRegressor(1024, activation="tanh", scale=1.0, dtype=dtype, random_state=0)
+        ours, _ = timed(lambda model=model: model.fit(X, y), repeats=3)
+        theirs, _ = timed(lambda precision=precision: fit_hpelm(precision), repeats=2)
+        print(
+            f"  {dtype}: {ours:.2f} s; {ours / bare:.2f} times the bare products ({bare:.2f} s); "
+            f"{theirs / ours:.2f} times faster than hpelm ({theirs:.2f} s)"
+        )
+
+
+def out_of_core():
+    """10 and 100 million lazy rows x 8 at 256 units, on 2 workers of 1 GB."""
+    for n_rows in (10**7, 10**8):
+        X = da.random.default_rng(0).standard_normal((n_rows, 8), chunks=(500_000, 8))
+        y = da.sin(X[:, 0]) + X[:, 1] * X[:, 2]
+        model = dmelm.ELMRegressor(256, random_state=0)
+        with two_workers("1GB") as client, peak_memory() as peaks:
+            seconds, _ = timed(lambda model=model, X=X, y=y: model.fit(X, y))
+            worker = max(peaks[pid] for pid in client.run(os.getpid).values())
+            r2 = model.score(X[: 10**5], y[: 10**5])
+        print(f"  {n_rows:,} rows: {seconds:.0f} s, worker peak {worker / 1e6:.0f} MB, R² {r2:.4f}")
+
+
+if __name__ == "__main__":
+    run_cases(regression, classification, sinc, speed, out_of_core)
