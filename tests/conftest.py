@@ -12,6 +12,11 @@ settings.register_profile("quick", derandomize=True, max_examples=20, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = os.environ.get("DMELM_DATA")

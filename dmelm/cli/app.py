@@ -88,6 +88,43 @@ def embed(
 
 
 @app.command()
+def fit(
+    input_path: options.Input,
+    target: Annotated[list[str], options.TARGET],
+    out: options.RunFolder,
+    model: Annotated[str, typer.Option(metavar="NAME", help="elm, hfsr or llm.")] = "hfsr",
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="regression or classification; guessed if not given."),
+    ] = None,
+    hidden: Annotated[int | None, typer.Option(help="Units in the last layer.")] = None,
+    members: options.Members = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="time|group:COLUMN", help="Which rows to hold out.")
+    ] = None,
+    array: options.ArrayName = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+    workers: options.Workers = None,
+    memory_limit: options.MemoryLimit = None,
+    scheduler: options.Scheduler = None,
+    scheduler_file: options.SchedulerFile = None,
+) -> None:
+    """Fit a regressor or a classifier, and report its held-out error."""
+    from dmelm.pipeline.fit import FitJob, FitSettings
+
+    with explaining_errors():
+        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
+        parameters = options.parameters(assignments, n_hidden=hidden, random_state=seed)
+        settings = FitSettings(
+            input_path, out, target, parameters, model, task, members, split, array, overwrite
+        )
+        _run(FitJob(settings), cluster, as_json)
+
+
+@app.command()
 def apply(
     model: options.Model,
     input_path: options.Input,
@@ -106,6 +143,26 @@ def apply(
     with explaining_errors():
         cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
         _run(ApplyJob(ApplySettings(model, input_path, out, array, overwrite)), cluster, as_json)
+
+
+@app.command()
+def score(
+    model: options.Model,
+    input_path: options.Input,
+    target: Annotated[list[str] | None, options.TARGET] = None,
+    array: options.ArrayName = None,
+    as_json: options.Json = False,
+    workers: options.Workers = None,
+    memory_limit: options.MemoryLimit = None,
+    scheduler: options.Scheduler = None,
+    scheduler_file: options.SchedulerFile = None,
+) -> None:
+    """Measure a stored model on the rows of a file."""
+    from dmelm.pipeline.score import ScoreJob
+
+    with explaining_errors():
+        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
+        _run(ScoreJob(model, input_path, array, target or ()), cluster, as_json)
 
 
 @app.command()

@@ -20,6 +20,7 @@ RunFolder = Annotated[
 ArrayName = Annotated[
     str | None, Option("--array", metavar="NAME", help="The rows, in a file of several arrays.")
 ]
+TARGET = Option("--target", metavar="NAME", help="An array, a column or a file. It may repeat.")
 Members = Annotated[int | None, Option("--members", help="Networks in the ensemble.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any parameter of the estimator.")

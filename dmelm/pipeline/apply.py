@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dmelm.errors import InputError
-from dmelm.persistence import load
-from dmelm.pipeline.summary import describe_input
+import dask.array as da
+
+from dmelm.pipeline.stored import StoredModelJob
 from dmelm.pipeline.workers import require_visible
-from dmelm.stages.rows import as_rows
 from dmelm.stages.write import write_rows
-from dmelm.storage.inputs import open_source
-from dmelm.storage.outputs import OutputArray, check_output, export
+from dmelm.storage.exports import check_output, export
+from dmelm.storage.outputs import Output
 from dmelm.storage.paths import absolute, replacing, scratch_beside
 from dmelm.storage.records import digest
 
@@ -26,39 +25,24 @@ class ApplySettings:
     overwrite: bool = False
 
 
-class ApplyJob:
-    """Making one checks all that can be checked without a cluster, and touches nothing."""
-
+class ApplyJob(StoredModelJob):
     def __init__(self, settings: ApplySettings) -> None:
-        self.model = load(settings.model)
-        if not hasattr(self.model, "transform"):
-            raise InputError(f"{settings.model} holds an LTSA, which cannot place new rows")
-        self.source = open_source(settings.input, settings.array)
-        n_columns = as_rows(self.source).n_columns
-        if n_columns != self.model.n_features_in_:
-            raise InputError(
-                f"{settings.input} has {n_columns:,} columns, "
-                f"but the model was fitted on {self.model.n_features_in_:,}"
-            )
+        super().__init__(settings.model, settings.input, settings.array)
         self.out = absolute(settings.out)
         check_output(self.out, [self.source.path], settings.overwrite)
 
     def run(self) -> dict[str, Any]:
-        started = time.perf_counter()
-        described = describe_input(self.source)
+        started, summary = time.perf_counter(), self._summary("apply")
         require_visible([self.source.path])
         # Workers write zarr whatever the format, so that there is one parallel path.
         with replacing(self.out) as whole, scratch_beside(self.out) as chunks:
             require_visible([self.out.parent])
-            output = OutputArray(chunks, "embedding")
-            write_rows(self.model.transform(self.source), output, digest(described))
-            export(output, whole, self.out.suffix)
-        return {
-            "command": "apply",
-            "input": described,
-            "n_rows": self.source.shape[0],
-            "n_features": self.source.shape[1],
-            "output": str(self.out),
-            "seconds": time.perf_counter() - started,
-            "status": "complete",
-        }
+            write_rows(self._results(), Output(chunks), digest(summary))
+            export(Output(chunks), whole, self.out.suffix)
+        seconds = time.perf_counter() - started
+        return summary | {"output": str(self.out), "seconds": seconds, "status": "complete"}
+
+    def _results(self) -> dict[str, da.Array]:
+        if hasattr(self.model, "predict"):
+            return {"prediction": self.model.predict(self.features)}
+        return {"embedding": self.model.transform(self.features)}

@@ -5,7 +5,7 @@ from typing import Any
 
 from dmelm.errors import DamagedError
 from dmelm.persistence import load
-from dmelm.pipeline.summary import describe_model
+from dmelm.pipeline.summary import describe_model, plain
 from dmelm.storage.paths import absolute
 from dmelm.storage.records import read_header
 from dmelm.storage.run_folder import RunFolder
@@ -21,4 +21,4 @@ def describe(path: Path) -> dict[str, Any]:
         raise DamagedError(f"{folder.embedding} is missing; the same command again restores it")
     # The folder may have been moved since the run.
     files = {name: str(getattr(folder, name)) for name in folder.RESULTS if name in summary}
-    return {"settings": model.get_params(), **summary, **describe_model(model), **files}
+    return {"settings": plain(model), **summary, **describe_model(model), **files}

@@ -1,6 +1,6 @@
 """`report.html`: one self-contained page that shows whether to believe a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.layouts import MAX_ISOMETRIC_DISTORTION
 from dmelm.kernels.embedding.manifold import Manifold
-from dmelm.pipeline.pictures import MAX_POINTS, embedding_picture
+from dmelm.kernels.prediction.validation import Validation
+from dmelm.pipeline.embedding_picture import MAX_POINTS, embedding_picture
+from dmelm.pipeline.prediction_pictures import held_out_picture, ridge_path_picture
+from dmelm.stages.predictor import Fit
 
 
 def embedding_report(
@@ -27,6 +30,25 @@ def embedding_report(
     )
 
 
+def prediction_report(
+    summary: Mapping[str, Any], fit: Fit, held_out: Validation, names: Sequence[str]
+) -> str:
+    """The page for a `fit` run. `names` are those of the outputs."""
+    return _render(
+        "prediction.html",
+        summary,
+        names=names,
+        n_judged=len(held_out.truth),
+        has_fold=fit.sample.has_fold,
+        picture=held_out_picture(held_out, names, has_labels=bool(fit.predictor.links)),
+        ridge_path=ridge_path_picture(fit.solutions) if len(fit.solutions[0].alphas) else None,
+    )
+
+
+def _brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
 def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("dmelm.pipeline"),
@@ -36,5 +58,6 @@ def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["commas"] = "{:,}".format
+    environment.filters["brief"] = _brief
     title = Path(summary["input"]["path"]).name
     return environment.get_template(template).render(run=summary, title=title, **values)

@@ -6,6 +6,8 @@ from importlib.metadata import version
 from typing import Any
 
 from dmelm.kernels.embedding.manifold import Manifold
+from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
+from dmelm.kernels.prediction.predictor import Predictor
 from dmelm.stages.running import StageProgress
 from dmelm.storage.inputs import Source
 from dmelm.version import __version__
@@ -46,9 +48,36 @@ def describe_input(source: Source) -> dict[str, Any]:
 def describe_model(model: Any) -> dict[str, Any]:
     """What a fitted model chose, how well it did, and what it warns of."""
     described = {"estimator": type(model).__name__, "n_features": model.n_features_in_}
-    if isinstance(model._fitted, Manifold):
+    if isinstance(getattr(model, "_state", None), Manifold):
         described |= _describe_manifold(model, model._fitted)
+    if isinstance(getattr(model, "_state", None), Predictor):
+        described |= _describe_predictor(model._fitted)
     return described
+
+
+def plain(value: Any) -> Any:
+    """An estimator's parameters, with any estimators and layers among them, as JSON values."""
+    if hasattr(value, "get_params"):
+        return {name: plain(own) for name, own in value.get_params(deep=False).items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return asdict(value) if isinstance(value, RandomLayer | KernelLayer) else value
+
+
+def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
+    """An ensemble is described by its heaviest member."""
+    used = [weight for weight in predictor.weights if weight]
+    machine = predictor.machines[used.index(max(used))]
+    layers = machine.design.layers
+    chosen = {
+        "n_layers": len(layers),
+        **(asdict(layers[-1]) if layers else {}),
+        "alpha": machine.alpha,
+        "relevance": machine.design.rounds,
+        "direct_links": machine.design.stack.direct_links,
+    }
+    weights = {"member_weights": list(predictor.weights)} if len(predictor.weights) > 1 else {}
+    return {"chosen": chosen, **weights}
 
 
 def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:

@@ -184,7 +184,7 @@ def _open_npz(path: Path, name: str | None) -> Source:
         if member.compress_type != zipfile.ZIP_STORED:
             with archive.open(member) as stream:
                 shape, _, dtype = _npy_header(path, stream, end=member.file_size)
-            return _DeflatedSource(path, name, shape, dtype, 1)
+            return _DeflatedSource(path, name, shape, dtype, max(shape[:1], default=1))
     with path.open("rb") as stream:
         # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
         stream.seek(member.header_offset + 26)

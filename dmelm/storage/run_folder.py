@@ -1,6 +1,7 @@
 """The folder of one run: its files, its `run.json`, and what may be written over."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -78,6 +79,11 @@ class RunFolder:
                 f"{self.path} holds a finished run that differs in its {' and '.join(changed)}; "
                 "choose another folder, or add --overwrite to replace it"
             )
+
+    def keep_only(self, results: Collection[str]) -> None:
+        """Remove what an earlier run of another command left."""
+        for name in set(self.RESULTS) - set(results):
+            remove(getattr(self, name))
 
     def begin(self, summary: dict[str, Any]) -> None:
         """Claim the folder. A finished run in it stays readable until its successor is whole."""

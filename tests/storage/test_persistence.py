@@ -6,7 +6,7 @@ from sklearn.exceptions import NotFittedError
 
 from dmelm import LTSA, ManifoldELM, datasets, load, save
 from dmelm.errors import DamagedError, InputError
-from dmelm.storage.outputs import OutputArray
+from dmelm.storage.outputs import Output
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def test_a_damaged_chunk_is_noticed(saved, harm):
 
 
 def test_a_write_that_shares_a_chunk_is_refused(tmp_path):
-    output = OutputArray(tmp_path / "out.zarr", "embedding")
-    output.create((25, 2), np.dtype(float), chunk_rows=10)
-    output.write(20, np.ones((5, 2)))
+    output = Output(tmp_path / "out.zarr")
+    output.create({"embedding": np.empty((25, 2))}, chunk_rows=10)
+    output.write("embedding", 20, np.ones((5, 2)))
     with pytest.raises(ValueError, match="not whole chunks"):
-        output.write(0, np.ones((15, 2)))
+        output.write("embedding", 0, np.ones((15, 2)))

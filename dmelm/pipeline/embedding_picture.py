@@ -1,7 +1,5 @@
 """The embedding as a picture: points where rows are few, a density image where they are many."""
 
-import base64
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -16,25 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from dmelm.kernels.arrays import Array
+from dmelm.pipeline.figures import INK, WIDTH_INCHES, inlined, short_label
 
 MAX_POINTS = 20_000
 MAX_CATEGORIES = 20
-INK = "#24527a"
 MISSING = "#b0b0b0"
-WIDTH_INCHES = 10
-# Users' names and labels are text, never mathematics.
-STYLE: Any = {
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-
-
-def as_data_url(figure: Figure) -> str:
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode("ascii")
 
 
 @dataclass(frozen=True)
@@ -62,16 +46,12 @@ def coloring(name: str, values: Array) -> Coloring:
     shown = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
     palette = to_rgba_array([MISSING] * len(labels))
     palette[shown] = mpl.colormaps["tab10" if len(shown) <= 10 else "tab20"](range(len(shown)))
-    categories = {_label(labels[index]): palette[index] for index in shown}
+    categories = {short_label(labels[index]): palette[index] for index in shown}
     return Coloring(name, palette[codes, :3], categories=categories)
 
 
-def _label(value: Any) -> str:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return text if len(text) <= 30 else text[:29] + "…"
-
-
-def embedding_picture(coordinates: Array, colors: Mapping[str, Array]) -> str:
+@inlined
+def embedding_picture(coordinates: Array, colors: Mapping[str, Array]) -> Figure:
     """A row of panels for each colouring, with a panel for each pair of the first coordinates."""
     pairs = list(combinations(range(min(coordinates.shape[1], 3)), 2))
     colorings = [coloring(name, values) for name, values in colors.items()]
@@ -82,18 +62,15 @@ def embedding_picture(coordinates: Array, colors: Mapping[str, Array]) -> str:
     # Lone panels that are not wide stand side by side.
     is_abreast = len(pairs) == 1 and aspect > 0.5
     height = aspect * 0.8 / max(shape[0], 1.4) if is_abreast else aspect * shape[0]
-    with mpl.rc_context(STYLE):
-        figure = Figure((WIDTH_INCHES, WIDTH_INCHES * height), layout="constrained")
-        grid = figure.subplots(*(shape[::-1] if is_abreast else shape), squeeze=False).reshape(
-            shape
-        )
-        for panels, colored in zip(grid, colorings or [plain], strict=True):
-            for axes, pair in zip(panels, pairs, strict=False):
-                _draw_pair(axes, coordinates, pair, colored.rgb)
-            if not pairs:
-                _draw_line(panels[0], coordinates[:, 0], colored.rgb)
-            _explain(figure, panels, colored)
-        return as_data_url(figure)
+    figure = Figure((WIDTH_INCHES, WIDTH_INCHES * height), layout="constrained")
+    grid = figure.subplots(*(shape[::-1] if is_abreast else shape), squeeze=False).reshape(shape)
+    for panels, colored in zip(grid, colorings or [plain], strict=True):
+        for axes, pair in zip(panels, pairs, strict=False):
+            _draw_pair(axes, coordinates, pair, colored.rgb)
+        if not pairs:
+            _draw_line(panels[0], coordinates[:, 0], colored.rgb)
+        _explain(figure, panels, colored)
+    return figure
 
 
 def _draw_pair(axes: Axes, coordinates: Array, pair: tuple[int, int], rgb: Array) -> None:
