@@ -1,5 +1,6 @@
 """Mergeable moments of hidden features and targets: all that a readout needs of the rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from dmelm.kernels.layers import Features, hidden
 # A square matrix of this side takes 2 GB, and a solve holds several.
 MAX_HIDDEN = 16_384
 # Tall enough that adding up each tile's product costs little beside forming it.
-TILE_ROWS = 4096
+TILE_ROWS = 8192
 MAX_TILE_BYTES = 2**26
 # A tile is filled in strips that stay in a core's own cache from product to activation.
 STRIP_ROWS = 128
@@ -63,9 +64,10 @@ def accumulate(
     width = n_hidden + targets.shape[1]
     if len(rows) == 0 or (weights is not None and not weights.any()):
         return Moments(n_hidden, 0.0, np.zeros(width), np.zeros((width, width)))
-    tile_rows = int(np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS))
-    # A last column of ones makes the one product yield the sums as well.
-    buffer = np.empty((min(tile_rows, len(rows)), width + 1), dtype)
+    most = np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS)
+    tile_rows = math.ceil(len(rows) / math.ceil(len(rows) / most))
+    # A last column of ones makes the one product yield the sums too. Rows start on cache lines.
+    buffer = np.empty((tile_rows, 16 * (width // 16 + 1)), dtype)[:, : width + 1]
     scratch = np.empty((tile_height(2 * n_hidden, STRIP_ROWS), n_hidden), dtype)
     products = np.zeros((width + 1, width + 1))
     # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.

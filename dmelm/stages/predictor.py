@@ -89,9 +89,10 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     upstream = (found.content, size, coding, threshold)
 
     lazy_sample = shared(sample)
+    counts = tuple(len(output.labels) for output in found.classes)
     n_distinct = n_rows if size < n_rows else len(sample)
     designs = runner.finish(
-        "tuning", _design_work(table, spec, store, lazy_sample, upstream, n_distinct)
+        "tuning", _design_work(table, spec, store, lazy_sample, upstream, n_distinct, counts)
     )
 
     def pass_for(own: Work) -> Pass:
@@ -171,12 +172,19 @@ def _threshold(
 
 
 def _design_work(
-    table: Table, spec: PredictorSpec, store: WorkStore, sample: Delayed, upstream: Any, n_rows: int
+    table: Table,
+    spec: PredictorSpec,
+    store: WorkStore,
+    sample: Delayed,
+    upstream: Any,
+    n_rows: int,
+    class_counts: tuple[int, ...],
 ) -> list[Work]:
     settings = {
         "spec": spec.stack,
         "readout": replace(spec.readout, alpha=None),
         "n_rows": max(n_rows, 512) if spec.expects_more else n_rows,
+        "class_counts": class_counts,
         "keep_fold": spec.by_time or table.groups is not None,
     }
     seeds = [derive_seed(spec.seed, "member", index) for index in range(spec.n_members or 1)]

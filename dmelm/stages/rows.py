@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -82,7 +83,10 @@ def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
         return lazy_blocks(data, data.chunks[0])
     if _is_dask_frame(data):
         # One nullable column would otherwise make the whole array `object`.
-        data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
+        with warnings.catch_warnings():
+            # Text labels are meant to become objects.
+            warnings.filterwarnings("ignore", "Dask currently has limited support")
+            data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
     if not isinstance(data, da.Array):
         return _views(np.asarray(data))
     if np.isnan(data.shape).any():

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.examples import Examples
 
 MAX_SCORES = 100_000
 
@@ -27,6 +28,16 @@ class Link:
         z = self.sharpness * (scores - self.floor)
         logs = np.where(z < -30, z, np.log(np.logaddexp(0, np.maximum(z, -30))))
         return np.asarray(log_softmax(self.power * logs, axis=1))
+
+
+def softmax_error(scores: Array, truth: Examples, class_counts: tuple[int, ...]) -> float:
+    """The Brier score under the best of a few softmaxes: a quick stand-in for calibrating."""
+    cuts = np.cumsum(class_counts)[:-1]
+    total = 0.0
+    for own, targets in zip(np.hsplit(scores, cuts), np.hsplit(truth.targets, cuts), strict=True):
+        misses = (softmax(sharpness * own, axis=1) - targets for sharpness in (2, 3, 5, 8, 12, 20))
+        total += min(np.average((miss**2).sum(axis=1), weights=truth.weights) for miss in misses)
+    return total
 
 
 def fit_link(scores: Array, indicators: Array, weights: Array) -> Link:

@@ -80,8 +80,11 @@ def build_stack(base: Stack, layers: Sequence[Layer], sample: Array, seed: int) 
 
 def relevance_map(gradients: Array) -> Array:
     """The square root of the gradients' mean outer product, which stretches what matters."""
-    powers, axes = np.linalg.eigh(gradients.T @ gradients)
-    if powers[-1] <= 0:
-        return np.eye(len(powers))
+    products = gradients.T @ gradients
     # The floor keeps a direction that one round missed within reach of the next.
-    return np.asarray((axes * np.sqrt(np.maximum(powers / powers[-1], 0) + 1e-6)) @ axes.T)
+    return matrix_root(products / (products.trace() or 1.0) + 1e-7 * np.eye(len(products)))
+
+
+def matrix_root(matrix: Array) -> Array:
+    powers, axes = np.linalg.eigh(matrix)
+    return np.asarray((axes * np.sqrt(np.maximum(powers, 0))) @ axes.T)

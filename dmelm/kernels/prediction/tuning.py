@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.calibration import softmax_error
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.examples import Examples, shuffled
 from dmelm.kernels.prediction.scaling import fit_scaling
-from dmelm.kernels.prediction.solving import ReadoutSpec, Solution, solve_examples
-from dmelm.kernels.prediction.stack import Stack, build_stack, relevance_map
+from dmelm.kernels.prediction.solving import ReadoutSpec, Solution, judged, solve_examples
+from dmelm.kernels.prediction.stack import Stack, build_stack, matrix_root, relevance_map
 from dmelm.kernels.randomness import generator
 
 AUTO = "auto"
 PILOT_ROWS, PILOT_UNITS = 4096, 384
+WIDE_PILOT_ROWS = 8192
 INNER_UNITS = 128
 INNER_SCALE = 0.5
 GRADIENT_ROWS = 2000
@@ -55,10 +57,7 @@ class _Trial:
     stack: Stack
     layers: tuple[Layer, ...]
     solution: Solution
-
-    @property
-    def error(self) -> float:
-        return float(self.solution.errors.min())
+    error: float
 
     def beats(self, other: "_Trial", gain: float = MIN_GAIN) -> bool:
         return self.error < (1 - gain) * other.error - 1e-12
@@ -70,10 +69,14 @@ def design(
     spec: StackSpec,
     readout: ReadoutSpec,
     n_rows: float,
+    class_counts: tuple[int, ...],
     keep_fold: bool,
     seed: int,
 ) -> Design:
-    """`n_rows` is the number of training rows, which bounds the width that is worth having."""
+    """`n_rows` is the number of training rows, which bounds the width that is worth having.
+
+    `class_counts` has the number of labels of each output, and is empty for regression.
+    """
     sample = shuffled(sample, seed)
     linked = sample.rows.shape[1] <= MAX_LINKED_COLUMNS or not spec.layers
     links = linked if spec.direct_links is None else spec.direct_links
@@ -82,7 +85,7 @@ def design(
         return Design(base, (), 0)
     # Leave-one-out judges a pilot on all its rows, but would flatter neighbouring readings.
     rows = sample if keep_fold else replace(sample, aside=np.zeros(len(sample), bool))
-    pilot = _Pilot(rows, ReadoutSpec(None, readout.center, "float64"), seed)
+    pilot = _Pilot(rows, ReadoutSpec(None, readout.center, "float64"), class_counts, seed)
     wishes = spec.layers
     layers, rounds = (*map(_inner, wishes[:-1]), next(_kinds(wishes[-1]))), 0
     is_scale_free = wishes[-1].scale == AUTO
@@ -96,7 +99,10 @@ def design(
         base, layers = replace(base, relevance=best.stack.relevance), best.layers
     width = wishes[-1].n_hidden
     if width == AUTO:
-        width = pilot.width(replace(base, direct_links=False), layers, n_rows)
+        width, widest = pilot.width(replace(base, direct_links=False), layers, n_rows)
+        if widest is not None and is_scale_free:
+            widest = pilot.eased(widest)
+            base, layers = replace(base, relevance=widest.stack.relevance), widest.layers
     layers = _with_last(layers, n_hidden=width)
     stack = build_stack(base, layers, sample.rows, seed)
     built = zip(layers, stack.layers, strict=True)
@@ -138,13 +144,18 @@ def _inner(wish: Layer) -> Layer:
 class _Pilot:
     sample: Examples
     readout: ReadoutSpec
+    class_counts: tuple[int, ...]
     seed: int
 
     def trial(self, base: Stack, layers: Sequence[Layer], n_rows: int = PILOT_ROWS) -> _Trial:
         stack = build_stack(base, layers, self.sample.rows, self.seed)
-        return _Trial(
-            stack, tuple(layers), solve_examples(stack, self.sample[:n_rows], self.readout)
-        )
+        examples = self.sample[:n_rows]
+        solution = solve_examples(stack, examples, self.readout)
+        error = float(solution.errors.min())
+        if self.class_counts and np.isfinite(error):
+            # Squared error favours sharper units than those that classify best.
+            error = softmax_error(solution.predictions, judged(examples), self.class_counts)
+        return _Trial(stack, tuple(layers), solution, error)
 
     def search(
         self, base: Stack, inner: Sequence[Layer], wish: Layer, most_rounds: int
@@ -197,21 +208,38 @@ class _Pilot:
         signs = generator(self.seed, "signs").choice([-1, 1], (len(rows), coefficients.shape[1]))
         return relevance_map(trial.stack.gradients(rows, signs @ coefficients.T))
 
-    def width(self, base: Stack, layers: Sequence[Layer], n_rows: float) -> int:
-        """Double the width while that pays on the sample, and as far as the rows can use it."""
+    def width(
+        self, base: Stack, layers: Sequence[Layer], n_rows: float
+    ) -> tuple[int, _Trial | None]:
+        """Double the width while that pays on the sample, and as far as the rows can use it.
+
+        The widest trial is returned too if the width goes beyond it.
+        """
         if n_rows <= TRIED_WIDTHS[-1]:
-            return next((width for width in TRIED_WIDTHS if width >= 2 * n_rows), TRIED_WIDTHS[-1])
-        errors: list[float] = []
+            ample = [width for width in TRIED_WIDTHS if width >= 2 * n_rows]
+            return min(ample, default=TRIED_WIDTHS[-1]), None
+        trials: list[_Trial] = []
         for width in TRIED_WIDTHS:
-            errors.append(
-                self.trial(base, _with_last(layers, n_hidden=width), 2 * PILOT_ROWS).error
-            )
-            if len(errors) > 1 and errors[-1] >= (1 - MIN_WIDENING_GAIN) * errors[-2] - 1e-12:
-                return width
+            trials.append(self.trial(base, _with_last(layers, n_hidden=width), WIDE_PILOT_ROWS))
+            if len(trials) > 1 and not trials[-1].beats(trials[-2], MIN_WIDENING_GAIN):
+                return width, None
         # The sample can show no more, so the last gain says how much further to go.
-        is_steep = errors[-1] < (1 - STEEP_GAIN) * errors[-2] and n_rows >= 12 * width
+        is_steep = trials[-1].beats(trials[-2], STEEP_GAIN) and n_rows >= 12 * width
         wanted = [4 * width, 2 * width] if is_steep else [2 * width]
-        return next((wider for wider in wanted if n_rows * wider**2 <= WORK_BUDGET), width)
+        affordable = [wider for wider in wanted if n_rows * wider**2 <= WORK_BUDGET]
+        return max(affordable, default=width), trials[-1]
+
+    def eased(self, best: _Trial) -> _Trial:
+        """A wide layer has room for directions that a narrow pilot did better to squeeze out."""
+        for _ in range(2):
+            if best.stack.relevance is None:
+                break
+            softer = replace(best.stack, relevance=matrix_root(best.stack.relevance))
+            trial = self.trial(softer, best.layers, WIDE_PILOT_ROWS)
+            if not trial.beats(best, 0):
+                break
+            best = trial
+        return best
 
 
 def _best(trials: Sequence[_Trial]) -> _Trial:
