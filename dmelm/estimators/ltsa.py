@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from dmelm.errors import EmbeddingWarning
 from dmelm.estimators.base import Estimator, flag, resolve_seed, whole_number
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.diagnosis import pieces_doubt
+from dmelm.kernels.embedding.diagnosis import oddities, pieces_doubt
 from dmelm.kernels.embedding.pieces import STRAY
 from dmelm.stages.ltsa import LTSASpec, Unrolling, fit_ltsa
 from dmelm.stages.rows import as_rows
@@ -76,9 +76,10 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Unrollin
         )
         self._state = fit_ltsa(as_rows(self._validated(X, reset=True)), spec)
         labels = self._state.labels
-        if labels.max() > 0:
-            sizes = [f"{size:,}" for size in np.bincount(labels[labels != STRAY])]
-            warnings.warn(pieces_doubt(sizes), EmbeddingWarning, stacklevel=2)
+        sizes = [f"{size:,}" for size in np.bincount(labels[labels != STRAY])]
+        notes = oddities(self._state.n_copies, int(np.count_nonzero(labels == STRAY)))
+        for note in [pieces_doubt(sizes), *notes] if len(sizes) > 1 else notes:
+            warnings.warn(note, EmbeddingWarning, stacklevel=2)
         return self
 
     def fit_transform(self, X: Any, y: object = None) -> Array:

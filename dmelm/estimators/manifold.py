@@ -5,19 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
 
-from dmelm.errors import EmbeddingWarning
+from dmelm.errors import EmbeddingWarning, InputError
 from dmelm.estimators import base
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.stages.apply import apply_to_rows
 from dmelm.stages.layout import LayoutSpec
 from dmelm.stages.manifold import ManifoldSpec, fit_manifold
-from dmelm.stages.rows import as_rows
+from dmelm.stages.rows import as_rows, is_lazy
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
-LAYOUTS = ("auto", "ltsa")
+LAYOUTS = ("auto", "ltsa", "isomap", "tsne")
 
 
 class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
@@ -29,16 +30,19 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     Parameters
     ----------
-    n_components : int, default=2
-        The number of coordinates, m.
+    n_components : int or "auto", default=2
+        The number of coordinates, m. "auto" is the intrinsic dimension, or up to 2 more for a
+        closed shape such as a ring.
     n_neighbors : int or "auto", default="auto"
         Neighbours in a landmark's patch. "auto" tries m + 2 to 4m + 10.
     n_landmarks : int, "all" or "auto", default="auto"
         "auto" tries 175 to 2,500. "all" uses every row, with no sampling or projection.
     sample_size : int or "auto", default="auto"
         Rows drawn for the fit. "auto" is 40,000, or fewer where rows are very wide.
-    layout : {"auto", "ltsa"}, default="auto"
-        How the landmarks are laid out.
+    layout : {"auto", "ltsa", "isomap", "tsne"}, default="auto"
+        How the landmarks are laid out. "auto" is LTSA where that is near isometric, and otherwise
+        the most trustworthy. A t-SNE layout is mapped by one network with a unit on each
+        landmark, so `n_members`, `n_hidden` and `manifold_penalty` do not apply to it.
     metric_fit : bool, default=True
         Map the eigenvectors to coordinates in the data's own units. With False they have unit
         variance, as in the paper.
@@ -61,6 +65,9 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     ----------
     layout_, n_neighbors_, n_landmarks_, sample_size_, n_members_, n_hidden_, manifold_penalty_
         The settings that were chosen.
+    n_components_, intrinsic_dimension_ : int
+    inverse_error_ : float
+        The RMS round-trip error of held-out rows, as a share of the data's RMS radius.
     distortion_ : float
         The RMS of ``stretch - 1`` over the landmarks' patches. Under 0.1 is near isometric.
     trustworthiness_ : float
@@ -84,7 +91,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     def __init__(
         self,
-        n_components: int = 2,
+        n_components: int | str = 2,
         *,
         n_neighbors: int | str = "auto",
         n_landmarks: int | str = "auto",
@@ -118,7 +125,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         spec = self._spec()
         rows = as_rows(self._validated(X, reset=True))
         self._state = fit_manifold(rows, spec, WorkStore.open(self.store))
-        for doubt in self._state.diagnosis.doubts:
+        for doubt in self._state.doubts:
             warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
         return self
 
@@ -126,18 +133,37 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         """Coordinates of each row, in float64. A lazy input gives a lazy dask array."""
         return apply_to_rows(self._fitted.embedder, self._validated(X, reset=False))
 
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows on the manifold at these coordinates. `inverse_error_` says how near they are."""
+        X = X if is_lazy(X) else check_array(X, ensure_all_finite=False)
+        if X.ndim != 2 or X.shape[1] != self.n_components_:
+            raise InputError(
+                f"the coordinates have shape {X.shape}, but need {self.n_components_} columns"
+            )
+        return apply_to_rows(self._fitted.rows_at, X)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's trust: the share of training rows that lie farther from the manifold.
+
+        It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
+        """
+        return apply_to_rows(self._fitted.surroundings.trust, self._validated(X, reset=False))
+
     def _spec(self) -> ManifoldSpec:
-        base.one_of("layout", self.layout, LAYOUTS)
+        name = base.one_of("layout", self.layout, LAYOUTS)
+        n_components = base.auto_or_whole("n_components", self.n_components, least=1)
         every_row = self.n_landmarks == "all"
         layout = LayoutSpec(
-            base.whole_number("n_components", self.n_components, least=1),
+            n_components or 1,
             base.auto_or_whole("n_neighbors", self.n_neighbors, least=1),
             None if every_row else base.auto_or_whole("n_landmarks", self.n_landmarks, least=1),
+            None if name == "auto" else name,
             base.flag("metric_fit", self.metric_fit),
             base.resolve_seed(self.random_state),
         )
         return ManifoldSpec(
             layout,
+            n_components is None,
             every_row,
             base.auto_or_whole("sample_size", self.sample_size, least=1),
             base.flag("standardize", self.standardize),
@@ -148,12 +174,24 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         )
 
     @property
+    def n_components_(self) -> int:
+        return int(self.landmark_embedding_.shape[1])
+
+    @property
+    def intrinsic_dimension_(self) -> int:
+        return self._fitted.search.dimension.estimate
+
+    @property
+    def inverse_error_(self) -> float:
+        return self._fitted.inverse_error
+
+    @property
     def layout_(self) -> str:
-        return self._fitted.chosen.layout
+        return self._fitted.search.chosen.layout
 
     @property
     def n_neighbors_(self) -> int:
-        return self._fitted.chosen.n_neighbors
+        return self._fitted.search.chosen.n_neighbors
 
     @property
     def n_landmarks_(self) -> int:
@@ -161,7 +199,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def sample_size_(self) -> int:
-        return self._fitted.sample_size
+        return self._fitted.search.sample_size
 
     @property
     def n_members_(self) -> int:
@@ -169,7 +207,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def n_hidden_(self) -> int:
-        return self._fitted.embedder.ensemble.networks[0].units.width
+        return self._fitted.embedder.ensemble.networks[0].width
 
     @property
     def manifold_penalty_(self) -> float:
@@ -177,7 +215,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def distortion_(self) -> float:
-        return self._fitted.chosen.distortion
+        return self._fitted.search.chosen.distortion
 
     @property
     def trustworthiness_(self) -> float:
@@ -197,4 +235,4 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def _n_features_out(self) -> int:
-        return int(self.landmark_embedding_.shape[1])
+        return self.n_components_

@@ -83,15 +83,16 @@ def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
 def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
     ensemble, diagnosis = manifold.embedder.ensemble, manifold.diagnosis
     return {
-        "n_components": manifold.landmark_embedding.shape[1],
+        "n_components": model.n_components_,
+        "intrinsic_dimension": model.intrinsic_dimension_,
         "chosen": {
-            "sample_size": manifold.sample_size,
+            "sample_size": model.sample_size_,
             "principal_components": manifold.embedder.projection.width,
             "layout": model.layout_,
             "n_landmarks": model.n_landmarks_,
-            "seeding": manifold.chosen.seeding,
+            "seeding": manifold.search.chosen.seeding,
             "n_neighbors": model.n_neighbors_,
-            "n_eigenvectors": manifold.chosen.n_vectors,
+            "n_eigenvectors": manifold.search.chosen.n_vectors,
             **asdict(manifold.recipe),
             "n_hidden": model.n_hidden_,
             "n_members": model.n_members_,
@@ -101,7 +102,8 @@ def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
             "trustworthiness": diagnosis.trustworthiness,
             "pca_trustworthiness": diagnosis.pca_trustworthiness,
             "ensemble_error": ensemble.error,
+            "inverse_error": model.inverse_error_,
         },
         "member_weights": list(ensemble.weights),
-        "warnings": list(diagnosis.doubts),
+        "warnings": list(manifold.doubts),
     }

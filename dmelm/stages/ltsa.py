@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.limits import check_sizes
+from dmelm.kernels.embedding.limits import check_memory, check_sizes
 from dmelm.kernels.embedding.ltsa import align, assemble, unit_coordinates
 from dmelm.kernels.embedding.neighbors import find_copies, signatures
 from dmelm.kernels.embedding.patches import Patches, join_patches
@@ -30,10 +30,13 @@ class Unrolling:
     labels: Array
     eigenvalues: Array
     residuals: Array
+    n_copies: int = 0
 
 
 def fit_ltsa(rows: Rows, spec: LTSASpec) -> Unrolling:
     check_sizes(rows.n_rows, rows.n_columns, spec.n_components, spec.n_neighbors)
+    memory = rows.runner.task_memory()
+    check_memory(rows.n_rows, spec.n_components, spec.n_neighbors, memory)
     array = reference_blocks(rows.array)
     copies = find_copies(np.vstack(rows.runner.compute("copies", per_block(_signatures, array))))
     n_distinct = len(copies.originals)
@@ -50,13 +53,16 @@ def fit_ltsa(rows: Rows, spec: LTSASpec) -> Unrolling:
         spec.n_neighbors,
         spec.n_components,
     )
-    solved = rows.runner.compute("alignment", [task(_unroll, *parts, spec=spec)], parts)[0]
+    solved = rows.runner.compute(
+        "alignment", [task(_unroll, *parts, spec=spec, memory=memory)], parts
+    )[0]
     embedding = solved.embedding[copies.owner]
     return Unrolling(
         embedding - embedding.mean(axis=0),
         solved.labels[copies.owner],
         solved.eigenvalues,
         solved.residuals,
+        rows.n_rows - n_distinct,
     )
 
 
@@ -68,9 +74,11 @@ def _originals(start: int, block: Array, is_original: Array) -> Array:
     return np.asarray(block[is_original[start : start + len(block)]])
 
 
-def _unroll(*parts: Patches, spec: LTSASpec) -> Unrolling:
+def _unroll(*parts: Patches, spec: LTSASpec, memory: float) -> Unrolling:
     patches = join_patches(*parts)
-    labels, pieces = align(patches, spec.n_components, balanced=spec.balanced, seed=spec.seed)
+    labels, pieces = align(
+        patches, spec.n_components, balanced=spec.balanced, seed=spec.seed, memory=memory
+    )
     by_piece = [unit_coordinates(piece, spec.n_components) for piece in pieces]
     largest = pieces[0].eigenpairs
     return Unrolling(assemble(patches, labels, by_piece), labels, largest.values, largest.residuals)

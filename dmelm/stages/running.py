@@ -1,5 +1,6 @@
 """Running a stage's tasks on the current cluster or on threads, and reporting their progress."""
 
+import math
 import sys
 import threading
 import time
@@ -131,6 +132,16 @@ class Runner:
     ) -> list[Any]:
         """The tasks' results. Progress counts `steps`, which lead to them, or else the tasks."""
         return self.fetch(*self._persist(stage, tasks, steps, reused=0))
+
+    def task_memory(self) -> float:
+        """The bytes that one task can count on: the least worker's limit, or this machine's."""
+        from distributed.system import MEMORY_LIMIT
+
+        client = None if self.in_process else current_client()
+        if client is None:
+            return float(MEMORY_LIMIT)
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        return float(min((own["memory_limit"] or math.inf for own in workers), default=math.inf))
 
     def fetch(self, *tasks: Delayed) -> list[Any]:
         """The results of quick tasks that are no stage of their own."""

@@ -70,7 +70,7 @@ def regression():
 
 def classification():
     """Test accuracy and seconds."""
-    for data_name in ("letter", "satimage", "mnist"):
+    for data_name in ("mnist", "letter", "satimage"):
         X, y, X_test, y_test = split(data_name)
         models = [dmelm.HFSRClassifier(random_state=0)]
         if data_name != "mnist":

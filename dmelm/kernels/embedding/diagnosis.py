@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, rms_radius, squared_norms
+from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.embedding.embedder import Ensemble
 from dmelm.kernels.embedding.layouts import Candidate
+from dmelm.kernels.embedding.lesson import Lesson
 from dmelm.kernels.embedding.neighbors import nearest
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.quality import judged_neighbors
@@ -16,9 +17,6 @@ MIN_TRUSTWORTHINESS = 0.95
 MIN_THICKNESS = 0.2
 MIN_DETAIL = 0.8
 MAX_MEMBER_ERROR = 0.3
-# Neighbours are torn apart when they land this many times farther apart than is usual.
-TEAR_STRETCH = 15
-TEAR_NEIGHBORS = 30
 
 
 @dataclass(frozen=True)
@@ -32,30 +30,36 @@ class Diagnosis:
     doubts: tuple[str, ...]
 
 
+def misfit(n_components: int, candidates: Sequence[Candidate], is_torn: bool) -> str | None:
+    """Why the data is no manifold of this dimension, if it is not."""
+    verdict = f"The data does not look like a manifold of dimension {n_components}"
+    # Anything fits once it is cut small enough, so only the layouts that cut least count.
+    aligned = [candidate for candidate in candidates if candidate.layout == "ltsa"] or candidates
+    best = min(aligned, key=lambda one: (one.n_pieces, -one.trustworthiness))
+    if best.trustworthiness < MIN_TRUSTWORTHINESS:
+        return (
+            f"{verdict}: laid out whole, its best trustworthiness is {best.trustworthiness:.3f}, "
+            f"under {MIN_TRUSTWORTHINESS}. It must be cut, or rows that differ land together. "
+            "Try more dimensions."
+        )
+    if is_torn:
+        return (
+            f"{verdict}: it was torn open to lie flat, as a closed ring or a sphere must be, so "
+            "some neighbours land far apart. Try one more dimension."
+        )
+    return None
+
+
 def diagnose(
     prepared: Prepared,
     ensemble: Ensemble,
     chosen: Candidate,
     candidates: Sequence[Candidate],
-    piece_shares: Sequence[float],
+    lesson: Lesson,
 ) -> Diagnosis:
-    coordinates = ensemble(prepared.judged)
+    coordinates, piece_shares = ensemble(prepared.judged), lesson.piece_shares
     n_rows, n_components = coordinates.shape
-    misfit = f"The data does not look like a manifold of dimension {n_components}"
-    # Anything fits once it is cut small enough, so only the layouts that cut least count.
-    aligned = [candidate for candidate in candidates if candidate.layout == "ltsa"]
-    best = min(aligned, key=lambda one: (one.n_pieces, -one.trustworthiness)).trustworthiness
-    doubts = []
-    if best < MIN_TRUSTWORTHINESS:
-        doubts.append(
-            f"{misfit}: LTSA's best trustworthiness is {best:.3f}, under {MIN_TRUSTWORTHINESS}. "
-            "It must be cut, or rows that differ land together. Try more dimensions."
-        )
-    elif _is_torn(prepared, coordinates):
-        doubts.append(
-            f"{misfit}: it was torn open to lie flat, as a closed ring or a sphere must be, so "
-            "some neighbours land far apart. Try one more dimension."
-        )
+    doubts = list(filter(None, [misfit(n_components, candidates, lesson.is_torn)]))
     if len(piece_shares) > 1:
         doubts.append(pieces_doubt([f"{share:.1%}" for share in piece_shares]))
     if _is_too_thin(prepared, ensemble, chosen, coordinates):
@@ -78,36 +82,30 @@ def diagnose(
     )
 
 
+def oddities(n_copies: int, n_outliers: int) -> list[str]:
+    """What an exact LTSA set aside before it solved."""
+    notes = [
+        f"Repeated rows: {n_copies:,}. Each has the coordinates of the row that it repeats.",
+        f"Outliers: {n_outliers:,}. No patch holds them firmly, so they were left out of the "
+        "alignment and placed from the rows near them.",
+    ]
+    return [note for note, count in zip(notes, (n_copies, n_outliers), strict=True) if count]
+
+
 def pieces_doubt(sizes: Sequence[str]) -> str:
     listed = ", ".join(sizes[:8]) + (", ..." if len(sizes) > 8 else "")
     return (
         f"The data falls into {len(sizes)} separate pieces, with {listed} of the rows. Each is "
-        "laid out on its own, and the distances between them mean nothing."
+        "laid out on its own, since they do not touch or only hinge on one another, and the "
+        "distances between them mean nothing."
     )
-
-
-def _is_torn(prepared: Prepared, coordinates: Array) -> bool:
-    """Whether rows that follow one another along the data land across the picture."""
-    rows, (n_rows, n_components) = prepared.judged, coordinates.shape
-    first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
-    lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
-    limit = max(TEAR_STRETCH * float(np.median(lengths)), 2 * rms_radius(coordinates))
-    suspects = np.flatnonzero(lengths > limit)[:500]
-    # The sheets of a roll are near each other too, but across the data and not along it.
-    for row, far in zip(first[suspects], second[suspects], strict=True):
-        patch = rows[prepared.ranks[row] <= 2 * n_components + 2]
-        tangents = np.linalg.svd(patch - patch.mean(axis=0), full_matrices=False)[2][:n_components]
-        step = rows[far] - rows[row]
-        if squared_norms(tangents @ step) > 0.9 * squared_norms(step):
-            return True
-    return False
 
 
 def _is_too_thin(
     prepared: Prepared, ensemble: Ensemble, chosen: Candidate, coordinates: Array
 ) -> bool:
     """Whether the patches are flat in some direction while the map drops local detail."""
-    if chosen.thickness >= MIN_THICKNESS:
+    if chosen.thickness >= MIN_THICKNESS or chosen.layout == "tsne":
         return False
     if chosen.thickness == 0:
         return True

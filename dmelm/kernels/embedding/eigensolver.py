@@ -16,6 +16,8 @@ MAX_DENSE_ROWS = 100
 # Far enough above rounding to keep the pivots positive, in a matrix whose norm is about one.
 SHIFT = 1e-13
 MAX_RESIDUAL = 1e-6
+# Lanczos does not converge on a graph much deeper than this.
+MAX_ITERATED_DEPTH = 60
 
 
 class UnsolvedError(InputError):
@@ -40,16 +42,24 @@ class GraphShape:
 
 
 def bottom_eigenpairs(
-    phi: sparse.csr_array, masses: Array, count: int, shape: GraphShape, seed: int
+    phi: sparse.csr_array,
+    masses: Array,
+    count: int,
+    shape: GraphShape,
+    seed: int,
+    memory: float = np.inf,
 ) -> Eigenpairs:
-    """The `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant vector."""
+    """The `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant vector.
+
+    No route is taken that needs more than `memory` bytes.
+    """
     roots = np.sqrt(masses)
     scaling = sparse.diags_array(1 / roots)
     matrix = (scaling @ phi @ scaling).tocsr()
     norm = float(matrix.diagonal().max()) or 1.0
     matrix = matrix / norm
     constant = (roots / np.linalg.norm(roots))[:, None]
-    for route in _routes(matrix, count, shape):
+    for route in _routes(matrix, count, shape, memory):
         with suppress(ArpackError):
             basis = route(matrix, constant, count, generator(seed, "eigensolver"))
             values, rotation = np.linalg.eigh(basis.T @ (matrix @ basis))
@@ -64,7 +74,7 @@ def bottom_eigenpairs(
 Route = Callable[[sparse.csr_array, Array, int, np.random.Generator], Array]
 
 
-def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape) -> list[Route]:
+def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape, memory: float) -> list[Route]:
     """The ways to solve, cheapest first."""
     if matrix.shape[0] <= max(MAX_DENSE_ROWS, 4 * count):
         return [_dense]
@@ -72,7 +82,24 @@ def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape) -> list[Rou
     # about as many steps as the square of the graph's depth.
     factoring = float(shape.width) ** 3
     iterating = 20.0 * matrix.nnz * (shape.depth**2 + 20)
-    return [_by_factoring] if factoring < iterating else [_by_iterating, _by_factoring]
+    needed = factor_bytes(matrix.shape[0], matrix.nnz, shape.width)
+    if needed <= memory:
+        return [_by_factoring] if factoring < iterating else [_by_iterating, _by_factoring]
+    if shape.depth <= MAX_ITERATED_DEPTH:
+        return [_by_iterating]
+    raise too_large(matrix.shape[0], needed, memory)
+
+
+def factor_bytes(n_rows: int, n_entries: float, width: float) -> float:
+    """The peak of a solve: the matrix's copies, a sheet's fill, and the last dense block."""
+    return float(n_entries * (60 + 6 * np.log2(n_rows)) + 24 * width**2)
+
+
+def too_large(n_rows: int, needed: float, memory: float) -> InputError:
+    return InputError(
+        f"exact LTSA of {n_rows:,} rows needs about {needed / 1e9:.1f} GB in one task, and "
+        f"{memory / 1e9:.1f} GB is at hand; give a worker more memory, or use landmarks"
+    )
 
 
 def _dense(matrix: sparse.csr_array, constant: Array, count: int, _: np.random.Generator) -> Array:

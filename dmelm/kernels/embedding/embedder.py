@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.embedding.blend import Blend
 from dmelm.kernels.embedding.members import Member, Network, relative_error
 from dmelm.kernels.embedding.projection import Projection
 from dmelm.kernels.selection import member_weights
@@ -18,7 +19,7 @@ class Ensemble:
     Errors are out of sample, relative to the coordinates' spread.
     """
 
-    networks: tuple[Network, ...]
+    networks: tuple[Network | Blend, ...]
     weights: tuple[float, ...]
     errors: tuple[float, ...]
     error: float
@@ -27,7 +28,7 @@ class Ensemble:
     def __call__(self, points: Array) -> Array:
         used = [weight for weight in self.weights if weight > 0]
         outputs = [
-            weight * network.readout.predict(network.units, points, self.dtype)
+            weight * network(points, self.dtype)
             for weight, network in zip(used, self.networks, strict=True)
         ]
         return np.asarray(np.sum(outputs, axis=0))

@@ -15,6 +15,7 @@ ROWS_PER_LANDMARK = 60
 # Finest first: ties go to the earlier candidate, and it resolves the thinnest shapes.
 USUAL_COUNTS = (2500, 1000, 420, 175)
 SEEDING_ROWS = 20_000
+MAX_RESERVED_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,28 @@ def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[Landmark
     return themselves + plans if wanted is None and n_rows <= USUAL_COUNTS[0] else plans
 
 
+def n_reserved(n_rows: int) -> int:
+    """How many of the last rows take no part in the landmarks, so that they are as new rows are."""
+    return int(np.clip(n_rows // 8, 1, MAX_RESERVED_ROWS))
+
+
+def _unreserved(rows: Array, count: int) -> Array:
+    return rows[: max(len(rows) - n_reserved(len(rows)), count)]
+
+
 def find_landmarks(rows: Array, farthest: Array, plan: LandmarkPlan) -> Landmarks:
     """Carry out a plan on `rows`, which are in random order; `farthest` indexes them."""
     if plan.seeding == "rows":
         return Landmarks(plan, rows)
+    rows = _unreserved(rows, plan.count)
     seeds = rows[farthest[: plan.count]] if plan.seeding == "farthest" else rows[: plan.count]
     return Landmarks(
         plan, k_means(rows[: max(ROWS_PER_LANDMARK * plan.count, SEEDING_ROWS)], seeds)
     )
+
+
+def farthest_seeds(rows: Array, count: int) -> Array:
+    return farthest_points(_unreserved(rows, count), count)
 
 
 def farthest_points(rows: Array, count: int) -> Array:

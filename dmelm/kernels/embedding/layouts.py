@@ -1,7 +1,7 @@
 """Candidate layouts of the landmarks, and the choice among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, first_near_minimum
 from dmelm.kernels.embedding.eigensolver import UnsolvedError
 from dmelm.kernels.embedding.landmarks import Landmarks
-from dmelm.kernels.embedding.ltsa import Piece, align, assemble, unit_coordinates, with_fixed_signs
+from dmelm.kernels.embedding.ltsa import align, assemble, on_principal_axes, unit_coordinates
 from dmelm.kernels.embedding.metric_fit import fit_metric, jacobians
 from dmelm.kernels.embedding.neighbors import neighborhoods
 from dmelm.kernels.embedding.patches import Patches, fit_patches
@@ -24,6 +24,8 @@ MAX_ISOMETRIC_DISTORTION = 0.1
 FOLD_MARGIN = 0.003
 # What a layout must gain to be worth cutting the data into more pieces.
 PIECE_MARGIN = 0.005
+# What t-SNE must gain, since it keeps no distances.
+TSNE_MARGIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Candidate:
     n_neighbors: int
     n_vectors: int
     n_pieces: int
+    n_outliers: int
     thickness: float
     distortion: float
     trustworthiness: float
@@ -65,13 +68,21 @@ def landmark_patches(landmarks: Landmarks, n_neighbors: int, n_components: int) 
 
 
 def ltsa_layouts(
-    prepared: Prepared, landmarks: Landmarks, patches: Patches, *, metric_fit: bool, seed: int
+    prepared: Prepared,
+    landmarks: Landmarks,
+    patches: Patches,
+    *,
+    metric_fit: bool,
+    seed: int,
+    memory: float,
 ) -> Layouts:
     """One candidate for each number of extra eigenvectors; none if the solve fails."""
     _, size, n_components = patches.bases.shape
     extras = EXTRA_VECTORS if metric_fit else (0,)
     try:
-        labels, pieces = align(patches, n_components + extras[-1], balanced=True, seed=seed)
+        labels, pieces = align(
+            patches, n_components + extras[-1], balanced=True, seed=seed, memory=memory
+        )
     except UnsolvedError:
         return Layouts((), (), np.zeros(len(patches.members), np.intp))
     placed = labels != STRAY
@@ -82,34 +93,45 @@ def ltsa_layouts(
     for extra in extras:
         fits = [fit_metric(own[:, :, : n_components + extra]) for own in slopes]
         by_piece = [
-            _on_principal_axes(piece, mapping)
+            on_principal_axes(piece.own_vectors[:, : len(mapping)] @ mapping)
             if metric_fit
             else unit_coordinates(piece, n_components)
             for piece, (mapping, _) in zip(pieces, fits, strict=True)
         ]
         layouts.append(assemble(patches, labels, by_piece))
-        squared = np.average([distortion**2 for _, distortion in fits], weights=sizes)
-        candidates.append(
-            Candidate(
-                layout="ltsa",
-                n_landmarks=len(landmarks.points),
-                seeding=landmarks.plan.seeding,
-                n_neighbors=size - 1,
-                n_vectors=n_components + extra,
-                n_pieces=len(pieces),
-                thickness=float(np.median(patches.extents[:, -1] / patches.extents[:, 0])),
-                distortion=float(np.sqrt(squared)),
-                trustworthiness=prepared.trustworthiness(placement.of(layouts[-1][placed])),
-            )
-        )
+        error = np.sqrt(np.average([distortion**2 for _, distortion in fits], weights=sizes))
+        judged = placement.of(layouts[-1][placed])
+        candidate = describe("ltsa", prepared, landmarks, patches, labels, judged, float(error))
+        candidates.append(replace(candidate, n_vectors=n_components + extra))
     return Layouts(tuple(candidates), tuple(layouts), labels)
 
 
-def _on_principal_axes(piece: Piece, mapping: Array) -> Array:
-    coordinates = piece.eigenpairs.vectors[:, : len(mapping)] @ mapping
-    coordinates -= coordinates.mean(axis=0)
-    axes = np.linalg.eigh(coordinates.T @ coordinates)[1][:, ::-1]
-    return with_fixed_signs(coordinates @ axes)
+def describe(
+    layout: str,
+    prepared: Prepared,
+    landmarks: Landmarks,
+    patches: Patches,
+    labels: Array,
+    judged: Array,
+    distortion: float,
+) -> Candidate:
+    """`judged` holds the coordinates that the layout gives to the judged rows."""
+    return Candidate(
+        layout=layout,
+        n_landmarks=len(landmarks.points),
+        seeding=landmarks.plan.seeding,
+        n_neighbors=patches.members.shape[1] - 1,
+        n_vectors=judged.shape[1],
+        n_pieces=int(labels.max()) + 1,
+        n_outliers=int(np.count_nonzero(labels == STRAY)),
+        thickness=float(np.median(patches.extents[:, -1] / patches.extents[:, 0])),
+        distortion=distortion,
+        trustworthiness=prepared.trustworthiness(judged),
+    )
+
+
+def is_isometric(candidate: Candidate) -> bool:
+    return candidate.distortion < MAX_ISOMETRIC_DISTORTION and candidate.layout != "tsne"
 
 
 def choose(candidates: Sequence[Candidate]) -> int:
@@ -117,9 +139,13 @@ def choose(candidates: Sequence[Candidate]) -> int:
     if not candidates:
         raise InputError("no layout of the landmarks converged; set n_neighbors or n_landmarks")
     distortions = np.array([candidate.distortion for candidate in candidates])
-    scores = np.array([candidate.trustworthiness for candidate in candidates])
+    scores = np.array(
+        [one.trustworthiness - TSNE_MARGIN * (one.layout == "tsne") for one in candidates]
+    )
     pieces = np.array([candidate.n_pieces for candidate in candidates])
-    isometric = (distortions < MAX_ISOMETRIC_DISTORTION) & (scores >= scores.max() - FOLD_MARGIN)
+    isometric = np.array(list(map(is_isometric, candidates))) & (
+        scores >= scores.max() - FOLD_MARGIN
+    )
     if isometric.any():
         whole = isometric & (pieces == pieces[isometric].min())
         # Distortions this small are rounding, and must not decide.

@@ -6,13 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.blend import blend_of
+from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
 from dmelm.kernels.embedding.layouts import Layouts
 from dmelm.kernels.embedding.neighbors import nearest
 from dmelm.kernels.embedding.patches import alignment_matrix, fit_patches
 from dmelm.kernels.embedding.pieces import STRAY, STRAY_RADIUS
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.tears import is_torn
 from dmelm.kernels.layers import Features, hidden
 
 MAX_PLACED_ROWS = 24_000
@@ -38,13 +40,18 @@ class Alignment:
 
 @dataclass(frozen=True)
 class Lesson:
-    """Inputs and targets for the members. The first `n_landmarks` rows are the landmarks."""
+    """Inputs and targets for the members. The first `n_landmarks` rows are the landmarks.
+
+    `kept` marks those of the layout's landmarks that are no outliers.
+    """
 
     inputs: Array
     targets: Array
     n_landmarks: int
     alignment: Alignment
     piece_shares: tuple[float, ...]
+    kept: Array
+    is_torn: bool
 
     @property
     def landmarks(self) -> Array:
@@ -62,17 +69,30 @@ def make_lesson(prepared: Prepared, landmarks: Landmarks, layouts: Layouts, inde
     labels, n_landmarks = layouts.labels[kept], len(inputs)
     n_neighbors, n_components = layouts.candidates[index].n_neighbors, targets.shape[1]
     alignment = alignment_of(inputs, n_neighbors, n_components)
+    is_blended = layouts.candidates[index].layout == "tsne"
+    judged = place(prepared.judged, inputs, n_components, n_neighbors).of(targets)
     if landmarks.plan.seeding != "rows":
-        rows = prepared.points[:MAX_PLACED_ROWS]
+        rows = prepared.points[
+            : min(MAX_PLACED_ROWS, len(prepared.points) - n_reserved(len(prepared.points)))
+        ]
         placement = place(rows, inputs, n_components, n_neighbors)
         owners = placement.positions[:, 0]
         radii = nearest(inputs, inputs, n_neighbors + 1).distances[:, -1]
         usual = placement.gaps <= STRAY_RADIUS * radii[owners]
         labels = labels[owners[usual]]
-        targets = np.vstack([targets, placement.of(targets)[usual]])
+        placed = blend_of(inputs, targets)(rows) if is_blended else placement.of(targets)
+        targets = np.vstack([targets, placed[usual]])
         inputs = np.vstack([inputs, rows[usual]])
     shares = np.sort(np.bincount(labels))[::-1] / len(labels)
-    return Lesson(inputs, targets, n_landmarks, alignment, tuple(shares.tolist()))
+    return Lesson(
+        inputs,
+        targets,
+        n_landmarks,
+        alignment,
+        tuple(shares.tolist()),
+        kept,
+        not is_blended and is_torn(prepared, judged),
+    )
 
 
 def alignment_of(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:

@@ -1,9 +1,18 @@
 """The sizes that an embedding needs, refused with the true limit."""
 
 from dmelm.errors import InputError
+from dmelm.kernels.embedding.eigensolver import too_large
 
 # The metric fit solves for a matrix of (m + 5)^2 / 2 entries.
 MAX_COMPONENTS = 64
+
+
+def check_memory(n_rows: int, n_components: int, n_neighbors: int, memory: float) -> None:
+    """Refuse an exact LTSA whose patches and alignment matrix alone would not fit."""
+    size = n_neighbors + 1
+    needed = n_rows * size * (16 * (n_components + 1) + 150)
+    if needed > memory:
+        raise too_large(n_rows, needed, memory)
 
 
 def check_sizes(

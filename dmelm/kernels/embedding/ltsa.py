@@ -12,15 +12,20 @@ from dmelm.kernels.embedding.pieces import STRAY, arrange, graph_shape, label_pi
 
 @dataclass(frozen=True)
 class Piece:
-    """A connected part of the rows, aligned on its own."""
+    """A rigid part of the rows, aligned on its own. Its patches may hold a few other rows too."""
 
     positions: Array
     patches: Patches
     eigenpairs: Eigenpairs
 
+    @property
+    def own_vectors(self) -> Array:
+        """The eigenvectors at `positions`."""
+        return np.asarray(self.eigenpairs.vectors[self.patches.members[:, 0]])
+
 
 def align(
-    patches: Patches, n_vectors: int, *, balanced: bool, seed: int
+    patches: Patches, n_vectors: int, *, balanced: bool, seed: int, memory: float
 ) -> tuple[Array, list[Piece]]:
     """Each row's piece number, and the pieces with up to `n_vectors` eigenvectors each."""
     labels = label_pieces(patches)
@@ -28,12 +33,13 @@ def align(
     for label in range(labels.max() + 1):
         positions = np.flatnonzero(labels == label)
         own = patches.within(positions)
-        masses = patch_counts(own) if balanced else np.ones(len(positions))
+        counts = patch_counts(own)
+        masses = counts if balanced else np.ones_like(counts)
         shape, order = graph_shape(own.members)
         # In this order the factorisation's updates stay in cache.
         phi = alignment_matrix(own)[order][:, order]
-        count = min(n_vectors, len(positions) - 1)
-        solved = bottom_eigenpairs(phi, masses[order], count, shape, seed)
+        count = min(n_vectors, len(masses) - 1)
+        solved = bottom_eigenpairs(phi, masses[order], count, shape, seed, memory)
         vectors = solved.vectors[np.argsort(order)]
         pieces.append(Piece(positions, own, Eigenpairs(solved.values, vectors, solved.residuals)))
     return labels, pieces
@@ -41,8 +47,13 @@ def align(
 
 def unit_coordinates(piece: Piece, n_components: int) -> Array:
     """The paper's coordinates: the first eigenvectors, with zero mean and unit variance."""
-    vectors = piece.eigenpairs.vectors[:, :n_components]
+    vectors = piece.own_vectors[:, :n_components]
     return with_fixed_signs((vectors - vectors.mean(axis=0)) / vectors.std(axis=0))
+
+
+def on_principal_axes(coordinates: Array) -> Array:
+    centred = coordinates - coordinates.mean(axis=0)
+    return with_fixed_signs(centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1])
 
 
 def with_fixed_signs(coordinates: Array) -> Array:
@@ -58,7 +69,13 @@ def assemble(patches: Patches, labels: Array, piece_coordinates: list[Array]) ->
     for label, values in enumerate(piece_coordinates):
         coordinates[labels == label] = values
     coordinates = arrange(coordinates, labels)
-    members = patches.members[labels == STRAY]
-    nearest_placed = members[np.arange(len(members)), (labels[members] != STRAY).argmax(axis=1)]
-    coordinates[labels == STRAY] = coordinates[nearest_placed]
+    is_placed = labels != STRAY
+    while True:
+        reachable = np.flatnonzero(~is_placed)
+        reachable = reachable[is_placed[patches.members[reachable]].any(axis=1)]
+        if len(reachable) == 0:
+            break
+        members = patches.members[reachable]
+        firsts = members[np.arange(len(members)), is_placed[members].argmax(axis=1)]
+        coordinates[reachable], is_placed[reachable] = coordinates[firsts], True
     return np.asarray(coordinates - coordinates.mean(axis=0))

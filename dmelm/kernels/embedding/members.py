@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dmelm.kernels.arrays import Array, first_near_minimum
+from dmelm.kernels.embedding.blend import Blend, blend_of
 from dmelm.kernels.embedding.lesson import Lesson
 from dmelm.kernels.embedding.neighbors import neighborhoods
 from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units, hidden
@@ -31,7 +32,7 @@ Units = RandomUnits | NormalizedGaussians
 class Recipe:
     """What the members have in common. A larger `scale` makes sharper units."""
 
-    units: Literal["tanh", "gaussian"]
+    units: Literal["tanh", "gaussian", "blend"]
     n_hidden: int
     scale: float
     manifold_penalty: float
@@ -42,12 +43,19 @@ class Network:
     units: Units
     readout: Readout
 
+    @property
+    def width(self) -> int:
+        return self.units.width
+
+    def __call__(self, points: Array, dtype: str = "float64") -> Array:
+        return self.readout.predict(self.units, points, dtype)
+
 
 @dataclass(frozen=True)
 class Member:
     """A network, and its out-of-sample residuals in units of each coordinate's spread."""
 
-    network: Network
+    network: Network | Blend
     residuals: Array
 
     @property
@@ -61,6 +69,10 @@ def relative_error(residuals: Array) -> float:
 
 def fit_member(lesson: Lesson, recipe: Recipe, *, index: int, dtype: str, seed: int) -> Member:
     """Member number `index`. All members hold out the same rows, so their residuals compare."""
+    if recipe.units == "blend":
+        targets = lesson.targets[: lesson.n_landmarks]
+        blend = blend_of(lesson.landmarks, targets)
+        return Member(blend, (targets - blend.leave_one_out()) / targets.std(axis=0))
     n_rows = lesson.n_landmarks + ROWS_PER_UNIT * recipe.n_hidden
     # Members differ in scale too, or those that have every row as a centre would be the same.
     stretch = 2 ** generator(seed, "scale", index).uniform(-0.3, 0.3) if index else 1.0
@@ -102,9 +114,14 @@ def _draw(lesson: Lesson, recipe: Recipe, seed: int) -> Units:
     # Landmarks first, since they cover sparse regions too; then placed rows, if more are wanted.
     pool = lesson.inputs[: max(lesson.n_landmarks, recipe.n_hidden)]
     centres = pool[generator(seed, "centres").permutation(len(pool))[: recipe.n_hidden]]
+    return gaussians_on(centres, recipe.scale)
+
+
+def gaussians_on(centres: Array, scale: float) -> NormalizedGaussians:
+    """Each as wide as the gap to its fourth neighbour, over `scale`."""
     spacing = neighborhoods(centres, 4).distances[:, -1]
     spacing = np.maximum(spacing, np.median(spacing) / 100 or 1.0)
-    return NormalizedGaussians(centres, spacing / recipe.scale)
+    return NormalizedGaussians(centres, spacing / scale)
 
 
 def _fit(

@@ -25,6 +25,12 @@ def distortion(slopes: Array) -> float:
     return float(np.sqrt(np.mean((_polar(slopes)[1] - 1) ** 2)))
 
 
+def best_scale(slopes: Array) -> float:
+    """The factor that gives square Jacobians their least distortion."""
+    stretches = _polar(slopes)[1]
+    return float(stretches.sum() / (stretches**2).sum())
+
+
 def fit_metric(slopes: Array) -> tuple[Array, float]:
     """The (q, m) map A that brings every ``J @ A`` nearest to a rotation, and the distortion."""
     count, n_components, n_vectors = slopes.shape

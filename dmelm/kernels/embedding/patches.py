@@ -34,10 +34,10 @@ class Patches:
     radii: Array
 
     def within(self, positions: Array) -> "Patches":
-        """The patches of these sorted rows, renumbered. They must hold no other row."""
+        """The patches of these rows, with the rows that they hold numbered from 0."""
         if len(positions) == len(self.members):
             return self
-        members = np.searchsorted(positions, self.members[positions])
+        members = np.unique(self.members[positions], return_inverse=True)[1]
         return Patches(
             members, self.bases[positions], self.extents[positions], self.radii[positions]
         )
@@ -103,7 +103,9 @@ def patch_counts(patches: Patches) -> Array:
 
 
 def patch_graph(members: Array) -> sparse.csr_array:
-    """An edge from each row to every member of its patch."""
-    n_rows, size = members.shape
-    starts = np.arange(0, members.size + 1, size)
-    return sparse.csr_array((np.ones(members.size), members.flatten(), starts), (n_rows, n_rows))
+    """An edge from each row that has a patch to its members. Patches are in row order."""
+    n_rows = members.max() + 1
+    lengths = np.zeros(n_rows + 1, np.intp)
+    lengths[members[:, 0] + 1] = members.shape[1]
+    edges = (np.ones(members.size), members.flatten(), np.cumsum(lengths))
+    return sparse.csr_array(edges, (n_rows, n_rows))

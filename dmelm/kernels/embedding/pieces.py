@@ -1,26 +1,76 @@
 """The pieces of a neighbour graph: finding them, and placing them side by side."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csgraph
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, tiles
 from dmelm.kernels.embedding.eigensolver import GraphShape
 from dmelm.kernels.embedding.patches import Patches, patch_graph
 
 STRAY = -1
 # How many times wider than its neighbours' patches a stray's patch is.
 STRAY_RADIUS = 4.0
+MIN_RIGID_SHARE = 0.9
 
 
 def label_pieces(patches: Patches) -> Array:
-    """Number each row's piece, largest first. Outliers are labelled `STRAY`."""
+    """Number each row's piece, largest first. Outliers are labelled `STRAY`.
+
+    Parts that share no more than m rows hinge freely, so they are separate pieces too.
+    """
+    _, size, n_components = patches.bases.shape
     kept = np.flatnonzero(~_strays(patches))
-    graph = patch_graph(patches.within(kept).members)
-    pieces = csgraph.connected_components(graph, connection="weak")[1]
-    ranks = np.argsort(np.argsort(-np.bincount(pieces), kind="stable"))
+    members = (
+        patches.members
+        if len(kept) == len(patches.members)
+        else np.searchsorted(kept, patches.members[kept])
+    )
+    pieces = _rigid_bodies(members, n_components + 1)
+    is_large = np.bincount(pieces)[pieces] >= size
+    if is_large.mean() < MIN_RIGID_SHARE:
+        # In many dimensions few patches share that many rows, and hold one another in groups.
+        pieces, is_large = _components(patch_graph(members)), np.ones(len(kept), bool)
     labels = np.full(len(patches.members), STRAY)
-    labels[kept] = ranks[pieces]
+    labels[kept[is_large]] = by_size(pieces[is_large])
     return labels
+
+
+def by_size(labels: Array) -> Array:
+    """The same groups, numbered from 0 by falling size."""
+    _, dense, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    return np.asarray(np.argsort(np.argsort(-sizes, kind="stable"))[dense])
+
+
+def _components(graph: sparse.sparray) -> Array:
+    return np.asarray(csgraph.connected_components(graph, connection="weak")[1])
+
+
+def _rigid_bodies(members: Array, needed: int) -> Array:
+    """Join patches, and then groups of them, that share at least `needed` rows."""
+    n_rows, size = members.shape
+    bodies = np.arange(n_rows)
+    # The nearest few neighbours join almost everything, and leave few bodies to compare.
+    for column in range(1, min(size, 5)):
+        rows = np.flatnonzero(bodies != bodies[members[:, column]])
+        shared = np.empty(len(rows), np.intp)
+        for span in tiles(len(rows), 2 * size):
+            pairs = np.sort(np.hstack([members[rows[span]], members[members[rows[span], column]]]))
+            shared[span] = (pairs[:, 1:] == pairs[:, :-1]).sum(axis=1)
+        rows = rows[shared >= needed]
+        edges = (bodies[rows], bodies[members[rows, column]])
+        bodies = _components(
+            sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2)
+        )[bodies]
+    while bodies.max() > 0:
+        holds = sparse.csr_array(
+            (np.ones(members.size, bool), (np.repeat(bodies, size), members.ravel()))
+        ).astype(np.int32)
+        joined = _components(holds @ holds.T >= needed)
+        if joined.max() == bodies.max():
+            break
+        bodies = joined[bodies]
+    return bodies
 
 
 def _strays(patches: Patches) -> Array:

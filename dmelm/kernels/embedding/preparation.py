@@ -25,11 +25,13 @@ class Sample:
 class Prepared:
     """The sample's distinct rows, projected and shuffled, so that any prefix is a sample too.
 
+    `leftovers` are the squared lengths that they lost in projection.
     `ranks` orders the neighbours of the first rows by their distances before projection.
     """
 
     projection: Projection
     points: Array
+    leftovers: Array
     ranks: Array
     pca_trustworthiness: float
 
@@ -58,4 +60,6 @@ def prepare(
         axes = principal_axes(rows, centred, n_components, seed)[1]
     by_pca = centred(judged) @ axes[:, :n_components]
     baseline = trustworthiness(ranks, by_pca, judged_neighbors(len(ranks))) if len(ranks) > 1 else 1
-    return Prepared(projection, points[order], ranks, baseline)
+    return Prepared(
+        projection, points[order], projection.leftovers(rows, points)[order], ranks, baseline
+    )

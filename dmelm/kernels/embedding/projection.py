@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.arrays import Array, squared_norms, tiles
 from dmelm.kernels.randomness import generator
 
 USUAL_COMPONENTS = 40
@@ -34,9 +34,21 @@ class Projection:
             projected[span] = tile if self.axes is None else tile @ self.axes
         return projected
 
+    def leftovers(self, rows: Array, points: Array) -> Array:
+        """The squared length that each row loses in being projected to its point."""
+        squares = np.zeros(len(rows))
+        if self.width < len(self.mean):
+            centred = Projection(self.mean, self.scale, None)
+            for span in tiles(len(rows), len(self.mean), min_rows=256):
+                squares[span] = squared_norms(centred(rows[span]) - self.lift(points[span]))
+        return squares
+
+    def lift(self, points: Array) -> Array:
+        return points if self.axes is None else points @ self.axes.T
+
     def restore(self, points: Array) -> Array:
         """The rows, in the input's own columns and units, that project to `points`."""
-        rows = points if self.axes is None else points @ self.axes.T
+        rows = self.lift(points)
         return np.asarray((rows if self.scale is None else rows * self.scale) + self.mean)
 
 

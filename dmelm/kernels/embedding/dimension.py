@@ -1,0 +1,80 @@
+"""The intrinsic dimension, from the shapes of patches at several scales."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.landmarks import Landmarks, k_means
+from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
+from dmelm.kernels.embedding.patches import patch_graph
+
+PATCH_SIZE = 25
+MAX_PATCHES = 200
+COARSE_COUNT = 70
+# A cliff is a fall by this factor, after components that hold at least this share.
+CLIFF, CLIFF_SHARE = 4.0, 0.8
+HELD_SHARE = 0.9
+CHAIN_NEIGHBORS, CHAIN_HOPS = 4, 12
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The estimate, the rule that gave it, and the evidence.
+
+    `spectra` has, for each of `landmark_counts`, the mean share of a patch's variance that each
+    of its principal components holds.
+    """
+
+    estimate: int
+    rule: str
+    landmark_counts: tuple[int, ...]
+    spectra: tuple[Array, ...]
+
+
+def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
+    """`landmark_sets` go from fine to coarse."""
+    scales = [own.points for own in landmark_sets if own.plan.seeding != "random"]
+    if len(scales[-1]) >= 2 * COARSE_COUNT:
+        scales.append(k_means(points[: 60 * COARSE_COUNT], scales[-1][:COARSE_COUNT]))
+    scales = [scale[:20_000] for scale in scales]
+    spectra = tuple(map(_mean_spectrum, scales))
+    counts = tuple(map(len, scales))
+    # Fine patches see noise and coarse ones curvature; a cliff shows a scale between the two.
+    for spectrum in spectra:
+        if cliff := _cliff(spectrum):
+            return Dimension(cliff, "cliff", counts, spectra)
+    # Images along a path bend at every scale, so only their neighbour graph shows the path.
+    if _is_chain(scales[0]):
+        return Dimension(1, "chain", counts, spectra)
+    least = min(int(np.searchsorted(np.cumsum(own), HELD_SHARE)) + 1 for own in spectra)
+    return Dimension(least, "variance", counts, spectra)
+
+
+def _mean_spectrum(points: Array) -> Array:
+    size = min(PATCH_SIZE, max(len(points) // 4, 4))
+    patches = points[nearest(points[:: -(-len(points) // MAX_PATCHES)], points, size).positions]
+    patches -= patches.mean(axis=1, keepdims=True)
+    variances = np.linalg.svd(patches, compute_uv=False)[:, : patches.shape[1] - 1] ** 2
+    return np.asarray((variances / variances.sum(axis=1, keepdims=True)).mean(axis=0))
+
+
+def _cliff(spectrum: Array) -> int:
+    """How many components come before the steepest cliff, or 0 if there is none."""
+    # The last few components of any small patch fall steeply.
+    head = np.maximum(spectrum[: 2 * PATCH_SIZE // 3], 1e-4)
+    falls = np.where(np.cumsum(head)[:-1] >= CLIFF_SHARE, head[:-1] / head[1:], 0)
+    return int(falls.argmax()) + 1 if falls.max(initial=0) >= CLIFF else 0
+
+
+def _is_chain(points: Array) -> bool:
+    """Whether each further hop reaches only a few more rows, as it does along a curve."""
+    graph = patch_graph(neighborhoods(points, CHAIN_NEIGHBORS).positions)
+    starts = np.arange(0, len(points), -(-len(points) // 50))
+    hops = csgraph.dijkstra(
+        graph, directed=False, indices=starts, unweighted=True, limit=CHAIN_HOPS
+    )
+    goes_on = (hops == CHAIN_HOPS).any(axis=1)
+    is_narrow = np.isfinite(hops).sum(axis=1) <= 1.5 * CHAIN_NEIGHBORS * CHAIN_HOPS
+    return bool(np.mean(goes_on & is_narrow) > 0.5)

@@ -1,0 +1,94 @@
+"""What ties the coordinates back to the input's space: trust, and the inverse map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, first_near_minimum, rms_radius, squared_norms
+from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, farthest_points, n_reserved
+from dmelm.kernels.embedding.lesson import Lesson
+from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, gaussians_on
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.projection import Projection, fit_projection
+from dmelm.kernels.embedding.trust import Trust, fit_trust
+from dmelm.kernels.prediction.examples import Examples
+from dmelm.kernels.prediction.solving import ReadoutSpec, solve_examples
+from dmelm.kernels.randomness import held_out
+
+INVERSE_UNITS, INVERSE_ROWS = 300, 4000
+INVERSE_SCALES = (0.4, 1.0, 2.0)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The inverse maps coordinates, before they are centred, to points of `trust.projection`."""
+
+    trust: Trust
+    inverse: Network
+
+    def rows_at(self, coordinates: Array) -> Array:
+        return self.trust.projection.restore(self.inverse(coordinates))
+
+
+def fit_surroundings(
+    prepared: Prepared, lesson: Lesson, n_neighbors: int, seed: int
+) -> Surroundings:
+    projection, inputs = prepared.projection, lesson.inputs
+    n_components = lesson.targets.shape[1]
+    reserved = slice(-n_reserved(len(prepared.points)), None)
+    anchors, points, leftovers = (
+        lesson.landmarks,
+        prepared.points[reserved],
+        prepared.leftovers[reserved],
+    )
+    are_anchors = not lesson.has_placed_rows
+    if are_anchors:
+        anchors = anchors[: 2 * USUAL_COUNTS[0]]
+        points, leftovers = anchors, prepared.leftovers[lesson.kept][: len(anchors)]
+    if projection.axes is None:
+        # With every row a landmark nothing was projected, but these two need only the main axes.
+        reduction = fit_projection(
+            anchors, Projection(np.zeros(anchors.shape[1]), None, None), n_components, seed
+        )
+        projection = Projection(projection.mean, projection.scale, reduction.axes)
+        leftovers = reduction.leftovers(points, reduction(points))
+        anchors, points = reduction(anchors), reduction(points)
+        inputs = reduction(inputs[:INVERSE_ROWS])
+    trust = fit_trust(
+        projection,
+        anchors,
+        points,
+        leftovers,
+        are_anchors=are_anchors,
+        n_components=n_components,
+        n_neighbors=n_neighbors,
+    )
+    # The reserved rows are last among landmarks that are rows, and judge the round trip.
+    usable = len(lesson.inputs) - are_anchors * n_reserved(len(prepared.points))
+    rows = np.arange(min(usable, lesson.has_placed_rows * lesson.n_landmarks + INVERSE_ROWS))
+    return Surroundings(trust, _fit_inverse(lesson.targets[rows], inputs[rows], seed))
+
+
+def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
+    aside = held_out(np.arange(len(points)), HELD_OUT_SHARE, seed) & (len(points) > 1000)
+    examples = Examples(coordinates, points, np.ones(len(points)), aside)
+    centres = coordinates[farthest_points(coordinates, INVERSE_UNITS)]
+    layers = [gaussians_on(centres, scale) for scale in INVERSE_SCALES]
+    solutions = [
+        solve_examples(units, examples, ReadoutSpec(None, True, "float64")) for units in layers
+    ]
+    best = first_near_minimum(np.array([own.errors.min() for own in solutions]), 1e-3)
+    return Network(layers[best], solutions[best].readout)
+
+
+def round_trip_error(
+    surroundings: Surroundings, prepared: Prepared, coordinates: Array, rows: slice
+) -> float:
+    """The RMS distance of these sample rows from where they return to, over the radius."""
+    points, returned = prepared.points[rows], surroundings.inverse(coordinates)
+    if prepared.projection.axes is None:
+        returned = surroundings.trust.projection.lift(returned)
+    radius = np.sqrt(rms_radius(prepared.points) ** 2 + prepared.leftovers.mean())
+    return float(
+        np.sqrt(np.mean(squared_norms(returned - points) + prepared.leftovers[rows])) / radius
+    )

@@ -1,0 +1,29 @@
+"""Finding where a closed shape was torn open to lie flat."""
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, rms_radius, squared_norms
+from dmelm.kernels.embedding.preparation import Prepared
+
+# Neighbours are torn apart when they land this many times farther apart than is usual.
+TEAR_STRETCH = 15
+TEAR_NEIGHBORS = 30
+
+
+def is_torn(prepared: Prepared, coordinates: Array) -> bool:
+    """Whether rows that follow one another along the data land across the picture."""
+    rows, (n_rows, n_components) = prepared.judged, coordinates.shape
+    first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
+    lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
+    limit = max(TEAR_STRETCH * float(np.median(lengths)), 2 * rms_radius(coordinates))
+    suspects = np.flatnonzero(lengths > limit)
+    # Pairs across a tear are few beside those across the sheets of a roll, and nearer.
+    suspects = suspects[np.argsort(prepared.ranks[first[suspects], second[suspects]])[:500]]
+    # The sheets of a roll are near each other too, but across the data and not along it.
+    for row, far in zip(first[suspects], second[suspects], strict=True):
+        patch = rows[prepared.ranks[row] <= 2 * n_components + 2]
+        tangents = np.linalg.svd(patch - patch.mean(axis=0), full_matrices=False)[2][:n_components]
+        step = rows[far] - rows[row]
+        if squared_norms(tangents @ step) > 0.9 * squared_norms(step):
+            return True
+    return False
