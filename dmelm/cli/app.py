@@ -44,12 +44,14 @@ def dmelm(
 def embed(
     input_path: options.Input,
     out: options.RunFolder,
-    dim: Annotated[int, typer.Option(help="Coordinates to find.")] = 2,
+    dim: Annotated[str, typer.Option(metavar="N|auto", help="Coordinates to find.")] = "2",
     neighbors: Annotated[int | None, typer.Option(help="Neighbours in a patch.")] = None,
     landmarks: Annotated[
         str | None, typer.Option(metavar="N|all", help="Landmarks, or every row.")
     ] = None,
-    layout: Annotated[str | None, typer.Option(metavar="NAME", help="auto or ltsa.")] = None,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="auto, ltsa, isomap or tsne.")
+    ] = None,
     members: options.Members = None,
     standardize: Annotated[
         bool, typer.Option("--standardize", help="Scale columns that are in different units.")
@@ -57,6 +59,10 @@ def embed(
     color_by: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Colour the report by an array, a column or a file."),
+    ] = None,
+    image_shape: Annotated[
+        str | None,
+        typer.Option(metavar="H,W[,3]", help="Rows are images: lay thumbnails over the report."),
     ] = None,
     array: options.ArrayName = None,
     assignments: options.Assignments = None,
@@ -75,7 +81,7 @@ def embed(
         cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
         parameters = options.parameters(
             assignments,
-            n_components=dim,
+            n_components=options.parsed(dim),
             n_neighbors=neighbors,
             n_landmarks=options.parsed(landmarks),
             layout=layout,
@@ -83,7 +89,9 @@ def embed(
             standardize=standardize,
             random_state=seed,
         )
-        settings = EmbedSettings(input_path, out, parameters, array, color_by, overwrite)
+        settings = EmbedSettings(
+            input_path, out, parameters, array, color_by, options.shape(image_shape), overwrite
+        )
         _run(EmbedJob(settings), cluster, as_json)
 
 
@@ -129,6 +137,9 @@ def apply(
     model: options.Model,
     input_path: options.Input,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .zarr, .npy, .parquet or .csv.")],
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Add each row's trust, from 0 to 1.")
+    ] = False,
     array: options.ArrayName = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -142,7 +153,11 @@ def apply(
 
     with explaining_errors():
         cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
-        _run(ApplyJob(ApplySettings(model, input_path, out, array, overwrite)), cluster, as_json)
+        _run(
+            ApplyJob(ApplySettings(model, input_path, out, array, trust, overwrite)),
+            cluster,
+            as_json,
+        )
 
 
 @app.command()

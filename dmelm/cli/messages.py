@@ -45,7 +45,7 @@ def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
         typer.echo(json.dumps(summary, indent=2))
         return
     for name, value in _lines(summary):
-        typer.echo(f"{name:<12}{value}")
+        typer.echo(f"{name:<11} {value}")
 
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -56,7 +56,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "estimator" in summary:
         target = f" to {summary['n_components']}" if "n_components" in summary else ""
         yield "estimator", f"{summary['estimator']}, from {summary['n_features']:,} columns{target}"
-    for group in ("chosen", "scores"):
+    for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
             yield (
                 group,

@@ -1,6 +1,7 @@
 """The flags that several commands share, and the parsing of their values."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,6 +72,16 @@ def parsed(text: str | None) -> Any:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return text
+
+
+def shape(text: str | None) -> tuple[int, ...] | None:
+    """Sides written as 28,28 or 28x28."""
+    if text is None:
+        return None
+    sides = re.split(r"\s*[,xX]\s*", text.strip())
+    if not all(side.isdecimal() for side in sides):
+        raise InputError(f"--image-shape {text} must be whole numbers, such as 28,28 or 32,32,3")
+    return tuple(map(int, sides))
 
 
 def parameters(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:

@@ -134,7 +134,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         return apply_to_rows(self._fitted.embedder, self._validated(X, reset=False))
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows on the manifold at these coordinates. `inverse_error_` says how near they are."""
+        """The rows on the manifold at these coordinates, to within about `inverse_error_`."""
         X = X if is_lazy(X) else check_array(X, ensure_all_finite=False)
         if X.ndim != 2 or X.shape[1] != self.n_components_:
             raise InputError(

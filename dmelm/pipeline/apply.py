@@ -7,8 +7,10 @@ from typing import Any
 
 import dask.array as da
 
+from dmelm.errors import InputError
 from dmelm.pipeline.stored import StoredModelJob
 from dmelm.pipeline.workers import require_visible
+from dmelm.stages.rows import as_rows
 from dmelm.stages.write import write_rows
 from dmelm.storage.exports import check_output, export
 from dmelm.storage.outputs import Output
@@ -22,12 +24,16 @@ class ApplySettings:
     input: Path
     out: Path
     array: str | None = None
+    trust: bool = False
     overwrite: bool = False
 
 
 class ApplyJob(StoredModelJob):
     def __init__(self, settings: ApplySettings) -> None:
         super().__init__(settings.model, settings.input, settings.array)
+        self.trust = settings.trust
+        if self.trust and not hasattr(self.model, "score_samples"):
+            raise InputError(f"--trust needs an embedding, and {settings.model} holds a predictor")
         self.out = absolute(settings.out)
         check_output(self.out, [self.source.path], settings.overwrite)
 
@@ -45,4 +51,7 @@ class ApplyJob(StoredModelJob):
     def _results(self) -> dict[str, da.Array]:
         if hasattr(self.model, "predict"):
             return {"prediction": self.model.predict(self.features)}
-        return {"embedding": self.model.transform(self.features)}
+        # One lazy input serves both, so that each block is read once.
+        rows = as_rows(self.features).array
+        trust = {"trust": self.model.score_samples(rows)} if self.trust else {}
+        return {"embedding": self.model.transform(rows), **trust}

@@ -1,5 +1,6 @@
 """The main job: from an input file to a run folder with coordinates, a model and a report."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -7,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dmelm.errors import EmbeddingWarning
+from dmelm.errors import EmbeddingWarning, InputError
+from dmelm.estimators.base import whole_number
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.close_up import CloseUp, close_up
 from dmelm.pipeline.columns import find_column
 from dmelm.pipeline.parameters import configured
 from dmelm.pipeline.report import embedding_report
@@ -17,13 +20,14 @@ from dmelm.pipeline.runs import RunJob
 from dmelm.pipeline.summary import describe_input, describe_model, plain
 from dmelm.stages.manifold import sample_size
 from dmelm.stages.rows import as_rows
-from dmelm.stages.running import Runner
-from dmelm.stages.sample import gather_sample
+from dmelm.stages.running import Runner, task
+from dmelm.stages.sample import gather_together, sample_work
 from dmelm.stages.write import is_whole, write_rows
 from dmelm.storage.inputs import open_source, read
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import replacing
 from dmelm.storage.records import digest
+from dmelm.storage.work import WorkStore
 
 OUTPUT_NAME = "embedding"
 MAX_DRAWN_ROWS = 1_000_000
@@ -39,6 +43,7 @@ class EmbedSettings:
     parameters: Mapping[str, Any]
     array: str | None = None
     color_by: str | None = None
+    image_shape: tuple[int, ...] | None = None
     overwrite: bool = False
 
 
@@ -49,7 +54,18 @@ class EmbedJob(RunJob):
         source = open_source(settings.input, settings.array)
         rows = as_rows(source)
         self.model = configured(ManifoldELM(), settings.parameters)
+        whole_number("random_state", self.model.random_state, least=0)
         sample_size(rows.n_rows, rows.n_columns, self.model._spec())
+        self.image_shape = shape = settings.image_shape
+        if shape and (
+            math.prod(shape) != rows.n_columns
+            or shape[2:] not in ((), (1,), (3,))
+            or len(shape) < 2
+        ):
+            raise InputError(
+                f"--image-shape {shape} must be a height, a width and perhaps 3 colours, "
+                f"whose product is the input's {rows.n_columns:,} columns"
+            )
         name = settings.color_by
         self.colors = [] if name is None else [find_column("--color-by", name, source)]
         identity = {
@@ -72,14 +88,28 @@ class EmbedJob(RunJob):
             output = Output(put_in_place.enter_context(replacing(self.folder.embedding)))
             write_rows({OUTPUT_NAME: self.model.transform(self.source)}, output, key)
         summary |= describe_model(self.model)
-        return embedding_report(summary, self.model._fitted, *self._drawn_rows(output))
+        return embedding_report(
+            summary,
+            self.model._fitted,
+            *self._drawn_rows(output),
+            self._close_up(),
+            self.image_shape,
+        )
+
+    def _close_up(self) -> CloseUp:
+        """A few thousand rows of the stored sample, which spares a third pass over the input."""
+        rows, manifold = as_rows(self.source), self.model._fitted
+        store = WorkStore.open(self.folder.work)
+        sample = sample_work(
+            rows, self.model.sample_size_, self.model.random_state, store, "report"
+        )
+        found: CloseUp = rows.runner.fetch(task(close_up, sample.value, manifold=manifold))[0]
+        return found
 
     def _drawn_rows(self, output: Output) -> tuple[Array, dict[str, Array]]:
         arrays = [read(output.path, OUTPUT_NAME)]
         for column in self.colors:
             values = column.lazy()
             arrays.append(values[:, None] if values.ndim == 1 else values[:, :MAX_COLORINGS])
-        samples = [gather_sample(array, MAX_DRAWN_ROWS, seed=0) for array in arrays]
-        steps = [piece for _, pieces in samples for piece in pieces]
-        drawn, *colors = Runner().compute("report", [sample for sample, _ in samples], steps)
+        drawn, *colors = gather_together(Runner(), "report", arrays, MAX_DRAWN_ROWS, seed=0)
         return drawn, dict(zip(self.colors[0].names, colors[0].T, strict=False)) if colors else {}

@@ -7,16 +7,23 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.close_up import CloseUp
 from dmelm.kernels.embedding.layouts import MAX_ISOMETRIC_DISTORTION
 from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.kernels.prediction.validation import Validation
 from dmelm.pipeline.embedding_picture import MAX_POINTS, embedding_picture
+from dmelm.pipeline.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
 from dmelm.pipeline.prediction_pictures import held_out_picture, ridge_path_picture
 from dmelm.stages.predictor import Fit
 
 
 def embedding_report(
-    summary: Mapping[str, Any], manifold: Manifold, drawn: Array, colors: Mapping[str, Array]
+    summary: Mapping[str, Any],
+    manifold: Manifold,
+    drawn: Array,
+    colors: Mapping[str, Array],
+    close_up: CloseUp,
+    image_shape: tuple[int, ...] | None,
 ) -> str:
     """The page for an `embed` run. `drawn` holds the coordinates of the rows in its picture."""
     return _render(
@@ -24,6 +31,9 @@ def embedding_report(
         summary,
         manifold=manifold,
         picture=embedding_picture(drawn, colors),
+        evidence=evidence_picture(close_up, manifold.search.dimension),
+        distortion_map=distortion_picture(close_up),
+        thumbnails=image_shape and thumbnail_picture(close_up, image_shape),
         n_drawn=len(drawn),
         is_density=len(drawn) > MAX_POINTS,
         max_distortion=MAX_ISOMETRIC_DISTORTION,

@@ -26,5 +26,24 @@ def apply_to_rows(function: RowFunction, data: Any) -> Array | da.Array:
     return np.concatenate(rows.runner.compute("apply", blocks))
 
 
+def apply_to_pairs(
+    function: Callable[[Array, Array], Array], data: Any, beside: Any
+) -> Array | da.Array:
+    """As `apply_to_rows`, for a function of a row and the matching row of `beside`."""
+    rows, others = as_rows(data), as_rows(beside)
+    result = map_with_starts(
+        _apply_to_pair, rows.array, others.array, shared(function), like=np.empty(0)
+    )
+    if is_lazy(data) or is_lazy(beside):
+        return result
+    return np.concatenate(rows.runner.compute("apply", list(result.to_delayed())))
+
+
+def _apply_to_pair(
+    _start: int, block: Array, beside: Array, function: Callable[[Array, Array], Array]
+) -> Array:
+    return function(block, beside)
+
+
 def _apply(_start: int, block: Array, function: RowFunction) -> Array:
     return function(block)

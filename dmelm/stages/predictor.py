@@ -91,7 +91,8 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     lazy_sample = shared(sample)
     counts = tuple(len(output.labels) for output in found.classes)
     n_distinct = n_rows if size < n_rows else len(sample)
-    designs = runner.finish(
+    alone = runner.on_all_cores() if spec.n_members is None else runner
+    designs = alone.finish(
         "tuning", _design_work(table, spec, store, lazy_sample, upstream, n_distinct, counts)
     )
 
@@ -118,7 +119,7 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
             [kept] = runner.finish("moments", [Work("tally", passes[0].total)], passes[0].leaves)
             members = [member(designs[0], kept.value)]
             total = runner.fetch(kept.value)[0] if runner.in_process or spec.expects_more else None
-        members = runner.on_all_cores().finish("solve", members)
+        members = alone.finish("solve", members)
     stacks, solutions = (runner.fetch(*(own.value for own in work)) for work in (designs, members))
     predictor = combine(stacks, solutions, judged(sample), coding.targets, spec.readout.dtype)
     return Fit(predictor, sample, tuple(solutions), n_rows, size == n_rows, total)

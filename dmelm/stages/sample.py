@@ -11,7 +11,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.preparation import Sample
 from dmelm.kernels.randomness import sample_positions
 from dmelm.stages.rows import Rows, per_block
-from dmelm.stages.running import task
+from dmelm.stages.running import Runner, task
 from dmelm.storage.records import digest
 from dmelm.storage.work import Work, WorkStore
 
@@ -26,7 +26,16 @@ def gather_sample(array: da.Array, size: int, seed: int) -> tuple[Delayed, Seque
     return task(_joined, *pieces), pieces
 
 
-def sample_work(rows: Rows, size: int, seed: int, store: WorkStore) -> Work:
+def gather_together(
+    runner: Runner, stage: str, arrays: Sequence[da.Array], size: int, seed: int
+) -> list[Array]:
+    """The same sampled rows of several arrays, fetched to this process."""
+    samples = [gather_sample(array, size, seed) for array in arrays]
+    steps = [piece for _, pieces in samples for piece in pieces]
+    return runner.compute(stage, [sample for sample, _ in samples], steps)
+
+
+def sample_work(rows: Rows, size: int, seed: int, store: WorkStore, stage: str = "sample") -> Work:
     """The gathered `Sample`, under a key that changes whenever its content may have.
 
     A file's fingerprint lets a stored sample stand in for the pass. Nothing vouches for an array
@@ -38,8 +47,8 @@ def sample_work(rows: Rows, size: int, seed: int, store: WorkStore) -> Work:
         work = store.get_or_compute(
             "sample", (rows.fingerprint, size, seed), Sample, lambda: sample
         )
-        return rows.runner.finish("sample", [work], () if work.reused else pieces)[0]
-    [work] = rows.runner.finish("sample", [Work("sample", sample)], pieces)
+        return rows.runner.finish(stage, [work], () if work.reused else pieces)[0]
+    [work] = rows.runner.finish(stage, [Work("sample", sample)], pieces)
     if store.path is None:
         return work
     return replace(work, key=rows.runner.fetch(task(digest, work.value))[0])

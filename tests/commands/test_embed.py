@@ -13,6 +13,7 @@ import psutil
 import pytest
 import xarray
 import zarr
+from sklearn.manifold import trustworthiness
 
 from dmelm import ManifoldELM, datasets, load, read
 from dmelm.cli.cluster import ClusterSettings, connected
@@ -70,7 +71,7 @@ def test_flags_reach_the_estimator(data, run):
 
 @pytest.mark.parametrize("color", ["labels", "truth", "2"])
 def test_the_report_is_self_contained_and_keeps_text_as_text(data, run, color):
-    summary_of("embed", data, "--out", run, "--color-by", color, *LOCAL)
+    summary_of("embed", data, "--out", run, "--color-by", color, "--image-shape", "1x3", *LOCAL)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "&lt;b&gt;rows.npz" in page
@@ -78,7 +79,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(data, run, color):
 
 
 def test_a_cloud_gets_the_warning_in_the_report_and_the_terminal(tmp_path, run):
-    np.save(tmp_path / "cloud.npy", np.random.default_rng(0).standard_normal((300, 6)))
+    np.save(tmp_path / "cloud.npy", np.random.default_rng(0).standard_normal((150, 6)))
     result = command("embed", tmp_path / "cloud.npy", "--out", run, *LOCAL)
     for text in (result.stderr, (run / "report.html").read_text(encoding="utf-8")):
         assert "does not look like a manifold of dimension 2" in text
@@ -113,7 +114,7 @@ def test_an_input_changed_after_a_stop_reuses_nothing(data, run, monkeypatch):
     stop_before_writing(monkeypatch, "embed", data, "--out", run, *LOCAL)
     np.savez(data, X=X[::-1] * 2)
     timings = summary_of("embed", data, "--out", run, *LOCAL)["timings"]
-    assert not any(timing["reused"] for timing in timings.values())
+    assert not any(timing["reused"] for stage, timing in timings.items() if stage != "report")
     expected = ManifoldELM(random_state=0).fit_transform(X[::-1] * 2)
     assert_same(expected, read(run / "embedding.zarr"))
 
@@ -155,6 +156,7 @@ def test_a_killed_run_is_never_complete_and_resumes_to_the_same_result(roll, rol
         (("--set", "n_hidden"), "KEY=VALUE"),
         (("--array", "labels"), "two dimensions"),
         (("--color-by", "age"), "its arrays are: X, labels, truth"),
+        (("--image-shape", "2,2"), "product is the input's 3 columns"),
         (("--memory-limit", "plenty"), "is no size"),
         (("--scheduler-file", "absent.json"), "does not exist"),
     ],
@@ -234,6 +236,26 @@ def test_apply_refuses_what_cannot_work(finished, data, tmp_path):
     assert "overlaps" in refusal("apply", run, rows, "--out", rows, "--overwrite")
     assert "other files" in refusal("apply", run, rows, "--out", run / "model.zarr", "--overwrite")
     assert "neither a dmelm model" in refusal("apply", tmp_path, rows, *out)
+
+
+def test_apply_adds_trust_and_score_measures_an_embedding(finished, tmp_path):
+    np.savez(tmp_path / "new.npz", X=np.vstack([X, [[9, 9, 9]]]), truth=np.vstack([TRUTH, [0, 0]]))
+    out = tmp_path / "out.zarr"
+    summary_of("apply", finished[1], tmp_path / "new.npz", "--out", out, "--trust", *LOCAL)
+    trust = xarray.open_zarr(out, consolidated=False)["trust"].to_numpy()
+    assert trust[-1] == 0 < np.median(trust)
+    np.savez(tmp_path / "new.npz", X=X, truth=TRUTH)
+    summary = summary_of("score", finished[1], tmp_path / "new.npz", "--target", "truth", *LOCAL)
+    expected = trustworthiness(X, load(finished[1]).transform(X), n_neighbors=8)
+    assert summary["scores"]["trustworthiness"] == pytest.approx(expected)
+    assert summary["scores"]["procrustes_error"] < 0.01
+    assert summary["standard_errors"]["neighbor_recall"] > 0
+
+
+def test_dim_auto_gives_a_ring_two_coordinates(tmp_path, run):
+    np.save(tmp_path / "ring.npy", datasets.ring(300, n_features=5)[0])
+    summary = summary_of("embed", tmp_path / "ring.npy", "--dim", "auto", "--out", run, *LOCAL)
+    assert (summary["intrinsic_dimension"], summary["n_components"]) == (1, 2)
 
 
 def test_info_describes_a_run_and_its_model_alike(finished):

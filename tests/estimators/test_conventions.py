@@ -6,7 +6,10 @@ from dmelm import LTSA, KernelLayer, ManifoldELM, RandomLayer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-EMBEDDERS = [LTSA(n_neighbors=5), ManifoldELM(n_neighbors=5, n_hidden=20, n_members=2)]
+EMBEDDERS = [
+    LTSA(n_neighbors=5),
+    ManifoldELM(n_neighbors=5, layout="ltsa", n_hidden=20, n_members=2),
+]
 SMALL_STACK = (RandomLayer(20), KernelLayer(30, "gaussian", 1.0))
 PREDICTORS = [
     dmelm.ELMRegressor(30, activation="tanh", weights="random"),

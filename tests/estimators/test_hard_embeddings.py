@@ -1,13 +1,17 @@
 """Inputs on which other manifold learners are known to fail."""
 
+import re
 import tracemalloc
 
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import kneighbors_graph
 
 from dmelm import LTSA, ManifoldELM, datasets
 from dmelm.errors import InputError
+from dmelm.stages.running import Runner
 
 from helpers import assert_same, embedded, is_ring_in_order, r2
 
@@ -31,9 +35,55 @@ def test_copies_get_equal_coordinates_and_harm_nothing(estimator, jitter):
     X, truth = datasets.s_curve(500)
     copies = np.repeat(X[:5], 40, axis=0)
     copies += jitter * np.random.default_rng(0).standard_normal(copies.shape)
-    embedding = estimator(random_state=0).fit_transform(np.vstack([X, copies]))
+    embedding, _ = embedded(estimator(random_state=0), np.vstack([X, copies]))
     assert_same(embedding[500:], np.repeat(embedding[:5], 40, axis=0), 1e-8)
     assert r2(truth, embedding[:500]).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    "exact", [LTSA(random_state=0), ManifoldELM(n_landmarks="all", random_state=0)]
+)
+def test_the_exact_method_says_what_it_set_aside(exact):
+    X, _ = datasets.s_curve(300)
+    _, warned = embedded(exact, np.vstack([X, X[:7], [[0, 12, 0]]]))
+    assert "Repeated rows: 7." in warned
+    assert "Outliers: 1." in warned
+
+
+@both
+@pytest.mark.parametrize("n_rows", [500, 4000])
+def test_separate_sheets_are_each_unrolled_and_do_not_overlap(estimator, n_rows):
+    sheets = [datasets.s_curve(size, random_state=size) for size in (3 * n_rows // 2, n_rows)]
+    X = np.vstack([sheets[0][0], sheets[1][0] + [100, 0, 0]])
+    embedding, warned = embedded(estimator(random_state=0), X)
+    first, second = np.split(embedding, [3 * n_rows // 2])
+    assert min(r2(sheets[0][1], first).min(), r2(sheets[1][1], second).min()) > 0.99
+    assert (
+        (first.max(axis=0) < second.min(axis=0)) | (second.max(axis=0) < first.min(axis=0))
+    ).any()
+    assert re.search(
+        r"2 separate pieces, with (750, 500|6,000, 4,000|(59|60)\.\d%, (39|40)\.\d%)", warned
+    )
+
+
+@pytest.mark.parametrize(("gap", "thread"), [(2.5, 0), (30, 40)], ids=["corners", "thread"])
+def test_hinged_sheets_are_separate_pieces(rng, gap, thread):
+    grid = np.indices((20, 20)).reshape(2, -1).T + rng.normal(0, 0.02, (400, 2))
+    flat = np.c_[grid, np.zeros(400)]
+    upright = np.c_[-gap - grid[:, 0], np.zeros(400), -grid[:, 1]]
+    line = np.linspace([0, 0, 0], [-gap, 0, 0], thread + 2)[1:-1]
+    X = np.vstack([flat, upright, line])
+    assert connected_components(kneighbors_graph(X, 8))[0] == 1
+    embedding, warned = embedded(LTSA(n_neighbors=8, random_state=0), X)
+    assert "2 separate pieces" in warned
+    assert min(r2(grid, half).min() for half in np.split(embedding[:800], 2)) > 0.99
+
+
+def test_what_cannot_fit_in_a_task_is_refused(monkeypatch):
+    monkeypatch.setattr(Runner, "task_memory", lambda _: 1e9)
+    lazy, _ = datasets.swiss_roll(10**7, chunks=10**6)
+    with pytest.raises(InputError, match=r"10,000,000 rows needs about .* 1\.0 GB is at hand"):
+        LTSA().fit(lazy)
 
 
 @both
@@ -87,7 +137,7 @@ def test_impossible_sizes_are_refused_with_the_true_limit(estimator):
 @both
 @pytest.mark.parametrize(
     ("n_rows", "sides", "n_features", "n_neighbors"),
-    [(20_000, (1,) * 9, 12, 20), (2000, (2, 1), 2000, 100)],
+    [(20_000, (1,) * 9, 10, 14), (2000, (2, 1), 2000, 100)],
     ids=["20,000 rows into 9", "2,000 x 2,000"],
 )
 def test_no_array_is_n_by_n_or_n_by_k_by_d(estimator, n_rows, sides, n_features, n_neighbors):

@@ -57,7 +57,7 @@ def test_one_worker(roll, expected):
 
 def test_numpy_rows_stay_in_the_process_beside_a_client(roll, client):
     before = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert isinstance(fresh_model().fit_transform(roll[0][:300]), np.ndarray)
+    assert isinstance(fresh_model().fit_transform(datasets.plane(300)[0]), np.ndarray)
     assert client.run(lambda dask_worker: dask_worker.state.executed_count) == before
 
 

@@ -25,6 +25,7 @@ def test_unrolls_a_clean_roll():
     assert model.residuals_.max() < 1e-9
 
 
+@pytest.mark.filterwarnings("ignore:Repeated rows")
 @pytest.mark.parametrize("n_features", [3, 30])
 def test_many_blocks_on_workers_give_what_one_block_does(client, monkeypatch, n_features):
     X, _ = datasets.s_curve(900, noise=0.002, n_features=n_features)

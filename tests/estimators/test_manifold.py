@@ -64,7 +64,7 @@ def test_float32_tiles_unroll_as_well(roll):
 
 
 def test_a_solid_cloud_is_called_no_manifold():
-    cloud = np.random.default_rng(0).standard_normal((500, 6))
+    cloud = np.random.default_rng(0).standard_normal((200, 6))
     assert "not look like a manifold of dimension 2" in embedded(ManifoldELM(), cloud)[1]
 
 
@@ -81,7 +81,7 @@ def test_a_wrong_parameter_is_named(roll, wrong):
 def test_faces_give_pan_tilt_and_light(public_data):
     faces = public_data("isomap_faces")
     embedding, warned = embedded(ManifoldELM(3, random_state=0), faces["X"])
-    assert r2(faces["y"], embedding).mean() >= 0.85
+    assert r2(faces["y"], embedding).mean() >= 0.90
     assert warned == ""
 
 

@@ -26,6 +26,8 @@ FOLD_MARGIN = 0.003
 PIECE_MARGIN = 0.005
 # What t-SNE must gain, since it keeps no distances.
 TSNE_MARGIN = 0.02
+# For each unit of perplexity: a small one keeps detail too fine for trustworthiness to see.
+PERPLEXITY_MARGIN = 2e-4
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,18 @@ def is_isometric(candidate: Candidate) -> bool:
     return candidate.distortion < MAX_ISOMETRIC_DISTORTION and candidate.layout != "tsne"
 
 
+def _score(candidate: Candidate) -> float:
+    if candidate.layout != "tsne":
+        return candidate.trustworthiness
+    return candidate.trustworthiness - TSNE_MARGIN - PERPLEXITY_MARGIN * candidate.n_neighbors
+
+
 def choose(candidates: Sequence[Candidate]) -> int:
     """The least distortion if some layout is near isometric, else the best trustworthiness."""
     if not candidates:
         raise InputError("no layout of the landmarks converged; set n_neighbors or n_landmarks")
     distortions = np.array([candidate.distortion for candidate in candidates])
-    scores = np.array(
-        [one.trustworthiness - TSNE_MARGIN * (one.layout == "tsne") for one in candidates]
-    )
+    scores = np.array(list(map(_score, candidates)))
     pieces = np.array([candidate.n_pieces for candidate in candidates])
     isometric = np.array(list(map(is_isometric, candidates))) & (
         scores >= scores.max() - FOLD_MARGIN

@@ -11,7 +11,8 @@ from dmelm.kernels.embedding.patches import Patches, patch_graph
 STRAY = -1
 # How many times wider than its neighbours' patches a stray's patch is.
 STRAY_RADIUS = 4.0
-MIN_RIGID_SHARE = 0.9
+MIN_RIGID_SHARE = 0.8
+MIN_THICKNESS = 1e-3
 
 
 def label_pieces(patches: Patches) -> Array:
@@ -26,7 +27,8 @@ def label_pieces(patches: Patches) -> Array:
         if len(kept) == len(patches.members)
         else np.searchsorted(kept, patches.members[kept])
     )
-    pieces = _rigid_bodies(members, n_components + 1)
+    is_full = patches.extents[kept, -1] > MIN_THICKNESS * patches.extents[kept, 0]
+    pieces = _rigid_bodies(members, is_full, n_components + 1)
     is_large = np.bincount(pieces)[pieces] >= size
     if is_large.mean() < MIN_RIGID_SHARE:
         # In many dimensions few patches share that many rows, and hold one another in groups.
@@ -46,13 +48,17 @@ def _components(graph: sparse.sparray) -> Array:
     return np.asarray(csgraph.connected_components(graph, connection="weak")[1])
 
 
-def _rigid_bodies(members: Array, needed: int) -> Array:
-    """Join patches, and then groups of them, that share at least `needed` rows."""
+def _rigid_bodies(members: Array, is_full: Array, needed: int) -> Array:
+    """Join patches, and then groups of them, that share at least `needed` rows.
+
+    A patch that lacks a dimension, such as one on a thread between two sheets, joins nothing.
+    """
     n_rows, size = members.shape
     bodies = np.arange(n_rows)
     # The nearest few neighbours join almost everything, and leave few bodies to compare.
     for column in range(1, min(size, 5)):
-        rows = np.flatnonzero(bodies != bodies[members[:, column]])
+        others = members[:, column]
+        rows = np.flatnonzero((bodies != bodies[others]) & is_full & is_full[others])
         shared = np.empty(len(rows), np.intp)
         for span in tiles(len(rows), 2 * size):
             pairs = np.sort(np.hstack([members[rows[span]], members[members[rows[span], column]]]))
@@ -63,9 +69,9 @@ def _rigid_bodies(members: Array, needed: int) -> Array:
             sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2)
         )[bodies]
     while bodies.max() > 0:
-        holds = sparse.csr_array(
-            (np.ones(members.size, bool), (np.repeat(bodies, size), members.ravel()))
-        ).astype(np.int32)
+        entries = (np.repeat(bodies[is_full], size), members[is_full].ravel())
+        shape = (bodies.max() + 1, n_rows)
+        holds = sparse.csr_array((np.ones(len(entries[0]), bool), entries), shape).astype(np.int32)
         joined = _components(holds @ holds.T >= needed)
         if joined.max() == bodies.max():
             break

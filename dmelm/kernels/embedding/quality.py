@@ -1,9 +1,11 @@
 """Measures of how well coordinates keep the structure of a few thousand rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.embedding.neighbors import neighborhoods
+from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
 
 JUDGED_ROWS = 2000
 
@@ -13,25 +15,59 @@ def judged_neighbors(n_rows: int) -> int:
     return int(np.clip(n_rows // 50, 1, 10))
 
 
-def neighbor_ranks(rows: Array) -> Array:
-    """Entry (i, j) is the place of row j among the neighbours of row i; the nearest has 1."""
+def _remoteness(rows: Array) -> Iterator[tuple[slice, Array]]:
+    """For a tile of rows at a time, scores that rise with distance. A row's own is the least."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)
     half_norms = squared_norms(centred) / 2
-    ranks = np.empty((len(rows), len(rows)), np.min_scalar_type(len(rows)))
-    for span in tiles(len(rows), len(rows)):
+    for span in tiles(len(rows), len(rows), min_rows=64):
         scores = half_norms - centred[span] @ centred.T
         np.fill_diagonal(scores[:, span], -np.inf)
+        yield span, scores
+
+
+def neighbor_ranks(rows: Array) -> Array:
+    """Entry (i, j) is the place of row j among the neighbours of row i; the nearest has 1."""
+    ranks = np.empty((len(rows), len(rows)), np.min_scalar_type(len(rows)))
+    for span, scores in _remoteness(rows):
         np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(len(rows)), 1)
     return ranks
 
 
 def trustworthiness(ranks: Array, coordinates: Array, n_neighbors: int) -> float:
     """Venna and Kaski's measure: 1 when neighbours in `coordinates` are neighbours by `ranks`."""
-    n_rows = len(ranks)
     shown = neighborhoods(coordinates, n_neighbors).positions[:, 1:]
-    excess = np.maximum(np.take_along_axis(ranks, shown, 1).astype(np.int64) - n_neighbors, 0)
-    worst = n_neighbors * max(2 * n_rows - 3 * n_neighbors - 1, 1) / 2
-    return float(1 - excess.sum(axis=1).mean() / worst)
+    return float(rank_scores(np.take_along_axis(ranks, shown, 1)).mean())
+
+
+def rank_scores(ranks: Array) -> Array:
+    """Each row's share of trustworthiness, from the true ranks of the neighbours it is shown."""
+    n_rows, n_neighbors = ranks.shape
+    excess = np.maximum(ranks.astype(np.int64) - n_neighbors, 0).sum(axis=1)
+    return np.asarray(1 - excess / (n_neighbors * max(2 * n_rows - 3 * n_neighbors - 1, 1) / 2))
+
+
+def cross_ranks(truth: Array, shown: Array, n_neighbors: int) -> Array:
+    """For each row's nearest in `shown`, their places among its neighbours in `truth`."""
+    positions = neighborhoods(shown, n_neighbors).positions[:, 1:]
+    ranks = np.empty_like(positions)
+    for span, scores in _remoteness(truth):
+        for column, own in enumerate(np.take_along_axis(scores, positions[span], 1).T):
+            ranks[span, column] = np.count_nonzero(scores < own[:, None], axis=1)
+    return ranks
+
+
+def local_distortion(
+    rows: Array, coordinates: Array, others: Array, their_coordinates: Array, n_neighbors: int
+) -> Array:
+    """The RMS of ``stretch - 1`` over each row's distances to its nearest `others` but itself."""
+    found = nearest(rows, others, n_neighbors + 1)
+    is_self = found.distances[:, :1] <= 1e-6 * found.distances[:, -1:]
+    positions, distances = (
+        np.where(is_self, own[:, 1:], own[:, :-1]) for own in (found.positions, found.distances)
+    )
+    shown = np.linalg.norm(their_coordinates[positions] - coordinates[:, None], axis=2)
+    stretches = np.divide(shown, distances, out=np.ones_like(shown), where=distances > 0)
+    return np.asarray(np.sqrt(np.mean((stretches - 1) ** 2, axis=1)))
 
 
 def affine_r2(truth: Array, coordinates: Array) -> Array:

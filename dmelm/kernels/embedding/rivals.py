@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 from dmelm.kernels.arrays import Array, rms_radius
@@ -17,9 +18,10 @@ from dmelm.kernels.embedding.pieces import by_size
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
 
-MAX_PIVOTS = 400
+USUAL_PIVOTS = 400
+STRESS_ROUNDS = 10
 MAX_TSNE_COMPONENTS = 3
-PERPLEXITIES = (30, 10)
+PERPLEXITIES = (8, 30)
 TSNE_STEPS = 500
 
 
@@ -62,17 +64,25 @@ def isomap_layout(
 
 
 def _scaled(points: Array, n_neighbors: int, n_components: int) -> Array:
-    pivots = np.arange(0, len(points), -(-len(points) // MAX_PIVOTS))
-    squares = geodesics(points, n_neighbors, pivots) ** 2
+    step = 1 if len(points) <= 2 * USUAL_PIVOTS else -(-len(points) // USUAL_PIVOTS)
+    pivots = np.arange(0, len(points), step)
+    lengths = geodesics(points, n_neighbors, pivots)
     # Ties among neighbours can cut a piece once it stands alone.
-    squares[np.isinf(squares)] = squares[np.isfinite(squares)].max()
-    products = -(squares - squares[:, pivots].mean(axis=1, keepdims=True)) / 2
+    lengths[np.isinf(lengths)] = lengths[np.isfinite(lengths)].max()
+    products = -(lengths**2 - np.mean(lengths[:, pivots] ** 2, axis=1, keepdims=True)) / 2
     products -= products.mean(axis=0)
     values, vectors = np.linalg.eigh(products[:, pivots])
     values, vectors = values[-n_components:], vectors[:, -n_components:]
-    return on_principal_axes(
+    coordinates = (
         products.T @ vectors / np.sqrt(np.where(values > 1e-12 * values[-1], values, np.inf))
     )
+    # Classical scaling shortens every distance; stress majorisation gives the lengths back.
+    for _ in range(STRESS_ROUNDS):
+        anchors = coordinates[pivots]
+        ratios = lengths / np.maximum(cdist(anchors, coordinates), 1e-9 * lengths.max())
+        pulls = ratios.sum(axis=0)[:, None] * coordinates - ratios.T @ anchors
+        coordinates = anchors.mean(axis=0) + pulls / len(pivots)
+    return on_principal_axes(coordinates)
 
 
 def tsne_layout(

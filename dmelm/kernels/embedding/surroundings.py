@@ -7,16 +7,17 @@ import numpy as np
 from dmelm.kernels.arrays import Array, first_near_minimum, rms_radius, squared_norms
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, farthest_points, n_reserved
 from dmelm.kernels.embedding.lesson import Lesson
-from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, gaussians_on
+from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, Units, gaussians_on
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.projection import Projection, fit_projection
 from dmelm.kernels.embedding.trust import Trust, fit_trust
+from dmelm.kernels.layers import draw_units
 from dmelm.kernels.prediction.examples import Examples
 from dmelm.kernels.prediction.solving import ReadoutSpec, solve_examples
 from dmelm.kernels.randomness import held_out
 
 INVERSE_UNITS, INVERSE_ROWS = 300, 4000
-INVERSE_SCALES = (0.4, 1.0, 2.0)
+INVERSE_SCALES = (0.6, 1.5)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
     aside = held_out(np.arange(len(points)), HELD_OUT_SHARE, seed) & (len(points) > 1000)
     examples = Examples(coordinates, points, np.ones(len(points)), aside)
     centres = coordinates[farthest_points(coordinates, INVERSE_UNITS)]
-    layers = [gaussians_on(centres, scale) for scale in INVERSE_SCALES]
+    layers: list[Units] = [gaussians_on(centres, scale) for scale in INVERSE_SCALES]
+    layers.append(draw_units(coordinates, INVERSE_UNITS, scale=0.25, seed=seed))
     solutions = [
         solve_examples(units, examples, ReadoutSpec(None, True, "float64")) for units in layers
     ]

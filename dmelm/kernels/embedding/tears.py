@@ -5,8 +5,8 @@ import numpy as np
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
 from dmelm.kernels.embedding.preparation import Prepared
 
-# Neighbours are torn apart when they land this many times farther apart than is usual.
-TEAR_STRETCH = 15
+# Neighbours are torn apart when their gap is stretched this many times more than is usual.
+TEAR_STRETCH = 20
 TEAR_NEIGHBORS = 30
 
 
@@ -15,8 +15,10 @@ def is_torn(prepared: Prepared, coordinates: Array) -> bool:
     rows, (n_rows, n_components) = prepared.judged, coordinates.shape
     first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
     lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
-    limit = max(TEAR_STRETCH * float(np.median(lengths)), 2 * rms_radius(coordinates))
-    suspects = np.flatnonzero(lengths > limit)
+    gaps = np.linalg.norm(rows[first] - rows[second], axis=1)
+    usual_stretch = np.median(lengths) / (np.median(gaps) or 1.0)
+    is_far = lengths > np.maximum(TEAR_STRETCH * usual_stretch * gaps, 2 * rms_radius(coordinates))
+    suspects = np.flatnonzero(is_far)
     # Pairs across a tear are few beside those across the sheets of a roll, and nearer.
     suspects = suspects[np.argsort(prepared.ranks[first[suspects], second[suspects]])[:500]]
     # The sheets of a roll are near each other too, but across the data and not along it.
