@@ -2,10 +2,11 @@
 
 from dmelm import ELMRegressor, ManifoldELM, datasets
 
-X, truth = datasets.swiss_roll(20_000, noise=0.05)
-arc_length = truth[:, 0]
 labelled, rest = slice(20), slice(20, None)
 
-for name, rows in {"raw rows": X, "embedded": ManifoldELM(random_state=0).fit_transform(X)}.items():
-    model = ELMRegressor(random_state=0).fit(rows[labelled], arc_length[labelled])
-    print(f"{name}: R² {model.score(rows[rest], arc_length[rest]):.3f}")
+for n_features, noise in ((3, 0.05), (100, 0.3)):
+    X, truth = datasets.swiss_roll(20_000, n_features=n_features, noise=noise)
+    arc_length = truth[:, 0]
+    for name, rows in {"raw": X, "embedded": ManifoldELM(random_state=0).fit_transform(X)}.items():
+        model = ELMRegressor(random_state=0).fit(rows[labelled], arc_length[labelled])
+        print(f"{n_features} columns, {name}: R² {model.score(rows[rest], arc_length[rest]):.3f}")

@@ -33,12 +33,11 @@ def exact_on_images():
         for n_neighbors in (12, 30):
             model = LTSA(n_neighbors=n_neighbors, random_state=0)
             seconds, embedding = timed(lambda model=model, X=X: model.fit_transform(X))
+            residual = model.residuals_.max()
             share = (
                 np.sort(embedding**2, axis=0)[-10:].sum(axis=0) / (embedding**2).sum(axis=0)
             ).max()
-            print(
-                f"  {name}, {n_neighbors}: {model.residuals_.max():.0e}, {share:.3f}, {seconds:.0f} s"
-            )
+            print(f"  {name}, {n_neighbors}: {residual:.0e}, {share:.3f}, {seconds:.0f} s")
 
 
 def trustworthiness(data, embedding):
@@ -131,9 +130,7 @@ def trust_and_inverse():
         np.c_[(turn + np.pi) * np.cos(turn), height, (turn + np.pi) * np.sin(turn)]
     )
     area = roc_auc_score(np.arange(55_000) < 50_000, np.r_[fresh, between])
-    print(
-        f"  area under the ROC curve {area:.4f}; {np.mean(fresh < 0.05):.1%} of fresh rows under 0.05"
-    )
+    print(f"  area under ROC {area:.4f}; {np.mean(fresh < 0.05):.1%} of fresh rows under 0.05")
     model.fit(datasets.swiss_roll(200_000)[0])
     rows, _ = datasets.swiss_roll(50_000, random_state=1)
     misses = model.inverse_transform(model.transform(rows)) - rows

@@ -9,7 +9,8 @@ from dmelm.kernels.randomness import generator
 
 USUAL_COMPONENTS = 40
 MAX_COVARIANCE_COLUMNS = 1200
-# A few equal variances can be a sphere's or a torus's; only a long flat tail is taken for noise.
+# A few equal variances can be a sphere's or a torus's; only a long flat tail is taken for noise:
+# this many columns at least, and twice as many as come before it.
 MIN_NOISE_COLUMNS = 8
 
 
@@ -108,7 +109,9 @@ def _column_variances(sample: Array, centred: Projection) -> Array:
 def _above_noise(variances: Array, total: float, n_rows: int, n_columns: int) -> int:
     """How many components come before a tail that is rounding, or as flat as white noise."""
     rank = int(np.count_nonzero(variances > 1e-12 * variances[0]))
-    for kept in range(1, min(rank, n_columns - MIN_NOISE_COLUMNS + 1, n_rows // 2)):
+    for kept in range(
+        1, min(rank, n_columns - MIN_NOISE_COLUMNS + 1, n_columns // 3 + 1, n_rows // 2)
+    ):
         tail = n_columns - kept
         level = (total - variances[:kept].sum()) / tail
         # The Marchenko-Pastur edge: the largest variance that white noise shows in a sample.
