@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol
 import typer
 
 from dmelm.cli import options
-from dmelm.cli.cluster import ClusterSettings, connected
+from dmelm.cli.cluster import ClusterSettings, connected, explaining_lost_workers
 from dmelm.cli.messages import explaining_errors, print_summary, stderr
 from dmelm.version import __version__
 
@@ -20,7 +20,7 @@ class Job(Protocol):
 def _run(job: Job, cluster: ClusterSettings, as_json: bool) -> None:
     from dmelm.cli.progress import showing_progress
 
-    with connected(cluster), showing_progress(stderr):
+    with connected(cluster), showing_progress(stderr), explaining_lost_workers():
         summary = job.run()
     print_summary(summary, as_json)
 

@@ -1,6 +1,7 @@
 """Starting a LocalCluster, or joining a running one."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,6 +50,22 @@ def connected(settings: ClusterSettings) -> Iterator[Any]:
     else:
         with _local_cluster(settings) as cluster, cluster.get_client() as client:
             yield client
+
+
+@contextmanager
+def explaining_lost_workers() -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        with warnings.catch_warnings():
+            # A model goes to the workers once, in the graph, which dask remarks on past 10 MB.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
+    except KilledWorker as error:
+        raise MemoryError(
+            f"task {error.task} killed every worker that ran it, most likely for lack of memory; "
+            "give the workers more, and the same command again resumes"
+        ) from error
 
 
 def _joined(settings: ClusterSettings) -> Any:

@@ -18,6 +18,11 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
     return int(generator(seed, *purpose).integers(2**63))
 
 
+def member_stretch(seed: int, index: int) -> float:
+    """A factor for a member's scale. Members with every row as a centre would else be the same."""
+    return float(2 ** generator(seed, "scale", index).uniform(-0.3, 0.3)) if index else 1.0
+
+
 def _mixed(positions: Array, seed: int | Array) -> Array:
     """SplitMix64's output at these positions of its stream."""
     state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)

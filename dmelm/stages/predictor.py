@@ -1,17 +1,15 @@
 """The fit of a regressor, a classifier or an ensemble: survey, tune, tally and solve."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_HIDDEN
 from dmelm.kernels.prediction.descriptions import KernelLayer
-from dmelm.kernels.prediction.examples import Examples, canonical
+from dmelm.kernels.prediction.examples import Examples
 from dmelm.kernels.prediction.predictor import Predictor, combine
 from dmelm.kernels.prediction.solving import (
     AnyTally,
@@ -20,21 +18,20 @@ from dmelm.kernels.prediction.solving import (
     judged,
     solve_examples,
     solve_tally,
-    tally,
 )
-from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, design
-from dmelm.kernels.randomness import derive_seed
-from dmelm.stages.reduction import tree_reduce
-from dmelm.stages.running import shared, task
-from dmelm.stages.survey import sample_rows, survey
-from dmelm.stages.table import Batch, Lottery, Table
+from dmelm.kernels.randomness import derive_seed, member_stretch
+from dmelm.stages.running import task
+from dmelm.stages.survey import sample_rows
+from dmelm.stages.table import Lottery, Table
+from dmelm.stages.training import Training, prepare_training
 from dmelm.storage.work import Work, WorkStore
 
-KEPT_SHARE = 0.8
-MAX_LEAVE_ONE_OUT_ROWS = 8192
-MAX_LEAVE_ONE_OUT_VALUES = 500_000
 MAX_DUAL_VALUES = 2**25
+# Square matrices that a task holds at its peak.
+SOLVE_MATRICES, PASS_MATRICES = 7, 14
+# A stream's width is sized for at least this many rows, however small its first batch.
+EXPECTED_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -65,64 +62,26 @@ class Fit:
     total: AnyTally | None
 
 
-@dataclass(frozen=True)
-class Pass:
-    """The lazy tally of all rows, if one is needed, and the tasks that read the blocks for it."""
-
-    total: Delayed | None
-    leaves: Sequence[Delayed]
-
-
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     """Reads the rows once if the sample holds them all, and otherwise twice."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     lottery = Lottery(spec.by_time, n_rows, 0, spec.seed)
-    found = survey(table, lottery, size, hashed=store.path is not None)
-    if not found.sample.weights.any():
-        raise InputError("every sample_weight in the sample is zero; drop the rows with no weight")
-    coding = found.coding(table.targets.ndim == 1, spec.class_weight)
-    threshold = _threshold(table, spec, found.sample, coding, is_whole=size == n_rows)
-    sample = canonical(found.sample.coded(coding, threshold))
-    if size < n_rows and not sample.has_fold:
-        raise InputError("no row with any weight is held out, or none is kept; use another split")
-    upstream = (found.content, size, coding, threshold)
+    training = prepare_training(table, lottery, size, spec.class_weight, store.path is not None)
 
-    lazy_sample = shared(sample)
-    counts = tuple(len(output.labels) for output in found.classes)
-    n_distinct = n_rows if size < n_rows else len(sample)
-    alone = runner.on_all_cores() if spec.n_members is None else runner
-    designs = alone.finish(
-        "tuning", _design_work(table, spec, store, lazy_sample, upstream, n_distinct, counts)
-    )
+    work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
+    work = (runner if spec.n_members else runner.on_all_cores()).finish("tuning", work)
+    designs = runner.fetch(*(own.value for own in work))
+    _check_memory(training, max(own.stack.width for own in designs), runner.task_memory())
+    members, lazy_total = _solve_members(training, work, spec, store)
 
-    def pass_for(own: Work) -> Pass:
-        if size == n_rows:
-            return Pass(None, ())
-        return tally_of(table, lottery, coding, threshold, own.value, spec.readout)
-
-    def member(own: Work, total: Delayed | None) -> Work:
-        build = partial(task, _solve, own.value, lazy_sample, total, spec=spec.readout)
-        return store.get_or_compute("member", (own.key, spec.readout), Solution, build)
-
-    passes = [pass_for(own) for own in designs]
-    members = [member(own, one.total) for own, one in zip(designs, passes, strict=True)]
+    solutions = tuple(runner.fetch(*(own.value for own in members)))
+    targets = training.coded.coding.targets
+    predictor = combine(designs, solutions, judged(training.sample), targets, spec.readout.dtype)
     total = None
-    if spec.n_members is not None:
-        waiting = [one for own, one in zip(members, passes, strict=True) if not own.reused]
-        members = runner.finish(
-            "members", members, [leaf for one in waiting for leaf in one.leaves]
-        )
-    else:
-        # A single model's pass is a stage of its own, so that its solve can have every core.
-        if passes[0].total is not None and not members[0].reused:
-            [kept] = runner.finish("moments", [Work("tally", passes[0].total)], passes[0].leaves)
-            members = [member(designs[0], kept.value)]
-            total = runner.fetch(kept.value)[0] if runner.in_process or spec.expects_more else None
-        members = alone.finish("solve", members)
-    stacks, solutions = (runner.fetch(*(own.value for own in work)) for work in (designs, members))
-    predictor = combine(stacks, solutions, judged(sample), coding.targets, spec.readout.dtype)
-    return Fit(predictor, sample, tuple(solutions), n_rows, size == n_rows, total)
+    if lazy_total is not None and (runner.in_process or spec.expects_more):
+        [total] = runner.fetch(lazy_total)
+    return Fit(predictor, training.sample, solutions, n_rows, training.is_whole, total)
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
@@ -145,65 +104,55 @@ def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
     return size
 
 
-def tally_of(
-    table: Table,
-    lottery: Lottery,
-    coding: Coding,
-    threshold: float,
-    lazy_design: Delayed,
-    spec: ReadoutSpec,
-) -> Pass:
-    function = partial(_moments, coding=coding, threshold=threshold, spec=spec)
-    leaves = table.per_batch(function, lottery, lazy_design)
-    return Pass(tree_reduce(leaves), leaves)
+def _check_memory(training: Training, width: int, memory: float) -> None:
+    """Refuse a solve that would only kill its worker. A pass also holds several tallies."""
+    side = min(width, len(training.sample)) if training.is_whole else width
+    per_entry = 8 * (SOLVE_MATRICES if training.is_whole else PASS_MATRICES)
+    if per_entry * side**2 > memory:
+        raise InputError(
+            f"{width:,} hidden features need about {per_entry * side**2 / 1e9:.1f} GB in a task, "
+            f"and {memory / 1e9:.1f} GB is at hand; give the workers more memory, or set "
+            f"n_hidden to at most {int(0.9 * (memory / per_entry) ** 0.5):,}"
+        )
 
 
-def _threshold(
-    table: Table, spec: PredictorSpec, sample: Batch, coding: Coding, is_whole: bool
-) -> float:
-    """The lot from which rows are held out. Infinity holds none out, for leave-one-out."""
-    if table.groups is not None:
-        lots = np.unique(sample.lots[sample.weights > 0])
-        if len(lots) < 2:
-            raise InputError("holding out whole groups needs at least two groups")
-        return float(lots[min(int(KEPT_SHARE * len(lots) + 0.5), len(lots) - 1)])
-    n_targets = coding.targets.encode(sample.targets[:1]).shape[1]
-    is_few = len(sample.rows) <= min(MAX_LEAVE_ONE_OUT_ROWS, MAX_LEAVE_ONE_OUT_VALUES / n_targets)
-    return np.inf if is_whole and is_few and not spec.by_time else KEPT_SHARE
-
-
-def _design_work(
-    table: Table,
-    spec: PredictorSpec,
-    store: WorkStore,
-    sample: Delayed,
-    upstream: Any,
-    n_rows: int,
-    class_counts: tuple[int, ...],
-) -> list[Work]:
+def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, index: int) -> Work:
     settings = {
         "spec": spec.stack,
         "readout": replace(spec.readout, alpha=None),
-        "n_rows": max(n_rows, 512) if spec.expects_more else n_rows,
-        "class_counts": class_counts,
-        "keep_fold": spec.by_time or table.groups is not None,
+        "n_rows": max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows,
+        "class_counts": training.class_counts,
+        "keep_fold": spec.by_time or training.coded.table.groups is not None,
+        "stretch": member_stretch(spec.seed, index),
+        "seed": derive_seed(spec.seed, "member", index),
     }
-    seeds = [derive_seed(spec.seed, "member", index) for index in range(spec.n_members or 1)]
-    return [
-        store.get_or_compute(
-            "design",
-            (upstream, settings, seed),
-            Design,
-            partial(task, design, sample, seed=seed, **settings),
-        )
-        for seed in seeds
+    build = partial(task, design, training.lazy_sample, **settings)
+    return store.get_or_compute("design", (training.key, settings), Design, build)
+
+
+def _solve_members(
+    training: Training, designs: list[Work], spec: PredictorSpec, store: WorkStore
+) -> tuple[list[Work], Delayed | None]:
+    """Each design's solution, and a single model's tally if this took a pass."""
+    runner, steps, total = training.coded.table.rows.runner, list[Delayed](), None
+
+    def solving(own: Work) -> Delayed:
+        nonlocal total
+        if not training.is_whole:
+            total, leaves = training.coded.tally(own.value, spec.readout)
+            if spec.n_members is None:
+                # A single model's pass is a stage of its own, so that its solve has every core.
+                total = runner.finish("moments", [Work("tally", total)], leaves)[0].value
+            steps.extend(leaves)
+        return task(_solve, own.value, training.lazy_sample, total, spec=spec.readout)
+
+    members = [
+        store.get_or_compute("member", (own.key, spec.readout), Solution, partial(solving, own))
+        for own in designs
     ]
-
-
-def _moments(
-    _start: int, batch: Batch, own: Design, coding: Coding, threshold: float, spec: ReadoutSpec
-) -> AnyTally:
-    return tally(own.stack, batch.coded(coding, threshold), spec)
+    if spec.n_members is None:
+        return runner.on_all_cores().finish("solve", members), total
+    return runner.finish("members", members, steps), None
 
 
 def _solve(own: Design, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:

@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any
 
 import dask
+import psutil
 from dask.delayed import Delayed, delayed
 from threadpoolctl import ThreadpoolController
 
@@ -135,11 +136,9 @@ class Runner:
 
     def task_memory(self) -> float:
         """The bytes that one task can count on: the least worker's limit, or this machine's."""
-        from distributed.system import MEMORY_LIMIT
-
         client = None if self.in_process else current_client()
         if client is None:
-            return float(MEMORY_LIMIT)
+            return float(psutil.virtual_memory().total)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         return float(min((own["memory_limit"] or math.inf for own in workers), default=math.inf))
 

@@ -9,11 +9,12 @@ from dmelm.kernels.prediction.predictor import Predictor, Stream
 from dmelm.kernels.prediction.solving import ReadoutSpec, tally
 from dmelm.kernels.prediction.streaming import advance, first_judged, with_labels
 from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
-from dmelm.stages.predictor import KEPT_SHARE, Fit, PredictorSpec, tally_of
+from dmelm.stages.predictor import Fit, PredictorSpec
 from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import shared
 from dmelm.stages.survey import survey
 from dmelm.stages.table import Batch, Lottery, Table
+from dmelm.stages.training import KEPT_SHARE, CodedTable
 
 
 def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
@@ -33,15 +34,15 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         )
     coding = Coding(targets)
     if isinstance(targets, Labels):
-        predictor = with_labels(predictor, survey(table, lottery, size=0, hashed=False).classes)
+        [classes] = table.rows.runner.fetch(survey(table, lottery, size=0, hashed=False).classes)
+        predictor = with_labels(predictor, classes)
         assert isinstance(predictor.targets, Labels)
         factors = class_weights(spec.class_weight, predictor.targets.outputs, ())
         coding = Coding(predictor.targets, factors)
     own = shared(predictor.machines[0].design)
-    added = tally_of(table, lottery, coding, KEPT_SHARE, own, spec.readout)
-    assert added.total is not None
+    added, leaves = CodedTable(table, lottery, coding, KEPT_SHARE).tally(own, spec.readout)
     held = tree_reduce(table.per_batch(partial(_held_out, coding=coding), lottery), _first_of)
-    total, judged = table.rows.runner.compute("moments", [added.total, held], added.leaves)
+    total, judged = table.rows.runner.compute("moments", [added, held], leaves)
     batch = Stream(total, table.rows.n_rows, judged)
     return advance(predictor, batch, spec.readout, latest_only=spec.by_time)
 

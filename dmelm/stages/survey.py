@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
@@ -16,6 +17,7 @@ from dmelm.stages.running import task
 from dmelm.stages.sample import positions_within
 from dmelm.stages.table import Batch, Lottery, Table, join_batches
 from dmelm.storage.records import digest
+from dmelm.storage.work import Work
 
 USUAL_SAMPLE_ROWS = 16_384
 MIN_SAMPLE_ROWS = 4096
@@ -32,6 +34,8 @@ class Survey:
     content: str
 
     def coding(self, is_flat: bool, class_weight: Any) -> Coding:
+        if not self.sample.weights.any():
+            raise InputError("every sample_weight in the sample is zero; drop rows with no weight")
         if self.classes:
             factors = class_weights(class_weight, self.classes, self.totals)
             return Coding(Labels(self.classes, is_flat), factors)
@@ -45,13 +49,13 @@ def sample_rows(n_columns: int, least: int) -> int:
     return max(min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns), MIN_SAMPLE_ROWS, least)
 
 
-def survey(table: Table, lottery: Lottery, size: int, hashed: bool) -> Survey:
-    """`hashed` asks for a hash of every row, which is what lets stored members be trusted."""
+def survey(table: Table, lottery: Lottery, size: int, hashed: bool) -> Delayed:
+    """A finished `Survey`. `hashed` adds a hash of every row, which stored members are keyed by."""
     positions = task(sample_positions, n_rows=table.rows.n_rows, size=size, seed=lottery.seed)
     function = partial(_survey, has_labels=table.has_labels, hashed=hashed)
     leaves = table.per_batch(function, lottery, positions)
-    found: Survey = table.rows.runner.compute("sample", [tree_reduce(leaves, _joined)], leaves)[0]
-    return found
+    work = Work("survey", tree_reduce(leaves, _joined))
+    return table.rows.runner.finish("sample", [work], leaves)[0].value
 
 
 def _survey(start: int, batch: Batch, positions: Array, has_labels: bool, hashed: bool) -> Survey:

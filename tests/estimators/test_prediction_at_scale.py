@@ -9,6 +9,7 @@ import pytest
 import dmelm
 from dmelm import ELMClassifier, ELMRegressor, EnsembleRegressor, HFSRClassifier, HFSRRegressor
 from dmelm.errors import InputError
+from dmelm.stages.running import Runner
 
 import twins
 from helpers import assert_same, counting, ragged
@@ -75,6 +76,14 @@ def test_stored_members_are_reused_until_any_row_changes(client, tmp_path):
 def test_bad_targets_weights_and_groups_are_named(bad, message):
     with pytest.raises(InputError, match=message):
         ELMRegressor(**SMALL).fit(ragged(X), **bad)
+
+
+def test_a_solve_too_large_for_a_worker_is_refused_before_the_pass(monkeypatch):
+    monkeypatch.setattr(Runner, "task_memory", lambda _: 1e9)
+    lazy, reads = counting(X, 3000)
+    with pytest.raises(InputError, match=r"n_hidden to at most 2,6\d\d"):
+        ELMRegressor(5000, scale=1.0).fit(lazy, Y)
+    assert len(reads) == len(X)
 
 
 def in_batches(model, y, n_batches, first=1000):

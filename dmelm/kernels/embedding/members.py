@@ -11,7 +11,7 @@ from dmelm.kernels.embedding.lesson import Lesson
 from dmelm.kernels.embedding.neighbors import neighborhoods
 from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units, hidden
 from dmelm.kernels.moments import accumulate
-from dmelm.kernels.randomness import derive_seed, generator, held_out
+from dmelm.kernels.randomness import derive_seed, generator, held_out, member_stretch
 from dmelm.kernels.readout import Readout, RidgePath, solve_readout
 
 NARROW, WIDE = 256, 1024
@@ -74,9 +74,7 @@ def fit_member(lesson: Lesson, recipe: Recipe, *, index: int, dtype: str, seed: 
         blend = blend_of(lesson.landmarks, targets)
         return Member(blend, (targets - blend.leave_one_out()) / targets.std(axis=0))
     n_rows = lesson.n_landmarks + ROWS_PER_UNIT * recipe.n_hidden
-    # Members differ in scale too, or those that have every row as a centre would be the same.
-    stretch = 2 ** generator(seed, "scale", index).uniform(-0.3, 0.3) if index else 1.0
-    own = replace(recipe, scale=recipe.scale * stretch)
+    own = replace(recipe, scale=recipe.scale * member_stretch(seed, index))
     units = _draw(lesson, own, derive_seed(seed, "member", index))
     return _fit(lesson, np.arange(min(n_rows, len(lesson.inputs))), units, recipe, dtype, seed)
 

@@ -71,11 +71,13 @@ def design(
     n_rows: float,
     class_counts: tuple[int, ...],
     keep_fold: bool,
+    stretch: float,
     seed: int,
 ) -> Design:
     """`n_rows` is the number of training rows, which bounds the width that is worth having.
 
     `class_counts` has the number of labels of each output, and is empty for regression.
+    `stretch` multiplies a tuned scale, so that an ensemble's members differ.
     """
     sample = shuffled(sample, seed)
     linked = sample.rows.shape[1] <= MAX_LINKED_COLUMNS or not spec.layers
@@ -103,7 +105,8 @@ def design(
         if widest is not None and is_scale_free:
             widest = pilot.eased(widest)
             base, layers = replace(base, relevance=widest.stack.relevance), widest.layers
-    layers = _with_last(layers, n_hidden=width)
+    scale = float(layers[-1].scale) * (stretch if is_scale_free else 1)
+    layers = _with_last(layers, n_hidden=width, scale=scale)
     stack = build_stack(base, layers, sample.rows, seed)
     built = zip(layers, stack.layers, strict=True)
     return Design(stack, tuple(replace(layer, n_hidden=own.width) for layer, own in built), rounds)

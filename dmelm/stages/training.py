@@ -1,0 +1,102 @@
+"""A table made ready for fitting: its coding, its held-out fold, its sample, and passes over it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from dask.delayed import Delayed
+
+from dmelm.errors import InputError
+from dmelm.kernels.prediction.examples import Examples, canonical
+from dmelm.kernels.prediction.solving import AnyTally, ReadoutSpec, tally
+from dmelm.kernels.prediction.targets import Coding
+from dmelm.kernels.prediction.tuning import Design
+from dmelm.stages.reduction import tree_reduce
+from dmelm.stages.running import task
+from dmelm.stages.survey import Survey, survey
+from dmelm.stages.table import Batch, Lottery, Table
+from dmelm.storage.records import digest
+
+KEPT_SHARE = 0.8
+MAX_LEAVE_ONE_OUT_ROWS = 8192
+MAX_LEAVE_ONE_OUT_VALUES = 500_000
+
+
+@dataclass(frozen=True)
+class CodedTable:
+    """Rows whose lot is at least `threshold` are held out; infinity means leave-one-out."""
+
+    table: Table
+    lottery: Lottery
+    coding: Coding
+    threshold: float
+
+    def tally(self, design: Delayed, spec: ReadoutSpec) -> tuple[Delayed, Sequence[Delayed]]:
+        """The tally of all rows, and the tasks that read the blocks for it."""
+        function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
+        leaves = self.table.per_batch(function, self.lottery, design)
+        return tree_reduce(leaves), leaves
+
+
+@dataclass(frozen=True)
+class Training:
+    """The sample is both here and, as `lazy_sample`, on the workers. `key` covers every row."""
+
+    coded: CodedTable
+    sample: Examples
+    lazy_sample: Delayed
+    is_whole: bool
+    class_counts: tuple[int, ...]
+    key: str
+
+    @property
+    def n_rows(self) -> int:
+        """Copies count once, as far as they are known."""
+        return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
+
+
+def prepare_training(
+    table: Table, lottery: Lottery, size: int, class_weight: object, hashed: bool
+) -> Training:
+    runner, is_whole = table.rows.runner, size == table.rows.n_rows
+    lazy_survey = survey(table, lottery, size, hashed)
+    [found] = runner.fetch(lazy_survey)
+    coding = found.coding(table.targets.ndim == 1, class_weight)
+    threshold = _threshold(table, lottery, found.sample, coding, is_whole)
+    sample = _sample_of(found, coding, threshold)
+    if not is_whole and not sample.has_fold:
+        raise InputError("no row with any weight is held out, or none is kept; use another split")
+    return Training(
+        CodedTable(table, lottery, coding, threshold),
+        sample,
+        task(_sample_of, lazy_survey, coding=coding, threshold=threshold),
+        is_whole,
+        tuple(len(output.labels) for output in found.classes),
+        digest([found.content, size, coding, threshold]),
+    )
+
+
+def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:
+    return canonical(found.sample.coded(coding, threshold))
+
+
+def _threshold(
+    table: Table, lottery: Lottery, sample: Batch, coding: Coding, is_whole: bool
+) -> float:
+    if not coding.weigh(sample.targets, sample.weights).any():
+        raise InputError("class_weight leaves every sampled row with zero weight")
+    if table.groups is not None:
+        lots = np.unique(sample.lots[sample.weights > 0])
+        if len(lots) < 2:
+            raise InputError("holding out whole groups needs at least two groups")
+        return float(lots[min(int(KEPT_SHARE * len(lots) + 0.5), len(lots) - 1)])
+    n_targets = coding.targets.encode(sample.targets[:1]).shape[1]
+    is_few = len(sample.rows) <= min(MAX_LEAVE_ONE_OUT_ROWS, MAX_LEAVE_ONE_OUT_VALUES / n_targets)
+    return np.inf if is_whole and is_few and not lottery.by_time else KEPT_SHARE
+
+
+def _moments(
+    _start: int, batch: Batch, design: Design, coding: Coding, threshold: float, spec: ReadoutSpec
+) -> AnyTally:
+    return tally(design.stack, batch.coded(coding, threshold), spec)
