@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from dmelm import LTSA, ManifoldELM, datasets, read
 from dmelm.metrics import affine_r2
 
-from harness import peak_memory, public_data, run_cases, timed, two_workers
+from harness import largest_process, peak_memory, public_data, run_cases, timed, two_workers
 
 
 def embed_command(*arguments):
@@ -86,7 +86,7 @@ def out_of_core():
             run = embed_command(folder / "roll.zarr", *flags)
         size = sum(file.stat().st_size for file in Path(run["model"]).rglob("*") if file.is_file())
         r2 = affine_r2(truth.compute(), read(run["embedding"]).compute()).round(5)
-    largest = max(peaks.values()) / 1e6
+    largest = largest_process(peaks) / 1e6
     print(f"  {run['seconds']:.0f} s, R² {r2}, model {size / 1e6:.2f} MB, peak {largest:.0f} MB")
 
 

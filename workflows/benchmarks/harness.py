@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +30,17 @@ def timed(function, repeats=1):
 
 @contextmanager
 def peak_memory():
-    """Yield a dict that gains the peak resident bytes of this process and each descendant."""
+    """Yield a dict of peak resident bytes: of this process and each descendant, and of "all"."""
     peaks, stop = {}, threading.Event()
 
     def watch():
         while not stop.wait(0.1):
+            now = {}
             for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-                try:
-                    peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-                except psutil.NoSuchProcess:
-                    continue
+                with suppress(psutil.NoSuchProcess):
+                    now[process.pid] = process.memory_info().rss
+            for name, size in (*now.items(), ("all", sum(now.values()))):
+                peaks[name] = max(peaks.get(name, 0), size)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -48,6 +49,10 @@ def peak_memory():
     finally:
         stop.set()
         watcher.join()
+
+
+def largest_process(peaks):
+    return max(size for name, size in peaks.items() if name != "all")
 
 
 @contextmanager
@@ -68,7 +73,7 @@ def run_cases(*cases):
     by_name = {case.__name__: case for case in cases}
     if not set(sys.argv[1:]) <= set(by_name):
         sys.exit(f"the cases are: {', '.join(by_name)}")
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore")
     for name in sys.argv[1:] or by_name:
         print(f"{name}: {by_name[name].__doc__}", flush=True)
         by_name[name]()

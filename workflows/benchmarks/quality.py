@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from dmelm import LTSA, ManifoldELM, datasets, metrics
 
-from harness import peak_memory, public_data, run_cases, timed, two_workers
+from harness import largest_process, peak_memory, public_data, run_cases, timed, two_workers
 
 # The peers that hold all pairs of rows, or are slow, get this many.
 PEER_ROWS = 4000
@@ -23,7 +23,7 @@ def million():
     with two_workers("11GB"), peak_memory() as peaks:
         seconds, embedding = timed(lambda: LTSA(random_state=0).fit_transform(X))
     r2 = metrics.affine_r2(truth, embedding).round(5)
-    print(f"  {seconds:.0f} s, R² {r2}, {sum(peaks.values()) / 1e9:.1f} GB over all processes")
+    print(f"  {seconds:.0f} s, R² {r2}, {peaks['all'] / 1e9:.1f} GB over all processes")
 
 
 def exact_on_images():
@@ -155,7 +155,7 @@ def metrics_out_of_core():
         print(f"  procrustes_error: {metrics.procrustes_error(truth, X[:, :2]):.3f}")
         seconds, value = timed(lambda: metrics.local_distortion(X, truth).mean().compute())
         print(f"  mean local_distortion of every row: {value:.4f}, {seconds:.0f} s")
-    print(f"  largest process {max(peaks.values()) / 1e6:.0f} MB")
+    print(f"  largest process {largest_process(peaks) / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -51,13 +51,13 @@ def bottom_eigenpairs(
 ) -> Eigenpairs:
     """The `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant vector.
 
-    No route is taken that needs more than `memory` bytes.
+    No route is taken that needs more than `memory` bytes, and to save them `phi` is overwritten.
     """
     roots = np.sqrt(masses)
-    scaling = sparse.diags_array(1 / roots)
-    matrix = (scaling @ phi @ scaling).tocsr()
-    norm = float(matrix.diagonal().max()) or 1.0
-    matrix = matrix / norm
+    norm = float((phi.diagonal() / masses).max()) or 1.0
+    matrix = phi
+    matrix.data /= np.repeat(norm * roots, np.diff(matrix.indptr))
+    matrix.data /= roots[matrix.indices]
     constant = (roots / np.linalg.norm(roots))[:, None]
     for route in _routes(matrix, count, shape, memory):
         with suppress(ArpackError):
@@ -111,11 +111,13 @@ def _dense(matrix: sparse.csr_array, constant: Array, count: int, _: np.random.G
 def _by_factoring(
     matrix: sparse.csr_array, constant: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    shifted = (matrix + SHIFT * sparse.eye_array(matrix.shape[0])).tocsc()
+    # A symmetric matrix is its own transpose, which is in SuperLU's format with no copy.
+    shifted = (matrix + SHIFT * sparse.eye_array(matrix.shape[0], format="csr")).T
     # SuperLU treats the matrix as positive definite only with all three options.
     factor = splu(
         shifted, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
     )
+
     return _largest(factor.solve, constant, count, rng, width=2 * count + 4, tolerance=1e-8)
 
 

@@ -22,8 +22,6 @@ NEIGHBOR_COUNTS = 5
 MAX_ISOMETRIC_DISTORTION = 0.1
 # A fold keeps local distances, so low distortion counts only near the best trustworthiness.
 FOLD_MARGIN = 0.003
-# What a layout must gain to be worth cutting the data into more pieces.
-PIECE_MARGIN = 0.005
 # What t-SNE must gain, since it keeps no distances.
 TSNE_MARGIN = 0.02
 # For each unit of perplexity: a small one keeps detail too fine for trustworthiness to see.
@@ -156,4 +154,6 @@ def choose(candidates: Sequence[Candidate]) -> int:
         whole = isometric & (pieces == pieces[isometric].min())
         # Distortions this small are rounding, and must not decide.
         return first_near_minimum(np.where(whole, np.maximum(distortions, 1e-6), np.inf))
-    return first_near_minimum(PIECE_MARGIN * (pieces > pieces.min()) - scores, tolerance=1e-9)
+    # Distances between pieces are lost as t-SNE's are, so more pieces pay more of its margin.
+    lost = TSNE_MARGIN * (1 - pieces.min() / pieces)
+    return first_near_minimum(lost - scores, tolerance=1e-9)
