@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     )
     from dmelm.estimators.ltsa import LTSA
     from dmelm.estimators.manifold import ManifoldELM
+    from dmelm.estimators.preprocessor import Preprocessor
     from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
-    from dmelm.storage.inputs import read
+    from dmelm.stages.reading import read
 
 __all__ = [
     "LTSA",
@@ -34,6 +35,7 @@ __all__ = [
     "LLMClassifier",
     "LLMRegressor",
     "ManifoldELM",
+    "Preprocessor",
     "RandomLayer",
     "__version__",
     "datasets",
@@ -55,7 +57,8 @@ _HOMES = {
         "estimators.manifold": "ManifoldELM",
         "kernels.prediction.descriptions": "KernelLayer RandomLayer",
         "persistence": "load save",
-        "storage.inputs": "read",
+        "estimators.preprocessor": "Preprocessor",
+        "stages.reading": "read",
     }.items()
     for name in names.split()
 }

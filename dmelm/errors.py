@@ -1,5 +1,8 @@
 """What dmelm raises and warns with."""
 
+from importlib import import_module
+from typing import Any
+
 
 class InputError(ValueError):
     """A mistake in data, settings or paths that the user can mend."""
@@ -11,3 +14,13 @@ class DamagedError(InputError):
 
 class EmbeddingWarning(UserWarning):
     """An embedding was made, but there is a reason to doubt it."""
+
+
+def optional_library(module: str, extra: str, purpose: str) -> Any:
+    """Import a library that only one of dmelm's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the extra {extra!r}; in dmelm's folder, run: pip install '.[{extra}]'"
+        ) from error

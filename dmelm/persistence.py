@@ -2,17 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from upath import UPath
 
-from dmelm.errors import InputError
+from dmelm.errors import DamagedError, InputError
 from dmelm.estimators import ensemble, family
 from dmelm.estimators.base import Estimator
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
+from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.storage.paths import PathLike, absolute, is_vacant
 from dmelm.storage.records import read_header, read_record, write_record
 from dmelm.storage.run_folder import RunFolder
@@ -24,6 +25,7 @@ ESTIMATORS: dict[str, type[Estimator[Any]]] = {
     for cls in (
         LTSA,
         ManifoldELM,
+        Preprocessor,
         family.ELMClassifier,
         family.ELMRegressor,
         family.HFSRClassifier,
@@ -64,6 +66,8 @@ def load(path: PathLike) -> Any:
     """The estimator in a ``model.zarr``, or in the folder of a complete run."""
     folder = _model_folder(absolute(path))
     version = read_header(folder).get("format_version")
+    if version is None and folder.name == "model.zarr":
+        raise DamagedError(f"{folder} is missing or damaged; the command that made it mends it")
     if version is None:
         raise InputError(f"{path} is neither a dmelm model nor a run's folder")
     if version != FORMAT_VERSION:
@@ -75,14 +79,19 @@ def load(path: PathLike) -> Any:
     return _from_record(read_record(folder, SavedEstimator, state_kinds))
 
 
-def _model_folder(path: Path) -> Path:
+def steps_of(model: Any) -> list[Any]:
+    """The estimators of a Pipeline in order, or a single one alone."""
+    return [own for _, own in model.steps] if isinstance(model, Pipeline) else [model]
+
+
+def _model_folder(path: UPath) -> UPath:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     run = RunFolder(path)
-    if not run.is_run():
+    if not run.read():
         return path
     run.require_complete()
-    return run.model
+    return run.result("model")
 
 
 def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
@@ -104,8 +113,10 @@ def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
 def _plain(parameter: Any) -> Any:
     if isinstance(parameter, Estimator):
         return _to_record(parameter, fitted=False)
-    if isinstance(parameter, os.PathLike):
-        return os.fspath(parameter)
+    if isinstance(parameter, os.PathLike | UPath):
+        return str(parameter)
+    if hasattr(parameter, "tolist") and not isinstance(parameter, type):
+        return parameter.tolist()
     if isinstance(parameter, type | np.dtype):
         return np.dtype(parameter).name
     # A generator has moved on since the fit, so its state would not repeat it.

@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 from dmelm.cli.app import app
 from dmelm.errors import EmbeddingWarning
 
+LOCAL = ("--workers", 0)
+
 
 def r2(truth, embedding):
     """R² of each true coordinate under the best affine map, by scikit-learn."""

@@ -1,28 +1,33 @@
 """The commands. Heavy imports wait inside them, which keeps `dmelm --help` quick."""
 
-from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import typer
 
 from dmelm.cli import options
-from dmelm.cli.cluster import ClusterSettings, connected, explaining_lost_workers
-from dmelm.cli.messages import explaining_errors, print_summary, stderr
+from dmelm.cli.messages import explaining_errors, print_json, print_summary
+from dmelm.cli.options import Flags, with_groups
+from dmelm.cli.stopping import run_until_stopped
 from dmelm.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-class Job(Protocol):
-    def run(self) -> dict[str, Any]: ...
+def _run_step(
+    path: str, read_as: Flags, cluster: Flags, running: Flags, overwrite: bool = False, **step: Any
+) -> None:
+    """Flags make a workflow of one step."""
+    with explaining_errors():
+        from dmelm.cli.executing import run_flags
 
-
-def _run(job: Job, cluster: ClusterSettings, as_json: bool) -> None:
-    from dmelm.cli.progress import showing_progress
-
-    with connected(cluster), showing_progress(stderr), explaining_lost_workers():
-        summary = job.run()
-    print_summary(summary, as_json)
+        if "set" in step:
+            step["set"] = options.assigned(step["set"])
+        workflow = {
+            "input": {"path": path, **read_as},
+            "steps": [options.given(step)],
+            "cluster": cluster,
+        }
+        run_flags(workflow, overwrite, **running)
 
 
 def _print_version(wanted: bool) -> None:
@@ -41,6 +46,7 @@ def dmelm(
 
 
 @app.command()
+@with_groups
 def embed(
     input_path: options.Input,
     out: options.RunFolder,
@@ -58,44 +64,47 @@ def embed(
     ] = False,
     color_by: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Colour the report by an array, a column or a file."),
+        typer.Option(metavar="NAME", help="Colour the report by a column, an array or a file."),
     ] = None,
     image_shape: Annotated[
         str | None,
         typer.Option(metavar="H,W[,3]", help="Rows are images: lay thumbnails over the report."),
     ] = None,
-    array: options.ArrayName = None,
+    keep: options.Keep = None,
     assignments: options.Assignments = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
-    workers: options.Workers = None,
-    memory_limit: options.MemoryLimit = None,
-    scheduler: options.Scheduler = None,
-    scheduler_file: options.SchedulerFile = None,
+    *,
+    reading: Flags,
+    preparing: Flags,
+    cluster: Flags,
+    running: Flags,
 ) -> None:
     """Find coordinates for every row, a model that places new rows, and a report."""
-    from dmelm.pipeline.embed import EmbedJob, EmbedSettings
-
-    with explaining_errors():
-        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
-        parameters = options.parameters(
-            assignments,
-            n_components=options.parsed(dim),
-            n_neighbors=neighbors,
-            n_landmarks=options.parsed(landmarks),
-            layout=layout,
-            n_members=members,
-            standardize=standardize,
-            random_state=seed,
-        )
-        settings = EmbedSettings(
-            input_path, out, parameters, array, color_by, options.shape(image_shape), overwrite
-        )
-        _run(EmbedJob(settings), cluster, as_json)
+    _run_step(
+        input_path,
+        reading | preparing,
+        cluster,
+        running,
+        overwrite,
+        command="embed",
+        out=out,
+        dim=options.parsed(dim),
+        neighbors=neighbors,
+        landmarks=options.parsed(landmarks),
+        layout=layout,
+        members=members,
+        standardize=standardize,
+        color_by=color_by,
+        image_shape=options.sides(image_shape),
+        keep=keep,
+        seed=seed,
+        set=assignments,
+    )
 
 
 @app.command()
+@with_groups
 def fit(
     input_path: options.Input,
     target: Annotated[list[str], options.TARGET],
@@ -110,84 +119,108 @@ def fit(
     split: Annotated[
         str | None, typer.Option(metavar="time|group:COLUMN", help="Which rows to hold out.")
     ] = None,
-    array: options.ArrayName = None,
     assignments: options.Assignments = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
-    workers: options.Workers = None,
-    memory_limit: options.MemoryLimit = None,
-    scheduler: options.Scheduler = None,
-    scheduler_file: options.SchedulerFile = None,
+    *,
+    reading: Flags,
+    preparing: Flags,
+    cluster: Flags,
+    running: Flags,
 ) -> None:
     """Fit a regressor or a classifier, and report its held-out error."""
-    from dmelm.pipeline.fit import FitJob, FitSettings
-
-    with explaining_errors():
-        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
-        parameters = options.parameters(assignments, n_hidden=hidden, random_state=seed)
-        settings = FitSettings(
-            input_path, out, target, parameters, model, task, members, split, array, overwrite
-        )
-        _run(FitJob(settings), cluster, as_json)
+    _run_step(
+        input_path,
+        reading | preparing,
+        cluster,
+        running,
+        overwrite,
+        command="fit",
+        out=out,
+        target=target,
+        model=model,
+        task=task,
+        hidden=hidden,
+        members=members,
+        split=split,
+        seed=seed,
+        set=assignments,
+    )
 
 
 @app.command()
+@with_groups
 def apply(
     model: options.Model,
     input_path: options.Input,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .zarr, .npy, .parquet or .csv.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .zarr, .npy, .parquet or .csv.")],
+    keep: options.Keep = None,
     trust: Annotated[
         bool, typer.Option("--trust", help="Add each row's trust, from 0 to 1.")
     ] = False,
-    array: options.ArrayName = None,
     overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
-    workers: options.Workers = None,
-    memory_limit: options.MemoryLimit = None,
-    scheduler: options.Scheduler = None,
-    scheduler_file: options.SchedulerFile = None,
+    *,
+    reading: Flags,
+    cluster: Flags,
+    running: Flags,
 ) -> None:
     """Apply a stored model to new rows."""
-    from dmelm.pipeline.apply import ApplyJob, ApplySettings
-
-    with explaining_errors():
-        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
-        _run(
-            ApplyJob(ApplySettings(model, input_path, out, array, trust, overwrite)),
-            cluster,
-            as_json,
-        )
+    step = {"command": "apply", "model": model, "out": out, "keep": keep, "trust": trust}
+    _run_step(input_path, reading, cluster, running, overwrite, **step)
 
 
 @app.command()
+@with_groups
 def score(
     model: options.Model,
     input_path: options.Input,
     target: Annotated[list[str] | None, options.TARGET] = None,
-    array: options.ArrayName = None,
-    as_json: options.Json = False,
-    workers: options.Workers = None,
-    memory_limit: options.MemoryLimit = None,
-    scheduler: options.Scheduler = None,
-    scheduler_file: options.SchedulerFile = None,
+    *,
+    reading: Flags,
+    cluster: Flags,
+    running: Flags,
 ) -> None:
     """Measure a stored model on the rows of a file."""
-    from dmelm.pipeline.score import ScoreJob
-
-    with explaining_errors():
-        cluster = ClusterSettings(workers, memory_limit, scheduler, scheduler_file)
-        _run(ScoreJob(model, input_path, array, target or ()), cluster, as_json)
+    _run_step(input_path, reading, cluster, running, command="score", model=model, target=target)
 
 
 @app.command()
-def info(model: options.Model, as_json: options.Json = False) -> None:
-    """Say what a run's folder or a stored model holds."""
-    from dmelm.pipeline.info import describe
-
+@with_groups
+def run(
+    workflow: Annotated[
+        str, typer.Argument(metavar="WORKFLOW.toml", help="The input, the steps and the cluster.")
+    ],
+    overwrite: options.Overwrite = False,
+    *,
+    cluster: Flags,
+    running: Flags,
+) -> None:
+    """Run the steps of a workflow file. Cluster flags replace its cluster section."""
     with explaining_errors():
-        print_summary(describe(model), as_json)
+        from dmelm.cli.executing import run_file
+
+        run_file(workflow, cluster, overwrite, **running)
+
+
+@app.command()
+def info(
+    model: Annotated[
+        str, typer.Argument(metavar="DIR", help="A run's folder, a model.zarr or a zarr output.")
+    ],
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read it through, and name what is missing or damaged.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say what a run's folder or a stored model holds."""
+    with explaining_errors():
+        from dmelm.pipeline.info import describe
+
+        summary = describe(model, verify)
+        print_summary(summary, quiet=as_json)
+        if as_json:
+            print_json(summary)
 
 
 def main() -> None:
-    app(prog_name="dmelm")
+    run_until_stopped(lambda: app(prog_name="dmelm"))

@@ -1,121 +1,195 @@
-"""Starting a LocalCluster, or joining a running one."""
+"""Starting a LocalCluster or SLURM jobs, or joining a running cluster."""
 
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dmelm.errors import InputError
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from dmelm.cli.messages import stderr
+from dmelm.errors import InputError, optional_library
+from dmelm.pipeline.settings import Cluster, Slurm
+from dmelm.stages.running import Capacity, Runner
 
 CONNECT_SECONDS = 15
-# What a worker takes for its libraries alone, with a little room to work.
-MIN_WORKER_BYTES = 300_000_000
 USUAL_WORKER_BYTES = 1_000_000_000
 LOOPBACK = "127.0.0.1"
+# Without this the dashboard listens on every interface, whatever the host is.
+DASHBOARD = f"{LOOPBACK}:0"
+# dask has glibc return every freed array to the system; tile-sized ones are worth keeping.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**24}
 
 
-@dataclass(frozen=True)
-class ClusterSettings:
-    workers: int | None = None
-    memory_limit: str | None = None
-    scheduler: str | None = None
-    scheduler_file: Path | None = None
+def known_capacity(cluster: Cluster) -> Capacity | None:
+    """What the workers will have, unless only a running scheduler can say."""
+    if cluster.is_remote:
+        return None
+    if cluster.slurm:
+        return Capacity(_bytes("memory", cluster.slurm.memory), cluster.slurm.cores)
+    if cluster.workers == 0:
+        return Runner(in_process=True).capacity()
+    from distributed.system import MEMORY_LIMIT
 
-    def __post_init__(self) -> None:
-        if self.scheduler and self.scheduler_file:
-            raise InputError("give --scheduler or --scheduler-file, not both")
-        if self.is_remote and (self.workers is not None or self.memory_limit):
-            raise InputError("--workers and --memory-limit size a local cluster, not a running one")
-        if self.workers == 0 and self.memory_limit:
-            raise InputError("--memory-limit needs workers, and --workers 0 starts none")
-        if self.scheduler_file and not self.scheduler_file.is_file():
-            raise InputError(f"the scheduler file {self.scheduler_file} does not exist")
-
-    @property
-    def is_remote(self) -> bool:
-        return bool(self.scheduler or self.scheduler_file)
+    limit = _bytes("--memory-limit", cluster.memory_limit) if cluster.memory_limit else None
+    workers = cluster.workers or min(
+        CPU_COUNT, max(MEMORY_LIMIT // (limit or USUAL_WORKER_BYTES), 1)
+    )
+    return Capacity(limit or MEMORY_LIMIT // workers, 1, workers)
 
 
 @contextmanager
-def connected(settings: ClusterSettings) -> Iterator[Any]:
-    """Make the cluster that `settings` ask for the current one. With no workers, yield None."""
-    if settings.workers == 0:
+def connected(cluster: Cluster) -> Iterator[Any]:
+    """Make the cluster that the settings ask for the current one. With no workers, yield None."""
+    if cluster.workers == 0:
         yield None
-    elif settings.is_remote:
-        with _joined(settings) as client:
-            yield client
-    else:
-        with _local_cluster(settings) as cluster, cluster.get_client() as client:
-            yield client
+        return
+    with ExitStack() as stack:
+        stack.enter_context(_quietly())
+        if cluster.is_remote:
+            client = stack.enter_context(_joined(cluster))
+        else:
+            own = stack.enter_context(_slurm(cluster.slurm) if cluster.slurm else _local(cluster))
+            client = stack.enter_context(own.get_client())
+        stack.enter_context(_explaining_losses(client))
+        if not client.nthreads():
+            stderr.print("waiting for a worker")
+            client.wait_for_workers(1)
+        yield client
 
 
 @contextmanager
-def explaining_lost_workers() -> Iterator[None]:
-    from distributed import KilledWorker
-
+def _quietly() -> Iterator[None]:
+    """dask logs each mishap that it recovers from, with a traceback."""
+    logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
-            # A model goes to the workers once, in the graph, which dask remarks on past 10 MB.
+            # A model goes to the workers in the graph, which dask remarks on past 10 MB.
             warnings.filterwarnings("ignore", "Sending large graph")
             yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _explaining_losses(client: Any) -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    address = client.scheduler.address
+    try:
+        yield
     except KilledWorker as error:
         raise MemoryError(
-            f"task {error.task} killed every worker that ran it, most likely for lack of memory; "
-            "give the workers more, and the same command again resumes"
+            f"task {error.task} killed every worker that ran it, most likely for lack of memory"
+        ) from error
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CommClosedError | CancelledError):
+            raise
+        raise ConnectionError(f"the scheduler at {address} was lost") from error
+
+
+def _joined(cluster: Cluster) -> Any:
+    from distributed import Client, Security
+
+    for path in (cluster.scheduler_file, cluster.tls_ca, cluster.tls_cert, cluster.tls_key):
+        if path and not Path(path).is_file():
+            raise InputError(f"{path} does not exist")
+    try:
+        security = cluster.tls_ca and Security(
+            require_encryption=True,
+            tls_ca_file=cluster.tls_ca,
+            tls_client_cert=cluster.tls_cert,
+            tls_client_key=cluster.tls_key,
+        )
+        return Client(
+            cluster.scheduler,
+            scheduler_file=cluster.scheduler_file,
+            security=security,
+            timeout=CONNECT_SECONDS,
+        )
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        place = cluster.scheduler or cluster.scheduler_file
+        raise InputError(
+            f"cannot join the scheduler at {place} ({error}); check that it runs, and for a "
+            "tls:// address that --tls-ca, --tls-cert and --tls-key are those of its cluster"
         ) from error
 
 
-def _joined(settings: ClusterSettings) -> Any:
-    from distributed import Client
-
-    try:
-        return Client(
-            settings.scheduler, scheduler_file=settings.scheduler_file, timeout=CONNECT_SECONDS
-        )
-    except (OSError, ValueError) as error:
-        place = settings.scheduler or settings.scheduler_file
-        raise InputError(f"cannot reach the scheduler at {place}: {error}") from error
-
-
-def _local_cluster(settings: ClusterSettings) -> Any:
-    import dask
-    from dask.system import CPU_COUNT
+@contextmanager
+def _local(cluster: Cluster) -> Iterator[Any]:
     from distributed import LocalCluster
-    from distributed.system import MEMORY_LIMIT
 
-    limit = _worker_bytes(settings.memory_limit) if settings.memory_limit else None
-    fitting = max(MEMORY_LIMIT // (limit or USUAL_WORKER_BYTES), 1)
-    workers = settings.workers or min(CPU_COUNT, fitting)
-    with dask.config.set({"distributed.nanny.pre-spawn-environ": _worker_environment()}):
-        return LocalCluster(
-            n_workers=workers,
+    capacity = known_capacity(cluster)
+    assert capacity is not None
+    environment = dask.config.get("distributed.nanny.pre-spawn-environ") | ALLOCATOR
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        LocalCluster(
+            n_workers=capacity.all_threads,
             threads_per_worker=1,
-            memory_limit=limit or MEMORY_LIMIT // workers,
+            memory_limit=capacity.memory,
             host=LOOPBACK,
-            # Without this the dashboard listens on every interface, whatever the host is.
-            dashboard_address=f"{LOOPBACK}:0",
+            dashboard_address=DASHBOARD,
             silence_logs=logging.CRITICAL,
-        )
+        ) as running,
+    ):
+        try:
+            yield running
+        except BaseException:
+            _end_workers(running)
+            raise
 
 
-def _worker_environment() -> dict[str, Any]:
-    """dask has glibc return every freed array to the system; tile-sized ones are worth keeping."""
-    import dask
+def _end_workers(running: Any) -> None:
+    """A busy worker would be waited for. Nothing is lost: work is put in place only when whole."""
+    for nanny in running.workers.values():
+        nanny.auto_restart = False
+        if nanny.pid:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(nanny.pid).kill()
 
-    usual: dict[str, Any] = dask.config.get("distributed.nanny.pre-spawn-environ")
-    return usual | {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**24}
+
+@contextmanager
+def _slurm(slurm: Slurm) -> Iterator[Any]:
+    """The jobs' certificates are made for this run alone, in the folder that it starts in."""
+    jobqueue = optional_library("dask_jobqueue", "slurm", "a slurm section")
+    if slurm.interface not in psutil.net_if_addrs():
+        known = ", ".join(psutil.net_if_addrs())
+        raise InputError(f"this host has no interface {slurm.interface!r}; it has {known}")
+    with (
+        tempfile.TemporaryDirectory(prefix=".dmelm-", dir=".") as shared,
+        jobqueue.SLURMCluster(
+            cores=slurm.cores,
+            memory=slurm.memory,
+            # One solve needs all of a job's memory.
+            processes=1,
+            walltime=slurm.walltime,
+            queue=slurm.queue,
+            account=slurm.account,
+            interface=slurm.interface,
+            job_name="dmelm-worker",
+            job_script_prologue=list(slurm.prologue),
+            job_extra_directives=list(slurm.directives),
+            security=True,
+            shared_temp_directory=str(Path(shared).resolve()),
+            scheduler_options={"dashboard_address": DASHBOARD},
+        ) as running,
+    ):
+        # Stages follow each other closely, so a worker must idle for a while before it is let go.
+        running.adapt(minimum_jobs=slurm.min_jobs, maximum_jobs=slurm.max_jobs, wait_count=60)
+        yield running
 
 
-def _worker_bytes(text: str) -> int:
-    from dask.utils import parse_bytes
-
+def _bytes(name: str, text: str) -> int:
     try:
-        limit = parse_bytes(text)
+        return parse_bytes(text)
     except ValueError:
-        raise InputError(f"--memory-limit {text} is no size; write one such as 1GB") from None
-    if limit < MIN_WORKER_BYTES:
-        raise InputError(f"--memory-limit {text} is too little for a worker; use at least 300MB")
-    return limit
+        raise InputError(f"{name} {text} is no size; write one such as 1GB") from None

@@ -8,11 +8,12 @@ from typing import Any
 import typer
 from rich.console import Console
 
+from dmelm.cli.stopping import INTERRUPTED
 from dmelm.errors import InputError
 
 USER_MISTAKE = 2
 FAILURE = 1
-INTERRUPTED = 130
+RESUME = "the same command again resumes"
 
 # Paths and names are the user's text, so nothing in them is markup.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -26,11 +27,16 @@ def explaining_errors() -> Iterator[None]:
     except InputError as error:
         raise _exit(f"error: {error}", USER_MISTAKE) from None
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise _exit(f"error: cannot use {error.filename}: {error.strerror}", USER_MISTAKE) from None
+        raise _exit(f"error: {_cause(error)}", USER_MISTAKE) from None
     except (OSError, MemoryError) as error:
-        raise _exit(f"error: {error}", FAILURE) from None
+        raise _exit(f"error: {_cause(error)}; once that is mended, {RESUME}", FAILURE) from None
     except KeyboardInterrupt:
-        raise _exit("stopped; the same command again resumes", INTERRUPTED) from None
+        raise _exit(f"stopped; {RESUME}", INTERRUPTED) from None
+
+
+def _cause(error: BaseException) -> str:
+    path, reason = getattr(error, "filename", None), getattr(error, "strerror", None) or str(error)
+    return f"cannot use {path}: {reason}" if path else reason
 
 
 def _exit(message: str, status: int) -> typer.Exit:
@@ -38,20 +44,35 @@ def _exit(message: str, status: int) -> typer.Exit:
     return typer.Exit(status)
 
 
-def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
+def print_json(summary: Mapping[str, Any]) -> None:
+    typer.echo(json.dumps(summary, indent=2))
+
+
+def print_summary(
+    summary: Mapping[str, Any], heading: str | None = None, quiet: bool = False
+) -> None:
+    """With `quiet`, only the notices and warnings."""
+    for notice in summary.get("notices", ()):
+        stderr.print(f"note: {notice}")
     for warning in summary.get("warnings", ()):
         stderr.print(f"warning: {warning}", style="yellow")
-    if as_json:
-        typer.echo(json.dumps(summary, indent=2))
-        return
-    for name, value in _lines(summary):
+    for name, value in () if quiet else [*[("step", heading)] * bool(heading), *_lines(summary)]:
         typer.echo(f"{name:<11} {value}")
+
+
+def print_plan(name: str, plan: Mapping[str, Any]) -> None:
+    typer.echo(f"{name:<12}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")
+    for stage, need in plan["stages"].items():
+        sizes = f"{need['task_bytes'] / 1e6:>12,.0f}{need['peak_bytes'] / 1e6:>14,.0f}"
+        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}")
+    if plan["worker_bytes"]:
+        typer.echo(f"  {'limit':<31}{plan['worker_bytes'] / 1e6:>14,.0f}")
 
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if summary.get("status") == "incomplete":
         yield "status", "incomplete; the same command again resumes it"
-    if "input" in summary:
+    if "n_rows" in summary:
         yield "input", f"{summary['input']['path']}, {summary['n_rows']:,} rows"
     if "estimator" in summary:
         target = f" to {summary['n_components']}" if "n_components" in summary else ""
@@ -62,7 +83,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 group,
                 ", ".join(f"{key} {_short(value)}" for key, value in summary[group].items()),
             )
-    for name in ("output", "embedding", "model", "report"):
+    for name in ("output", "embedding", "model", "report", "verified"):
         if name in summary:
             yield name, summary[name]
 

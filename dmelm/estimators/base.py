@@ -27,17 +27,23 @@ class Estimator(BaseEstimator, Generic[State]):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     @property
     def _fitted(self) -> State:
         check_is_fitted(self)
         return self._state
 
     def _validated(self, X: Any, *, reset: bool) -> Any:
-        """`X` as a NumPy array, or as it is if lazy. Its values are checked block by block."""
+        """`X` as a NumPy or sparse array, or as it is if lazy. Blocks are checked later."""
         if not is_lazy(X):
-            masked = np.ma.is_masked(X)
-            X = X.astype(np.float64).filled(np.nan) if masked else X
-            return validate_data(self, X, reset=reset, ensure_all_finite=False)
+            values = validate_data(
+                self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
+            )
+            return np.ma.array(values, mask=X.mask) if isinstance(X, np.ma.MaskedArray) else values
         if X.ndim != 2:
             raise InputError(
                 f"the input has shape {X.shape}, but must have two dimensions, one sample a row"

@@ -15,7 +15,7 @@ from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec
 from dmelm.stages.apply import apply_to_rows
 from dmelm.stages.predictor import Fit, PredictorSpec
 from dmelm.stages.stream import stream_of, take_in
-from dmelm.storage.paths import PathLike
+from dmelm.storage.work import WorkStore
 
 SHARED_DOCS = """
     alpha : float or "auto", default="auto"
@@ -67,7 +67,7 @@ class SingleMachine(Predicting):
             table = self._table(X, y, sample_weight, None, reset=False)
             self._state = take_in(self._state, self._stream(spec), table, spec)
         else:
-            self._fit(X, y, sample_weight, None, spec, None)
+            self._fit(X, y, sample_weight, None, spec, WorkStore())
             self._state = replace(self._state, stream=self._stream(spec))
         if classes is not None:
             self._state = expecting(self._state, classes)
@@ -103,7 +103,7 @@ class SingleMachine(Predicting):
         )
 
     def _fit(
-        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: PathLike | None
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
     ) -> Fit:
         self._last_fit: Fit = super()._fit(X, y, weights, groups, spec, store)
         return self._last_fit

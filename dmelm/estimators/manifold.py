@@ -122,9 +122,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the map from the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
-        spec = self._spec()
-        rows = as_rows(self._validated(X, reset=True))
-        self._state = fit_manifold(rows, spec, WorkStore.open(self.store))
+        self._fit(X, self._spec(), WorkStore.open(self.store))
         for doubt in self._state.doubts:
             warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
         return self
@@ -148,6 +146,10 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
         """
         return apply_to_rows(self._fitted.surroundings.trust, self._validated(X, reset=False))
+
+    def _fit(self, X: Any, spec: ManifoldSpec, store: WorkStore) -> None:
+        rows = as_rows(self._validated(X, reset=True), skipping=True)
+        self._state = fit_manifold(rows, spec, store)
 
     def _spec(self) -> ManifoldSpec:
         name = base.one_of("layout", self.layout, LAYOUTS)

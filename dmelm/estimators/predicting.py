@@ -16,7 +16,6 @@ from dmelm.stages.predictor import Fit, PredictorSpec, fit_predictor
 from dmelm.stages.rows import is_lazy
 from dmelm.stages.scoring import score_table
 from dmelm.stages.table import Table, as_table
-from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
 
@@ -35,7 +34,8 @@ class Predicting(Estimator[Predictor]):
         groups : array of shape (n_samples,), optional
             Tuning then holds out whole groups.
         """
-        self._fit(X, y, sample_weight, groups, self._spec(), getattr(self, "store", None))
+        spec = self._spec()
+        self._fit(X, y, sample_weight, groups, spec, WorkStore.open(getattr(self, "store", None)))
         return self
 
     def predict(self, X: Any) -> Any:
@@ -51,12 +51,12 @@ class Predicting(Estimator[Predictor]):
         raise NotImplementedError
 
     def _fit(
-        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: PathLike | None
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
     ) -> Fit:
         if groups is not None and spec.by_time:
             raise InputError('give groups or split="time", not both')
         table = self._table(X, y, weights, groups, reset=True)
-        fit = fit_predictor(table, spec, WorkStore.open(store))
+        fit = fit_predictor(table, spec, store)
         self._state = fit.predictor
         return fit
 

@@ -45,3 +45,9 @@ def first_near_minimum(values: Array, tolerance: float = 1e-6) -> int:
     values = np.where(np.isnan(values), np.inf, values)
     least = values.min()
     return int(np.argmax(values <= least + tolerance * abs(least)))
+
+
+def stacked(blocks: list[Array]) -> Array:
+    """The blocks as one array, which is masked only if one of them is."""
+    joined: Array = (np.ma if any(map(np.ma.is_masked, blocks)) else np).concatenate(blocks)
+    return joined

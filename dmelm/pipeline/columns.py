@@ -1,60 +1,151 @@
-"""Values that a flag names beside the rows: colours, targets and groups."""
+"""Values that a flag names beside the rows: targets, groups, colours and kept columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np
+import pyarrow as pa
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.storage.inputs import Source, open_source
+from dmelm.kernels.preparing.cells import Spelling, as_text, is_numeric, is_vector, vector_width
+from dmelm.kernels.preparing.rules import Numbers
+from dmelm.stages.rows import map_with_starts
+from dmelm.storage.exports import arrow_columns
+from dmelm.storage.inputs.parquet_files import ParquetTable
+from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.text_files import as_written
+
+PEEKED_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Column:
-    """An array with an entry for each input row, or else column `index` of the input itself."""
+class ArrayColumn:
+    """An array with an entry for each input row, or else its column `index`."""
 
     name: str
     source: Source
     index: int | None = None
 
-    def lazy(self) -> da.Array:
-        array = self.source.lazy()
-        return array if self.index is None else array[:, self.index]
-
-    def peek(self, rows: slice) -> Array:
-        return self.source[rows] if self.index is None else self.source[rows][:, self.index]
+    @property
+    def width(self) -> int | None:
+        return self.source.shape[1] if self.index is None and self.source.ndim == 2 else None
 
     @property
-    def names(self) -> list[str]:
-        """A name for each of its own columns."""
-        width = self.source.shape[1] if self.index is None and self.source.ndim == 2 else 1
-        return [self.name] if width == 1 else [f"{self.name}[{place}]" for place in range(width)]
+    def is_numeric(self) -> bool:
+        return self.source.dtype.kind in "biuf"
+
+    def lazy(self) -> da.Array:
+        blocks = self.source.lazy()
+        return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))
+
+    def read(self, rows: slice) -> Array:
+        return _array_values(0, self.source[rows], self.index)
+
+    def kept(self) -> da.Array:
+        return self.lazy()
+
+    def kept_cells(self, rows: slice) -> dict[str, Any]:
+        return arrow_columns(self.name, self.read(rows))
+
+    def peek(self) -> Array:
+        n_rows = self.source.shape[0]
+        if self.source.chunk_rows >= n_rows and self.index is None:
+            return self.read(slice(None))
+        return _peeked(self, n_rows, min(PEEKED_ROWS, self.source.lazy().chunks[0][0]))
 
 
-def find_column(flag: str, name: str, rows: Source) -> Column:
-    """`name` is another array in the input's file, the number of a column, or a file of its own."""
-    try:
-        column = Column(name, open_source(rows.path, name))
-    except InputError as error:
-        if name.isdecimal() and int(name) < rows.shape[1]:
-            return Column(f"column {name}", rows, int(name))
-        if not Path(name).exists():
-            raise InputError(
-                f"{flag} {name} names no array, no column from 0 to {rows.shape[1] - 1} and "
-                f"no file: {error}"
-            ) from None
-        column = Column(Path(name).stem, open_source(name))
-    if column.source.ndim not in (1, 2) or column.source.shape[0] != rows.shape[0]:
-        raise InputError(
-            f"{flag} {name} has shape {column.source.shape}, "
-            f"but needs a value for each of the {rows.shape[0]:,} rows"
+def _array_values(_start: int, block: Array, index: int | None) -> Array:
+    """Text of any kind becomes Python strings, which have no width to outgrow."""
+    values = block if index is None else block[:, index].copy()
+    return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column of a loaded table, as numbers or as text. A gap is NaN or None."""
+
+    name: str
+    table: ParquetTable
+    height: int
+    spelling: Spelling
+    is_numeric: bool
+
+    @property
+    def width(self) -> int | None:
+        if not is_vector(self.table.schema.field(self.name).type):
+            return None
+        return vector_width(self.table.select([self.name])[:PEEKED_ROWS][0])
+
+    def lazy(self) -> da.Array:
+        blocks = self.table.select([self.name]).lazy(self.height)
+        return map_with_starts(_table_values, blocks, *self._reading, like=self.read(slice(0, 0)))
+
+    def read(self, rows: slice) -> Array:
+        return _table_values(rows.start, self.table.select([self.name])[rows], *self._reading)
+
+    def kept(self) -> da.Array:
+        """As zarr can hold it: numbers in their own type, and anything else as text."""
+        if self._verbatim.schema.names == [self.name] and self.width:
+            return self.lazy()
+        like = _kept_values(0, self._verbatim[:0])
+        return map_with_starts(_kept_values, self._verbatim.lazy(self.height), like=like)
+
+    def kept_cells(self, rows: slice) -> dict[str, Any]:
+        cells = self._verbatim[rows][0]
+        return (
+            arrow_columns(self.name, self.read(rows))
+            if is_vector(cells.type)
+            else {self.name: cells}
         )
-    if column.source.dtype.kind not in "biufUSTO":
-        raise InputError(f"{flag} {name} holds {column.source.dtype}, not numbers or text")
-    return column
+
+    def peek(self) -> Array:
+        return _peeked(self, self.table.shape[0], PEEKED_ROWS)
+
+    @property
+    def _reading(self) -> tuple[Numbers | None, Spelling]:
+        return Numbers(self.name, self.width) if self.is_numeric else None, self.spelling
+
+    @property
+    def _verbatim(self) -> ParquetTable:
+        copy = as_written(self.name)
+        return self.table.select([copy if copy in self.table.schema.names else self.name])
+
+
+def _table_values(start: int, table: Any, numbers: Numbers | None, spelling: Spelling) -> Array:
+    if numbers is None:
+        return np.asarray(spelling.words(table[0]).to_numpy(), object)
+    values = numbers.read(table[0], spelling, start + 1)
+    return values if numbers.width else values[:, 0]
+
+
+def _kept_values(_start: int, table: Any) -> Array:
+    cells, kind = table[0], table[0].type
+    if pa.types.is_decimal(kind) or not is_numeric(kind):
+        return np.asarray(as_text(cells).to_numpy(), object)
+    if pa.types.is_integer(kind) and cells.null_count:
+        raise InputError(
+            f"the kept column {table.column_names[0]!r} has gaps among whole numbers, "
+            "which zarr cannot hold; write .parquet or .csv"
+        )
+    return np.asarray(cells.to_numpy())
+
+
+Column = ArrayColumn | TableColumn
+
+
+def _peeked(column: Column, n_rows: int, height: int) -> Array:
+    """Values from five places, since files are often sorted."""
+    starts = np.unique(np.linspace(0, max(n_rows - height, 0), 5).astype(int)).tolist()
+    return np.concatenate([column.read(slice(at, at + height)) for at in starts])
+
+
+def names_of(column: Column) -> list[str]:
+    """A name for each of its own columns."""
+    width = column.width or 1
+    return [column.name] if width == 1 else [f"{column.name}[{place}]" for place in range(width)]
 
 
 def side_by_side(columns: Sequence[Column]) -> da.Array:
@@ -63,11 +154,3 @@ def side_by_side(columns: Sequence[Column]) -> da.Array:
         return arrays[0]
     joined: da.Array = da.hstack([own if own.ndim == 2 else own[:, None] for own in arrays])
     return joined
-
-
-def features_of(source: Source, left_out: Sequence[int]) -> Source | da.Array:
-    """The input without the columns that hold targets or groups."""
-    if not left_out:
-        return source
-    features: da.Array = source.lazy()[:, np.setdiff1d(np.arange(source.shape[1]), left_out)]
-    return features

@@ -1,115 +1,146 @@
 """The main job: from an input file to a run folder with coordinates, a model and a report."""
 
 import math
-import warnings
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from dmelm.errors import EmbeddingWarning, InputError
-from dmelm.estimators.base import whole_number
+import numpy as np
+
+from dmelm.errors import InputError
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.close_up import CloseUp, close_up
-from dmelm.pipeline.columns import find_column
+from dmelm.pipeline import settings
+from dmelm.pipeline.columns import names_of
+from dmelm.pipeline.features import Features
+from dmelm.pipeline.inputs import open_input
 from dmelm.pipeline.parameters import configured
+from dmelm.pipeline.plan import Remedy, fit_blocks, halvings
 from dmelm.pipeline.report import embedding_report
+from dmelm.pipeline.results import with_kept
 from dmelm.pipeline.runs import RunJob
-from dmelm.pipeline.summary import describe_input, describe_model, plain
-from dmelm.stages.manifold import sample_size
-from dmelm.stages.rows import as_rows
-from dmelm.stages.running import Runner, task
+from dmelm.stages.layout import MANY_LANDMARKS
+from dmelm.stages.manifold import MIN_SAMPLE_ROWS, ManifoldSpec, sample_size
+from dmelm.stages.memory import Need, embedding_needs
+from dmelm.stages.reading import read
+from dmelm.stages.rows import Rows
+from dmelm.stages.running import Capacity, Runner, task
 from dmelm.stages.sample import gather_together, sample_work
-from dmelm.stages.write import is_whole, write_rows
-from dmelm.storage.inputs import open_source, read
+from dmelm.stages.subset import complete_rows
+from dmelm.stages.write import write_rows
 from dmelm.storage.outputs import Output
-from dmelm.storage.paths import replacing
+from dmelm.storage.paths import remove
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
-OUTPUT_NAME = "embedding"
 MAX_DRAWN_ROWS = 1_000_000
 MAX_COLORINGS = 3
+WIDEST_AUTO_MEMBER = 1024
 
 
-@dataclass(frozen=True)
-class EmbedSettings:
-    """`parameters` are those of `ManifoldELM` that differ from its defaults."""
-
-    input: Path
-    out: Path
-    parameters: Mapping[str, Any]
-    array: str | None = None
-    color_by: str | None = None
-    image_shape: tuple[int, ...] | None = None
-    overwrite: bool = False
+def embedder_for(step: settings.Embed) -> Any:
+    flags = {
+        "n_components": step.dim,
+        "n_neighbors": step.neighbors,
+        "n_landmarks": step.landmarks,
+        "layout": step.layout,
+        "n_members": step.members,
+        "standardize": step.standardize,
+        "random_state": step.seed,
+    }
+    return configured(ManifoldELM(), flags, step.set)
 
 
 class EmbedJob(RunJob):
-    results = (OUTPUT_NAME, *RunJob.results)
+    results = ("embedding", *RunJob.results)
 
-    def __init__(self, settings: EmbedSettings) -> None:
-        source = open_source(settings.input, settings.array)
-        rows = as_rows(source)
-        self.model = configured(ManifoldELM(), settings.parameters)
-        whole_number("random_state", self.model.random_state, least=0)
-        sample_size(rows.n_rows, rows.n_columns, self.model._spec())
-        self.image_shape = shape = settings.image_shape
+    def __init__(self, step: settings.Embed, cluster: settings.Cluster, overwrite: bool) -> None:
+        source = open_input(step.input)
+        self.step, self.estimator = step, embedder_for(step)
+        self.kept = [source.find("--keep", name) for name in source.split(step.keep)]
+        self.colors = [source.find("--color-by", step.color_by)] if step.color_by else []
+        # A picture that was coloured by labels that it had been given would show nothing.
+        labels = [name for name in self.colors if not source.holds_numbers(name)]
+        features = Features(source, unless_named=[*self.kept, *labels])
+        sample_size(source.n_rows, features.width, self.estimator._spec())
+        shape = step.image_shape
         if shape and (
-            math.prod(shape) != rows.n_columns
+            math.prod(shape) != features.width
             or shape[2:] not in ((), (1,), (3,))
             or len(shape) < 2
         ):
             raise InputError(
                 f"--image-shape {shape} must be a height, a width and perhaps 3 colours, "
-                f"whose product is the input's {rows.n_columns:,} columns"
+                f"whose product is the input's {features.width:,} columns"
             )
-        name = settings.color_by
-        self.colors = [] if name is None else [find_column("--color-by", name, source)]
-        identity = {
-            "command": "embed",
-            "input": describe_input(source),
-            "settings": plain(self.model),
-        }
-        sources = [source, *(column.source for column in self.colors)]
-        super().__init__(sources, settings.out, identity, settings.overwrite)
+        super().__init__(step, source, features, cluster, overwrite)
 
-    def _work(self, summary: dict[str, Any], put_in_place: ExitStack) -> str:
-        with warnings.catch_warnings():
-            # The doubts reach the user through the summary and the report.
-            warnings.simplefilter("ignore", EmbeddingWarning)
-            self.model.set_params(store=self.folder.work).fit(self.source)
-        self.model.set_params(store=None)
-        output = Output(self.folder.embedding)
-        key = digest([self.identity["input"], self.model._fitted.embedder])
-        if not is_whole(output, OUTPUT_NAME, key):
-            output = Output(put_in_place.enter_context(replacing(self.folder.embedding)))
-            write_rows({OUTPUT_NAME: self.model.transform(self.source)}, output, key)
-        summary |= describe_model(self.model)
+    def plan(self, capacity: Capacity) -> dict[str, Any]:
+        spec = self.estimator._spec()
+
+        def remedies() -> Iterator[Remedy]:
+            if spec.every_row:
+                yield "--landmarks auto", self._needs(replace(spec, every_row=False))
+            for size in halvings(
+                sample_size(self.input.n_rows, self.features.width, spec), MIN_SAMPLE_ROWS // 5
+            ):
+                yield f"--set sample_size={size}", self._needs(replace(spec, sample_size=size))
+
+        return fit_blocks(self.input, capacity, lambda: self._needs(spec), remedies)
+
+    def _needs(self, spec: ManifoldSpec) -> list[Need]:
+        blocks = self.input.shape(self.features.width, self.features.preprocessor is not None)
+        size = sample_size(blocks.n_rows, blocks.n_columns, spec)
+        n_landmarks = (
+            size if spec.every_row else min(spec.layout.n_landmarks or MANY_LANDMARKS, size)
+        )
+        n_hidden = spec.n_hidden or min(WIDEST_AUTO_MEMBER, size)
+        return embedding_needs(
+            blocks, size, n_landmarks, spec.layout.n_components, n_hidden, spec.every_row
+        )
+
+    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+        source, model = self.input, self.estimator
+        numbers = list(filter(source.holds_numbers, self.colors))
+        fingerprint = self.features.load(store, self.colors, numbers, self.kept).fingerprint
+        summary["plan"] = self.plan(Runner().capacity())
+        rows = replace(self.features.rows(), fingerprint=fingerprint)
+        usable, _, census = complete_rows(rows, store)
+        model._fit(usable, model._spec(), store)
+
+        key = digest([self.identity["input"], fingerprint, self.kept, model._fitted.embedder])
+        output = Output(self.folder.result("embedding"))
+        output = output if output.is_for(key) else Output(self.folder.staged("embedding"))
+        results = with_kept({"embedding": model.transform(rows)}, source, self.kept)
+        if output.path != self.folder.staged("embedding"):
+            remove(self.folder.staged("embedding"))
+        write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
+
+        summary |= self._describe(census)
+        summary["notices"] += [] if model.standardize else self.features.units_hint()
         return embedding_report(
             summary,
-            self.model._fitted,
+            model._fitted,
             *self._drawn_rows(output),
-            self._close_up(),
-            self.image_shape,
+            self._close_up(usable, store),
+            self.step.image_shape,
         )
 
-    def _close_up(self) -> CloseUp:
+    def _close_up(self, rows: Rows, store: WorkStore) -> CloseUp:
         """A few thousand rows of the stored sample, which spares a third pass over the input."""
-        rows, manifold = as_rows(self.source), self.model._fitted
-        store = WorkStore.open(self.folder.work)
-        sample = sample_work(
-            rows, self.model.sample_size_, self.model.random_state, store, "report"
-        )
-        found: CloseUp = rows.runner.fetch(task(close_up, sample.value, manifold=manifold))[0]
+        model = self.estimator
+        sample = sample_work(rows, model.sample_size_, model.random_state, store, "report")
+        found: CloseUp = rows.runner.fetch(task(close_up, sample.value, manifold=model._fitted))[0]
         return found
 
     def _drawn_rows(self, output: Output) -> tuple[Array, dict[str, Array]]:
-        arrays = [read(output.path, OUTPUT_NAME)]
-        for column in self.colors:
+        columns = list(map(self.input.column, self.colors))
+        arrays = [read(output.path)]
+        for column in columns:
             values = column.lazy()
             arrays.append(values[:, None] if values.ndim == 1 else values[:, :MAX_COLORINGS])
         drawn, *colors = gather_together(Runner(), "report", arrays, MAX_DRAWN_ROWS, seed=0)
-        return drawn, dict(zip(self.colors[0].names, colors[0].T, strict=False)) if colors else {}
+        is_placed = np.isfinite(drawn[:, 0])
+        named = zip(names_of(columns[0]), colors[0].T, strict=False) if columns else ()
+        return drawn[is_placed], {name: values[is_placed] for name, values in named}

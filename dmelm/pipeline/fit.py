@@ -1,121 +1,168 @@
 """From an input file and its targets to a run folder with a predictor and a report."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dmelm.errors import InputError
-from dmelm.estimators import base, family
+from dmelm.estimators import family
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS, widest_auto
 from dmelm.kernels.prediction.validation import validate
-from dmelm.pipeline.columns import Column, features_of, find_column, side_by_side
+from dmelm.pipeline import settings
+from dmelm.pipeline.columns import Column, TableColumn, names_of, side_by_side
+from dmelm.pipeline.features import Features
+from dmelm.pipeline.inputs import open_input
 from dmelm.pipeline.parameters import configured
+from dmelm.pipeline.plan import Remedy, fit_blocks, halvings
 from dmelm.pipeline.report import prediction_report
 from dmelm.pipeline.runs import RunJob
-from dmelm.pipeline.summary import describe_input, describe_model, plain
+from dmelm.stages.memory import Need, prediction_needs, widest_that_fits
 from dmelm.stages.predictor import sample_size
-from dmelm.stages.rows import as_rows
-from dmelm.storage.inputs import open_source
+from dmelm.stages.rows import map_with_starts
+from dmelm.stages.running import Capacity, Runner
+from dmelm.stages.subset import complete_rows
+from dmelm.storage.records import digest
+from dmelm.storage.work import WorkStore
 
-TASKS = ("regression", "classification")
 MODELS = {
     "elm": (family.ELMRegressor, family.ELMClassifier),
     "hfsr": (family.HFSRRegressor, family.HFSRClassifier),
     "llm": (family.LLMRegressor, family.LLMClassifier),
 }
 MAX_GUESSED_CLASSES = 30
-PEEKED_ROWS = 5000
 
 
-@dataclass(frozen=True)
-class FitSettings:
-    """`parameters` are those of the single model, or of each member, that are not defaults."""
-
-    input: Path
-    out: Path
-    targets: Sequence[str]
-    parameters: Mapping[str, Any]
-    model: str = "hfsr"
-    task: str | None = None
-    n_members: int | None = None
-    split: str | None = None
-    array: str | None = None
-    overwrite: bool = False
+def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
+    """While the task is not known, a classifier stands in: it has all of a regressor's settings."""
+    kind, _, group = step.split.partition(":")
+    if (kind, bool(group)) not in (("random", False), ("time", False), ("group", True)):
+        raise InputError(f"--split {step.split} must be random, time or group:COLUMN")
+    is_classifier = (task or step.task) != "regression"
+    flags: dict[str, Any] = {
+        "split": "time" if kind == "time" else "random",
+        "random_state": step.seed,
+        "n_hidden": step.hidden,
+    }
+    assigned = dict(step.set)
+    if step.model == "llm":
+        usual = (
+            *family.USUAL_STACK[:-1],
+            KernelLayer(assigned.pop("n_hidden", flags.pop("n_hidden") or AUTO)),
+        )
+        wanted = assigned.get("layers")
+        assigned["layers"] = usual if wanted in (None, AUTO) else _layers(wanted)
+    single = configured(MODELS[step.model][is_classifier](), flags, assigned)
+    if step.members is None:
+        return single
+    ensemble = (EnsembleRegressor, EnsembleClassifier)[is_classifier](single)
+    return configured(
+        ensemble, {"n_members": step.members, "random_state": single.random_state}, {}
+    )
 
 
 class FitJob(RunJob):
-    def __init__(self, settings: FitSettings) -> None:
-        source = open_source(settings.input, settings.array)
-        rows = as_rows(source)
-        self.targets = [find_column("--target", name, source) for name in settings.targets]
-        kind, _, group_name = (settings.split or "random").partition(":")
-        if (kind, bool(group_name)) not in (("random", False), ("time", False), ("group", True)):
-            raise InputError(f"--split {settings.split} must be random, time or group:COLUMN")
-        self.groups = find_column("--split", group_name, source) if group_name else None
-        named = [*self.targets, *([self.groups] if self.groups else [])]
-        self.left_out = sorted({column.index for column in named if column.index is not None})
-        if len(self.left_out) == rows.n_columns:
-            raise InputError(f"every column of {settings.input} is a target or a group")
-        task = base.one_of("task", settings.task or _likely_task(self.targets), TASKS)
-        self.model = _estimator(settings, TASKS.index(task), by_time=kind == "time")
-        sample_size(rows.n_rows, rows.n_columns, self.model._spec())
-        identity = {
-            "command": "fit",
-            "input": describe_input(source),
-            "targets": list(settings.targets),
-            "split": settings.split or "random",
-            "left_out_columns": self.left_out,
-            "target_files": [column.source.fingerprint() for column in named],
-            "task": task,
-            "settings": plain(self.model),
-        }
-        sources = [source, *(column.source for column in named)]
-        super().__init__(sources, settings.out, identity, settings.overwrite)
+    def __init__(self, step: settings.Fit, cluster: settings.Cluster, overwrite: bool) -> None:
+        source = open_input(step.input)
+        self.step, self.estimator = step, predictor_for(step)
+        self.targets = [source.find("--target", name) for name in source.split(step.target)]
+        group = step.split.partition(":")[2]
+        self.groups = [source.find("--split", group)] if group else []
+        features = Features(source, never=[*self.targets, *self.groups])
+        sample_size(source.n_rows, features.width, self.estimator._spec())
+        super().__init__(step, source, features, cluster, overwrite)
 
-    def _work(self, summary: dict[str, Any], put_in_place: ExitStack) -> str:
-        X, y = features_of(self.source, self.left_out), side_by_side(self.targets)
-        groups = self.groups.lazy() if self.groups else None
-        spec = self.model._spec()
-        fit = self.model._fit(X, y, None, groups, spec, self.folder.work)
+    def plan(self, capacity: Capacity) -> dict[str, Any]:
+        spec, n_rows, n_columns = self.estimator._spec(), self.input.n_rows, self.features.width
+        size, layers = sample_size(n_rows, n_columns, spec), spec.stack.layers
+        n_units = int(layers[-1].n_hidden) if layers and layers[-1].n_hidden != AUTO else None
+        n_units = n_units or min(widest_auto(n_rows), widest_that_fits(size >= n_rows, capacity))
+        n_units = (
+            min(n_units, n_rows) if layers and isinstance(layers[-1], KernelLayer) else n_units
+        )
+        is_linked = (
+            n_columns <= MAX_LINKED_COLUMNS
+            if spec.stack.direct_links is None
+            else spec.stack.direct_links
+        )
+
+        def needs(units: int = n_units) -> list[Need]:
+            blocks = self.input.shape(n_columns, self.features.preprocessor is not None)
+            return prediction_needs(
+                blocks, size, units + is_linked * n_columns, spec.n_members or 1
+            )
+
+        def remedies() -> Iterator[Remedy]:
+            return ((f"--hidden {units}", needs(units)) for units in halvings(n_units, 32))
+
+        return fit_blocks(self.input, capacity, needs, remedies)
+
+    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+        source, step = self.input, self.step
+        named = [*self.targets, *self.groups]
+        numbers = [
+            name
+            for name in self.targets
+            if source.holds_numbers(name) and name not in self.features.labels
+        ]
+        numbers = self.targets if step.task == "regression" else numbers
+        fingerprint = self.features.load(store, named, numbers).fingerprint
+        task = step.task or _likely_task(list(map(source.column, self.targets)))
+        self.estimator = model = predictor_for(step, task)
+        summary["plan"] = self.plan(Runner().capacity())
+
+        rows = replace(
+            self.features.rows(),
+            fingerprint=digest([fingerprint, self.targets, self.groups, numbers]),
+        )
+        targets = list(map(source.column, self.targets))
+        y, groups = (
+            side_by_side(targets),
+            source.column(self.groups[0]).lazy() if self.groups else None,
+        )
+        may_lack = y if y.dtype.kind in "fO" else None
+        rows, [y, groups], census = complete_rows(rows, store, may_lack, [y, groups])
+        if task == "classification" and all(
+            isinstance(own, TableColumn) and own.is_numeric for own in targets
+        ):
+            y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
+        fit = model._fit(rows, y, None, groups, model._spec(), store)
+
         held_out = validate(fit.predictor, fit.solutions, fit.sample)
-        summary |= describe_model(self.model) | {"scores": held_out.scores}
-        names = [name for column in self.targets for name in column.names]
-        return prediction_report(summary, fit, held_out, names)
+        summary |= self._describe(census) | {
+            "task": task,
+            "targets": self.targets,
+            "split": step.split,
+            "scores": held_out.scores,
+        }
+        return prediction_report(
+            summary, fit, held_out, [name for own in targets for name in names_of(own)]
+        )
+
+
+def _whole_numbers(_start: int, labels: Array) -> Array:
+    """A table's numbers are read as floats, but a label 3 should come out as 3."""
+    if (is_broken := labels != np.round(labels)).any():
+        raise InputError(
+            f"the target holds {labels[is_broken][0]}, which is no label; "
+            "add --task regression, or name the column in --categorical"
+        )
+    return labels.astype(np.int64)
 
 
 def _likely_task(targets: Sequence[Column]) -> str:
-    """Text is labels, and so are a few whole numbers. Five places in the file are looked at."""
+    """Text is labels, and so are a few whole numbers."""
     for column in targets:
-        starts = np.linspace(0, max(column.source.shape[0] - PEEKED_ROWS, 0), 5).astype(int)
-        if column.source.chunk_rows >= column.source.shape[0]:
-            values = column.peek(slice(None))
-        else:
-            values = np.concatenate([column.peek(slice(at, at + PEEKED_ROWS)) for at in starts])
-        if values.dtype.kind in "iuf" and (
-            (values != np.round(values)).any() or len(np.unique(values)) > MAX_GUESSED_CLASSES
-        ):
-            return "regression"
+        if column.is_numeric:
+            values = np.unique(column.peek().astype(np.float64))
+            values = values[np.isfinite(values)]
+            if (values % 1).any() or len(values) > MAX_GUESSED_CLASSES:
+                return "regression"
     return "classification"
-
-
-def _estimator(settings: FitSettings, task: int, by_time: bool) -> Any:
-    name = base.one_of("model", settings.model, MODELS)
-    parameters = {"split": "time" if by_time else "random", **settings.parameters}
-    if name == "llm":
-        wanted = parameters.pop("layers", None)
-        width = parameters.pop("n_hidden", "auto")
-        usual = (*family.USUAL_STACK[:-1], KernelLayer(width))
-        parameters["layers"] = usual if wanted in (None, "auto") else _layers(wanted)
-    single = configured(MODELS[name][task](), parameters)
-    if settings.n_members is None:
-        return single
-    kind = (EnsembleRegressor, EnsembleClassifier)[task]
-    return kind(single, n_members=settings.n_members, random_state=single.random_state)
 
 
 def _layers(described: Any) -> tuple[Layer, ...]:

@@ -1,19 +1,25 @@
 """Estimator parameters as a command or a file gives them."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from dmelm.errors import InputError
+from dmelm.estimators.base import whole_number
+from dmelm.kernels.preparing.names import hint
 
 
-def configured(estimator: Any, parameters: Mapping[str, Any]) -> Any:
-    """`estimator` with these parameters set. A wrong name gets the nearest right one."""
+def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, Any]) -> Any:
+    """`estimator` with the flags that were given and then `--set` applied, and checked."""
     # A run keeps its work in its own folder.
     known = [name for name in estimator.get_params() if name != "store"]
-    for name in parameters:
+    for name in assigned:
         if name not in known:
-            nearest = get_close_matches(name, known, n=1)
-            hint = f"did you mean {nearest[0]}?" if nearest else f"it has {', '.join(known)}"
-            raise InputError(f"{type(estimator).__name__} has no setting {name!r}; {hint}")
-    return estimator.set_params(**parameters)
+            raise InputError(
+                f"{type(estimator).__name__} has no setting {name!r}; {hint(name, known)}"
+            )
+    given = {name: value for name, value in flags.items() if value is not None}
+    estimator.set_params(**{**given, **assigned})
+    # Resuming needs the same randomness again.
+    whole_number("random_state", estimator.random_state, least=0)
+    estimator._spec()
+    return estimator

@@ -1,65 +1,86 @@
 """Measuring a stored model on the rows of a file."""
 
-from collections.abc import Sequence
+import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from upath import UPath
 
 from dmelm import metrics
 from dmelm.errors import InputError
 from dmelm.estimators.manifold import ManifoldELM
-from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import judged_neighbors
-from dmelm.pipeline.columns import Column, find_column, side_by_side
+from dmelm.pipeline import settings
+from dmelm.pipeline.columns import side_by_side
 from dmelm.pipeline.stored import StoredModelJob
 from dmelm.pipeline.workers import require_visible
-from dmelm.stages.rows import as_rows
+from dmelm.stages.rows import Rows
 from dmelm.stages.running import Runner
 from dmelm.stages.sample import gather_together
 from dmelm.stages.scoring import score_table
+from dmelm.stages.subset import complete_rows
+from dmelm.storage.paths import absolute, scratch_beside
+from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.work import WorkStore
 
 SCORED_ROWS = 5000
 
 
 class ScoreJob(StoredModelJob):
-    def __init__(
-        self, model: Path, input_path: Path, array: str | None, targets: Sequence[str]
-    ) -> None:
-        """With no `targets`, a predictor's have the names that they had in the fit."""
-        super().__init__(model, input_path, array)
-        self.targets: list[Column] = []
-        if isinstance(self.model, ManifoldELM):
-            self.targets = [find_column("--target", name, self.source) for name in targets]
-            return
-        if not isinstance(self.model, Predicting):
-            raise InputError(f"{model} holds a {type(self.model).__name__}; score it in Python")
-        names = targets or self.fitted_run.get("targets")
-        if not names:
+    def __init__(self, step: settings.Score, is_local: bool) -> None:
+        """With no target, a predictor's have the names that they had in the fit.
+
+        A text table is parsed into a temporary folder if the workers are on this host, and
+        otherwise beside the model, which they are likely to see.
+        """
+        super().__init__(step)
+        self.scratch = (
+            absolute(tempfile.gettempdir()) / "dmelm" if is_local else absolute(step.model)
+        )
+        names = self.input.split(step.target) or RunFolder(absolute(step.model)).read().get(
+            "targets", ()
+        )
+        if not names and not isinstance(self.estimator, ManifoldELM):
             raise InputError("name the true values with --target")
-        self.targets = [find_column("--target", name, self.source) for name in names]
-        if self.features is self.source and any(own.index is not None for own in self.targets):
-            raise InputError(
-                f"every column of {input_path} is a feature, so none can be the target"
-            )
+        self.targets = [self.input.find("--target", name) for name in names]
+        self._match_columns(self.targets)
+        if (
+            len(self.input.names) == self.rules[0].n_numbers
+            and not self.rules[0].columns
+            and any(map(self.input.is_own, self.targets))
+        ):
+            raise InputError("every column of the input is a feature, so none can be the target")
 
     def run(self) -> dict[str, Any]:
-        require_visible({self.source.path, *(column.source.path for column in self.targets)})
-        if isinstance(self.model, ManifoldELM):
-            return self._summary("score") | self._embedding_scores(self.model)
-        table = self.model._table(
-            self.features, side_by_side(self.targets), None, None, reset=False
-        )
-        return self._summary("score") | {"scores": score_table(self.model._fitted, table)}
+        self.plan(Runner().capacity())
+        require_visible(self.input.paths)
+        with scratch_beside(self.scratch) as scratch:
+            return self._scores(scratch)
 
-    def _embedding_scores(self, model: ManifoldELM) -> dict[str, Any]:
+    def _scores(self, scratch: UPath) -> dict[str, Any]:
+        model = self.estimator
+        classes = getattr(model, "classes_", np.empty(0))
+        has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
+        rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
+        y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
+        may_lack = y if y is not None and y.dtype.kind in "fO" else None
+        rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
+        summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}
+        if n_left_out := census.n_masked + census.n_unlabelled:
+            summary["notices"].append(
+                f"not scored: {n_left_out:,} rows that are mostly gaps or have no target"
+            )
+        if isinstance(model, ManifoldELM):
+            return summary | self._embedding_scores(model, rows, y)
+        return summary | {
+            "scores": score_table(model._fitted, model._table(rows, y, None, None, reset=False))
+        }
+
+    def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
         """The measures of `metrics` on one sample. Targets are taken as the true coordinates."""
-        arrays = [
-            as_rows(self.features).array,
-            *([side_by_side(self.targets)] if self.targets else []),
-        ]
+        arrays = [features.array] if y is None else [features.array, y]
         rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
         coordinates, trust = model.transform(rows), model.score_samples(rows)
         misses = np.linalg.norm(model.inverse_transform(coordinates) - rows, axis=1)

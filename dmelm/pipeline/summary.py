@@ -9,7 +9,6 @@ from dmelm.kernels.embedding.manifold import Manifold
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
 from dmelm.kernels.prediction.predictor import Predictor
 from dmelm.stages.running import StageProgress
-from dmelm.storage.inputs import Source
 from dmelm.version import __version__
 
 
@@ -36,18 +35,13 @@ def versions() -> dict[str, str]:
     }
 
 
-def describe_input(source: Source) -> dict[str, Any]:
-    return {
-        "path": str(source.path),
-        "array": source.name,
-        "dtype": source.dtype.name,
-        "fingerprint": source.fingerprint(),
-    }
-
-
 def describe_model(model: Any) -> dict[str, Any]:
     """What a fitted model chose, how well it did, and what it warns of."""
-    described = {"estimator": type(model).__name__, "n_features": model.n_features_in_}
+    described = {
+        "estimator": type(model).__name__,
+        "n_features": model.n_features_in_,
+        "parameters": plain(model),
+    }
     if isinstance(getattr(model, "_state", None), Manifold):
         described |= _describe_manifold(model, model._fitted)
     if isinstance(getattr(model, "_state", None), Predictor):

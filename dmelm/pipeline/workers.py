@@ -1,21 +1,45 @@
 """What must hold on every worker before work starts."""
 
-import os
+import pydoc
 from collections.abc import Iterable
-from pathlib import Path
+
+from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.stages.running import current_client
+from dmelm.version import __version__
 
 
-def require_visible(paths: Iterable[Path]) -> None:
+def require_same_version() -> None:
     client = current_client()
     if client is None:
         return
-    for path in paths:
-        blind = [worker for worker, sees in client.run(os.path.exists, path).items() if not sees]
-        if blind:
-            raise InputError(
-                f"{len(blind)} of the workers, such as {blind[0]}, cannot see {path}; "
-                "use storage that every worker mounts at the same path"
-            )
+    # A function of the standard library also runs on a worker that has no dmelm.
+    for worker, version in client.run(pydoc.locate, "dmelm.version.__version__").items():
+        if version != __version__:
+            found = f"dmelm {version}" if version else "no dmelm"
+            raise InputError(f"the worker {worker} has {found}; install dmelm {__version__} on all")
+
+
+def require_visible(paths: Iterable[UPath]) -> None:
+    client = current_client()
+    if client is None:
+        return
+    unseen = {worker: own for worker, own in client.run(_first_unseen, list(paths)).items() if own}
+    for worker, path in unseen.items():
+        raise InputError(
+            f"{len(unseen)} of the workers, such as {worker}, cannot see {path}; "
+            "every worker needs it at the same path, and for a URL the credentials too"
+        )
+
+
+def _first_unseen(paths: list[UPath]) -> str | None:
+    return next((str(path) for path in paths if not _is_seen(path)), None)
+
+
+def _is_seen(path: UPath) -> bool:
+    try:
+        return path.exists()
+    # Each store's library has errors of its own for missing credentials.
+    except Exception:
+        return False

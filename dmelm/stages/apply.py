@@ -6,24 +6,29 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dmelm.kernels.arrays import Array
-from dmelm.stages.rows import MIN_BLOCK_ROWS, as_rows, checked, is_lazy, map_with_starts, per_block
+from dmelm.kernels.arrays import Array, stacked
+from dmelm.kernels.preparing.rules import masking_rows
+from dmelm.stages.passes import Pass
+from dmelm.stages.rows import MIN_BLOCK_ROWS, as_rows, checked, is_lazy, map_with_starts, may_skip
 from dmelm.stages.running import shared
 
 RowFunction = Callable[[Array], Array]
 
 
 def apply_to_rows(function: RowFunction, data: Any) -> Array | da.Array:
-    """`function` of every row: a lazy array for lazy `data`, else a NumPy array made on threads."""
-    if not is_lazy(data) and len(data) <= MIN_BLOCK_ROWS:
+    """`function` of every row: a lazy array for lazy `data`, else a NumPy array made on threads.
+
+    A wholly masked row gives NaN, or a masked entry where the results are no floats.
+    """
+    if isinstance(data, np.ndarray) and len(data) <= MIN_BLOCK_ROWS:
         # One block has nothing to share out, and building a graph would take longer than the work.
-        return function(checked(0, data))
-    rows = as_rows(data)
+        return _apply(0, checked(0, data, skipping=True), function)
+    rows = as_rows(data, skipping=True)
     if is_lazy(data):
         like = function(np.zeros((1, rows.n_columns), rows.array.dtype))[:0]
+        like = np.ma.array(like) if may_skip(rows.array) and like.dtype.kind != "f" else like
         return map_with_starts(_apply, rows.array, shared(function), like=like)
-    blocks = per_block(_apply, rows.array, shared(function))
-    return np.concatenate(rows.runner.compute("apply", blocks))
+    return stacked(Pass(_apply, rows.array, shared(function)).each(rows.runner, "apply"))
 
 
 def apply_to_pairs(
@@ -36,7 +41,7 @@ def apply_to_pairs(
     )
     if is_lazy(data) or is_lazy(beside):
         return result
-    return np.concatenate(rows.runner.compute("apply", list(result.to_delayed())))
+    return stacked(rows.runner.compute("apply", list(result.to_delayed())))
 
 
 def _apply_to_pair(
@@ -46,4 +51,7 @@ def _apply_to_pair(
 
 
 def _apply(_start: int, block: Array, function: RowFunction) -> Array:
-    return function(block)
+    if not np.ma.is_masked(block):
+        return function(np.asarray(block))
+    results = masking_rows(function(np.ma.filled(block, 0)), np.ma.getmaskarray(block)[:, 0])
+    return np.ma.filled(results, np.nan) if results.dtype.kind == "f" else results

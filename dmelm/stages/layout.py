@@ -177,7 +177,7 @@ def _layout_task(
     if plan.count <= MANY_LANDMARKS or plan.seeding != "rows":
         patches = task(landmark_patches, inputs[1], n_neighbors=size, n_components=m)
     else:
-        memory = ground.runner.task_memory()
+        memory = ground.runner.capacity().memory
         check_memory(plan.count, m, size, memory)
         cuts = list(spans(plan.count, reference_rows(width)))
         blocks = [task(_block, inputs[1], span=span) for span in cuts]

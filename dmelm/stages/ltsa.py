@@ -9,8 +9,9 @@ from dmelm.kernels.embedding.limits import check_memory, check_sizes
 from dmelm.kernels.embedding.ltsa import align, assemble, unit_coordinates
 from dmelm.kernels.embedding.neighbors import find_copies, signatures
 from dmelm.kernels.embedding.patches import Patches, join_patches
+from dmelm.stages.passes import Pass
 from dmelm.stages.patches import patch_tasks, reference_blocks
-from dmelm.stages.rows import Rows, per_block
+from dmelm.stages.rows import Rows
 from dmelm.stages.running import shared, task
 
 
@@ -35,17 +36,17 @@ class Unrolling:
 
 def fit_ltsa(rows: Rows, spec: LTSASpec) -> Unrolling:
     check_sizes(rows.n_rows, rows.n_columns, spec.n_components, spec.n_neighbors)
-    memory = rows.runner.task_memory()
+    memory = rows.runner.capacity().memory
     check_memory(rows.n_rows, spec.n_components, spec.n_neighbors, memory)
     array = reference_blocks(rows.array)
-    copies = find_copies(np.vstack(rows.runner.compute("copies", per_block(_signatures, array))))
+    copies = find_copies(np.vstack(Pass(_signatures, array).each(rows.runner, "copies")))
     n_distinct = len(copies.originals)
     check_sizes(n_distinct, rows.n_columns, spec.n_components, spec.n_neighbors, "distinct rows")
 
     is_original = np.zeros(rows.n_rows, bool)
     is_original[copies.originals] = True
     heights = np.diff(np.searchsorted(copies.originals, np.cumsum([0, *array.chunks[0]])))
-    blocks = per_block(_originals, array, shared(is_original))
+    blocks = Pass(_originals, array, shared(is_original)).tasks()
     parts = patch_tasks(
         [block for block, height in zip(blocks, heights, strict=True) if height],
         heights[heights > 0].tolist(),
@@ -53,9 +54,7 @@ def fit_ltsa(rows: Rows, spec: LTSASpec) -> Unrolling:
         spec.n_neighbors,
         spec.n_components,
     )
-    solved = rows.runner.compute(
-        "alignment", [task(_unroll, *parts, spec=spec, memory=memory)], parts
-    )[0]
+    solved = rows.runner.compute("alignment", [task(_unroll, *parts, spec=spec, memory=memory)])[0]
     embedding = solved.embedding[copies.owner]
     return Unrolling(
         embedding - embedding.mean(axis=0),

@@ -24,6 +24,7 @@ from dmelm.stages.layout import (
 from dmelm.stages.rows import Rows
 from dmelm.stages.running import shared, task
 from dmelm.stages.sample import sample_work
+from dmelm.stages.subset import complete_rows
 from dmelm.storage.work import Work, WorkStore
 
 USUAL_SAMPLE_ROWS = 40_000
@@ -54,6 +55,7 @@ class ManifoldSpec:
 
 def fit_manifold(rows: Rows, spec: ManifoldSpec, store: WorkStore) -> Manifold:
     runner, seed = rows.runner, spec.layout.seed
+    rows, _, _ = complete_rows(rows, store)
     size = sample_size(rows.n_rows, rows.n_columns, spec)
     sample = sample_work(rows, size, seed, store)
     ground = _groundwork(rows, store, sample, spec, spec.layout)
@@ -77,6 +79,7 @@ def fit_manifold(rows: Rows, spec: ManifoldSpec, store: WorkStore) -> Manifold:
         dtype=spec.dtype,
     )
     manifold: Manifold = runner.compute("selection", [final])[0]
+    store.drop_checkpoints()
     return manifold
 
 

@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.embedding.neighbors import Neighbors, merge_neighbors, nearest, with_self_first
 from dmelm.kernels.embedding.patches import Patches, fit_patches
-from dmelm.stages.reduction import tree_reduce
+from dmelm.stages.passes import tree_reduce
 from dmelm.stages.running import task
 
 # Block sizes follow from the shape alone, so results are the same however the input is chunked.

@@ -15,12 +15,14 @@ from dmelm.kernels.prediction.solving import (
     AnyTally,
     ReadoutSpec,
     Solution,
+    Tally,
     judged,
     solve_examples,
     solve_tally,
 )
 from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
+from dmelm.stages.memory import check_width_fits, widest_that_fits
 from dmelm.stages.running import task
 from dmelm.stages.survey import sample_rows
 from dmelm.stages.table import Lottery, Table
@@ -28,8 +30,6 @@ from dmelm.stages.training import Training, prepare_training
 from dmelm.storage.work import Work, WorkStore
 
 MAX_DUAL_VALUES = 2**25
-# Square matrices that a task holds at its peak.
-SOLVE_MATRICES, PASS_MATRICES = 7, 14
 # A stream's width is sized for at least this many rows, however small its first batch.
 EXPECTED_ROWS = 512
 
@@ -67,12 +67,12 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     lottery = Lottery(spec.by_time, n_rows, 0, spec.seed)
-    training = prepare_training(table, lottery, size, spec.class_weight, store.path is not None)
+    training = prepare_training(table, lottery, size, spec.class_weight, store)
 
     work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
     work = (runner if spec.n_members else runner.on_all_cores()).finish("tuning", work)
     designs = runner.fetch(*(own.value for own in work))
-    _check_memory(training, max(own.stack.width for own in designs), runner.task_memory())
+    check_width_fits(max(own.stack.width for own in designs), n_rows, size, runner.capacity())
     members, lazy_total = _solve_members(training, work, spec, store)
 
     solutions = tuple(runner.fetch(*(own.value for own in members)))
@@ -81,6 +81,7 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     total = None
     if lazy_total is not None and (runner.in_process or spec.expects_more):
         [total] = runner.fetch(lazy_total)
+    store.drop_checkpoints()
     return Fit(predictor, training.sample, solutions, n_rows, training.is_whole, total)
 
 
@@ -104,18 +105,6 @@ def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
     return size
 
 
-def _check_memory(training: Training, width: int, memory: float) -> None:
-    """Refuse a solve that would only kill its worker. A pass also holds several tallies."""
-    side = min(width, len(training.sample)) if training.is_whole else width
-    per_entry = 8 * (SOLVE_MATRICES if training.is_whole else PASS_MATRICES)
-    if per_entry * side**2 > memory:
-        raise InputError(
-            f"{width:,} hidden features need about {per_entry * side**2 / 1e9:.1f} GB in a task, "
-            f"and {memory / 1e9:.1f} GB is at hand; give the workers more memory, or set "
-            f"n_hidden to at most {int(0.9 * (memory / per_entry) ** 0.5):,}"
-        )
-
-
 def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, index: int) -> Work:
     settings = {
         "spec": spec.stack,
@@ -123,6 +112,9 @@ def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, inde
         "n_rows": max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows,
         "class_counts": training.class_counts,
         "keep_fold": spec.by_time or training.coded.table.groups is not None,
+        "most_units": widest_that_fits(
+            training.is_whole, training.coded.table.rows.runner.capacity()
+        ),
         "stretch": member_stretch(spec.seed, index),
         "seed": derive_seed(spec.seed, "member", index),
     }
@@ -134,25 +126,26 @@ def _solve_members(
     training: Training, designs: list[Work], spec: PredictorSpec, store: WorkStore
 ) -> tuple[list[Work], Delayed | None]:
     """Each design's solution, and a single model's tally if this took a pass."""
-    runner, steps, total = training.coded.table.rows.runner, list[Delayed](), None
+    runner, total = training.coded.table.rows.runner, None
 
     def solving(own: Work) -> Delayed:
         nonlocal total
         if not training.is_whole:
-            total, leaves = training.coded.tally(own.value, spec.readout)
-            if spec.n_members is None:
-                # A single model's pass is a stage of its own, so that its solve has every core.
-                total = runner.finish("moments", [Work("tally", total)], leaves)[0].value
-            steps.extend(leaves)
+            checkpoints = store.checkpoints("tally", (own.key, spec.readout), Tally)
+            total = training.coded.tally(own.value, spec.readout, checkpoints)
         return task(_solve, own.value, training.lazy_sample, total, spec=spec.readout)
 
-    members = [
-        store.get_or_compute("member", (own.key, spec.readout), Solution, partial(solving, own))
-        for own in designs
-    ]
+    def member(own: Work) -> Work:
+        return store.get_or_compute(
+            "member", (own.key, spec.readout), Solution, partial(solving, own)
+        )
+
     if spec.n_members is None:
-        return runner.on_all_cores().finish("solve", members), total
-    return runner.finish("members", members, steps), None
+        return runner.on_all_cores().finish("solve", [member(designs[0])]), total
+    if training.is_whole:
+        return runner.finish("members", list(map(member, designs))), None
+    # Each pass fills the workers, so members go in turn and each is stored before the next.
+    return [runner.on_all_cores().finish("members", [member(own)])[0] for own in designs], None
 
 
 def _solve(own: Design, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:

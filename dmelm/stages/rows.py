@@ -3,7 +3,7 @@
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,15 +11,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from dask.delayed import Delayed
 from dask.layers import ArraySliceDep
+from scipy import sparse
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preparing.rules import masking_rows
 from dmelm.stages.running import Runner, task_name
-from dmelm.storage.inputs import Source, block_rows, lazy_blocks
+from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
 
-MAX_COLUMNS = 1_000_000
 # Blocks in memory are views, so they are cut small enough to share out among threads.
 MIN_BLOCKS_IN_MEMORY = 8
 MIN_BLOCK_ROWS = 4096
@@ -36,6 +36,12 @@ class Rows:
     runner: Runner
     fingerprint: str | None = None
 
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
     @property
     def n_rows(self) -> int:
         return int(self.array.shape[0])
@@ -47,16 +53,35 @@ class Rows:
 
 def is_lazy(data: Any) -> bool:
     """Whether `data` must be read a block at a time."""
-    return isinstance(data, da.Array | zarr.Array | Source) or _is_dask_frame(data)
+    return isinstance(data, da.Array | zarr.Array | Rows) or is_dask_frame(data)
 
 
-def _is_dask_frame(data: Any) -> bool:
+def may_skip(array: da.Array) -> bool:
+    """Whether some rows may be wholly masked, which means that they are left out."""
+    return isinstance(array._meta, np.ma.MaskedArray)
+
+
+def is_dask_frame(data: Any) -> bool:
     frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(data, frames.DataFrame | frames.Series)
 
 
-def as_rows(data: Any) -> Rows:
-    """Row blocks of a NumPy, dask or zarr array, a dask dataframe or a file."""
+def as_rows(data: Any, skipping: bool = False) -> Rows:
+    """Row blocks of a NumPy, sparse, dask or zarr array, or of a dask dataframe.
+
+    With `skipping`, wholly masked rows pass the check, and the caller must leave them out.
+    """
+    if isinstance(data, Rows):
+        return data
+    array = as_matrix(data)
+    skipping = skipping and may_skip(array)
+    like = (np.ma.empty if skipping else np.empty)((0, array.shape[1]), array.dtype)
+    blocks = map_with_starts(partial(checked, skipping=skipping), array, like=like)
+    return Rows(blocks, Runner(in_process=not is_lazy(data)))
+
+
+def as_matrix(data: Any) -> da.Array:
+    """Row blocks of real numbers, whose values are not checked."""
     array = as_blocks(data)
     if array.ndim != 2:
         raise InputError(
@@ -66,34 +91,39 @@ def as_rows(data: Any) -> Rows:
         raise InputError(f"the input holds values of type {array.dtype}, but must be real numbers")
     if 0 in array.shape:
         raise InputError(f"the input is empty: its shape is {array.shape}")
-    if array.shape[1] > MAX_COLUMNS:
-        raise InputError(f"the input has {array.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}")
-    return Rows(
-        map_with_starts(checked, array),
-        Runner(in_process=not is_lazy(data)),
-        data.fingerprint() if isinstance(data, Source) else None,
-    )
+    check_width(array.shape[1])
+    return array
 
 
 def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
     """A dask array of any shape and type, in non-empty blocks of whole rows of known sizes."""
-    if isinstance(data, Source):
-        return data.lazy()
+    if sparse.issparse(data):
+        return lazy_blocks(_Densified(data.tocsr()), block_rows(data.shape))
     if isinstance(data, zarr.Array):
-        return lazy_blocks(data, data.chunks[0])
-    if _is_dask_frame(data):
+        return lazy_blocks(data, block_rows(data.shape, data.chunks[0]))
+    if is_dask_frame(data):
         # One nullable column would otherwise make the whole array `object`.
         with warnings.catch_warnings():
             # Text labels are meant to become objects.
             warnings.filterwarnings("ignore", "Dask currently has limited support")
             data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
     if not isinstance(data, da.Array):
-        return _views(np.asarray(data))
+        return _views(data if np.ma.is_masked(data) else np.asarray(data))
     if np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
     heights = tuple(height for height in data.chunks[0] if height) or (0,)
     blocks: da.Array = data.rechunk((heights, *[-1] * (data.ndim - 1)))
     return blocks
+
+
+class _Densified:
+    """A sparse matrix whose slices are dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape, self.dtype, self.ndim = matrix, matrix.shape, matrix.dtype, 2
+
+    def __getitem__(self, index: tuple[slice, slice]) -> Array:
+        return np.asarray(self.matrix[index].toarray())
 
 
 def _views(values: Array) -> da.Array:
@@ -107,17 +137,19 @@ def _views(values: Array) -> da.Array:
     return da.Array(graph, name, chunks, meta=values[:0])
 
 
-def checked(start: int, block: Any, name: str = "input") -> Array:
+def checked(start: int, block: Any, name: str = "input", skipping: bool = False) -> Array:
     """The block, whose first row is row `start` of the input, if all its values are finite."""
     if np.ma.is_masked(block):
-        block = block.astype(np.float64).filled(np.nan)
+        is_skipped = np.asarray(np.ma.getmaskarray(block).all(axis=1) & skipping)
+        values = np.where(is_skipped[:, None], 0, block.astype(np.float64).filled(np.nan))
+        return masking_rows(checked(start, values, name), is_skipped)
     values = np.asarray(block)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
         found = "NaN" if np.isnan(values[row, column]) else "infinity"
         raise InputError(
             f"the {name} holds {found} in row {start + row:,}, column {column} (counting from 0); "
-            "fill or drop such values first"
+            "fill such values with a Preprocessor, or declare them as gaps with --missing nan"
         )
     return values
 
@@ -166,10 +198,7 @@ def _unwrapped(argument: Any) -> Any:
     return _unwrapped(argument[0]) if isinstance(argument, list) else argument
 
 
-def per_block(
-    function: Callable[..., Any], array: da.Array, *others: Any, name: str | None = None
-) -> Sequence[Delayed]:
-    """As `map_with_starts`, for a function that returns anything: one task a block, in order."""
-    return list(
-        map_with_starts(function, array, *others, like=np.empty(0, object), name=name).to_delayed()
-    )
+def ruler(heights: tuple[int, ...]) -> da.Array:
+    """Blocks of these heights that hold nothing, for tasks that need only their rows' places."""
+    blocks: da.Array = da.zeros(sum(heights), chunks=(heights,), dtype=bool)
+    return blocks

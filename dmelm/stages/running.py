@@ -15,6 +15,7 @@ from typing import Any
 import dask
 import psutil
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 from dmelm.storage.work import Work
@@ -44,6 +45,25 @@ def watching(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _watchers.reset(token)
+
+
+class Progress:
+    """Counts a stage's tasks, and tells the watchers."""
+
+    def __init__(self, stage: str, total: int, reused: int = 0, done: int = 0) -> None:
+        self._state = StageProgress(stage, done, total, reused, 0.0)
+        self._started, self._watchers = time.perf_counter(), _watchers.get()
+        self.advance(0)
+
+    def advance(self, count: int = 1) -> None:
+        seconds = time.perf_counter() - self._started
+        self._state = replace(self._state, done=self._state.done + count, seconds=seconds)
+        for watcher in self._watchers:
+            watcher(self._state)
+
+    def finish(self) -> None:
+        self._state = replace(self._state, finished=True)
+        self.advance(self._state.total - self._state.done)
 
 
 def task(function: Callable[..., Any], *inputs: Any, **settings: Any) -> Delayed:
@@ -112,6 +132,15 @@ def current_client() -> Any:
 
 
 @dataclass(frozen=True)
+class Capacity:
+    """The smallest worker's bytes of memory and its threads, and the threads of all workers."""
+
+    memory: float
+    threads: int = 1
+    all_threads: int = 1
+
+
+@dataclass(frozen=True)
 class Runner:
     """Runs stages on the current Client, or on threads if there is none or `in_process` is set."""
 
@@ -122,25 +151,29 @@ class Runner:
         """For a stage that is one large solve, which BLAS should spread over the cores."""
         return replace(self, one_thread_each=False)
 
-    def finish(self, stage: str, work: Sequence[Work], steps: Sequence[Delayed] = ()) -> list[Work]:
+    def finish(self, stage: str, work: Sequence[Work]) -> list[Work]:
         """Compute the work and leave the results where they are, for later stages to use."""
-        reused = sum(item.reused for item in work)
-        values = self._persist(stage, [item.value for item in work], steps, reused)
+        values = self._stage(stage, [own.value for own in work], sum(own.reused for own in work))
         return [replace(item, value=value) for item, value in zip(work, values, strict=True)]
 
-    def compute(
-        self, stage: str, tasks: Sequence[Delayed], steps: Sequence[Delayed] = ()
-    ) -> list[Any]:
-        """The tasks' results. Progress counts `steps`, which lead to them, or else the tasks."""
-        return self.fetch(*self._persist(stage, tasks, steps, reused=0))
+    def settle(self, stage: str, work: Work) -> Work:
+        """As `finish`, for the result of a pass that has reported its own progress if it ran."""
+        if work.reused:
+            return self.finish(stage, [work])[0]
+        return replace(work, value=self.persist([work.value], (), None)[0])
 
-    def task_memory(self) -> float:
-        """The bytes that one task can count on: the least worker's limit, or this machine's."""
+    def compute(self, stage: str, tasks: Sequence[Delayed]) -> list[Any]:
+        """The tasks' results, fetched to this process."""
+        return self.fetch(*self._stage(stage, tasks, reused=0))
+
+    def capacity(self) -> Capacity:
         client = None if self.in_process else current_client()
         if client is None:
-            return float(psutil.virtual_memory().total)
+            return Capacity(psutil.virtual_memory().total, CPU_COUNT, CPU_COUNT)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        return float(min((own["memory_limit"] or math.inf for own in workers), default=math.inf))
+        sizes = [(own["memory_limit"] or math.inf, own["nthreads"]) for own in workers]
+        memory, threads = min(sizes, key=lambda own: own[0] / own[1], default=(math.inf, 1))
+        return Capacity(memory, threads, sum(count for _, count in sizes))
 
     def fetch(self, *tasks: Delayed) -> list[Any]:
         """The results of quick tasks that are no stage of their own."""
@@ -151,29 +184,22 @@ class Runner:
     def _scheduler(self) -> str | None:
         return "threads" if self.in_process else None
 
-    def _persist(
-        self, stage: str, tasks: Sequence[Delayed], steps: Sequence[Delayed], reused: int
+    def persist(
+        self, tasks: Sequence[Delayed], steps: Sequence[Delayed], progress: Progress | None
     ) -> list[Delayed]:
-        started = time.perf_counter()
-        watchers = _watchers.get()
-        counted = {item.key for item in (*steps, *tasks)}
-        done = 0
-
-        def report(advance: int = 1, finished: bool = False) -> None:
-            nonlocal done
-            done += advance
-            seconds = time.perf_counter() - started
-            for watcher in watchers:
-                watcher(StageProgress(stage, done, len(counted), reused, seconds, finished))
-
-        report(0)
+        """Compute the tasks and leave the results. `steps` are among them or lead to them."""
+        advance: Callable[[], None] = progress.advance if progress else lambda: None
         client = None if self.in_process else current_client()
         with one_blas_thread if self.one_thread_each else nullcontext():
-            if client is None:
-                results = self._persist_locally(tasks, lambda key: report(key in counted))
-            else:
-                results = _persist_on_cluster(client, tasks, steps, report)
-        report(len(counted) - done, finished=True)
+            if client is not None:
+                return _persist_on_cluster(client, tasks, steps, advance)
+            counted = {step.key for step in steps}
+            return self._persist_locally(tasks, lambda key: advance() if key in counted else None)
+
+    def _stage(self, stage: str, tasks: Sequence[Delayed], reused: int) -> list[Delayed]:
+        progress = Progress(stage, len(tasks), reused)
+        results = self.persist(tasks, tasks, progress)
+        progress.finish()
         return results
 
     def _persist_locally(
@@ -190,13 +216,17 @@ def _persist_on_cluster(
     from distributed import as_completed, futures_of
 
     # Holding a step's own future would pin its result in memory; a marker of it is free.
-    persisted = client.persist([*tasks, *(task(_mark, step) for step in steps)])
+    held = {own.key for own in tasks}
+    markers = [task(_mark, step) for step in steps if step.key not in held]
+    counted = {own.key for own in (*steps, *markers)}
+    persisted = client.persist([*tasks, *markers])
     futures = futures_of(persisted)
     try:
         for future in as_completed(futures, loop=client.loop):
             if future.status != "finished":
                 future.result()
-            advance()
+            if future.key in counted:
+                advance()
     except Exception:
         client.cancel(futures)
         raise

@@ -5,14 +5,14 @@ import numpy as np
 from dmelm.errors import InputError
 from dmelm.kernels.prediction.predictor import Predictor
 from dmelm.kernels.prediction.scoring import Errors, measure_errors
-from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import shared
 from dmelm.stages.table import Batch, Lottery, Table
 
 
 def score_table(predictor: Predictor, table: Table) -> dict[str, float]:
-    leaves = table.per_batch(_score, Lottery(True, table.rows.n_rows, 0, 0), shared(predictor))
-    errors: Errors = table.rows.runner.compute("score", [tree_reduce(leaves)], leaves)[0]
+    runner, lottery = table.rows.runner, Lottery(True, table.rows.n_rows, 0, 0)
+    scoring = table.per_batch(_score, lottery, shared(predictor))
+    errors: Errors = runner.fetch(scoring.reduce(runner, "score"))[0]
     return errors.scores(table.has_labels)
 
 

@@ -10,11 +10,11 @@ from dmelm.kernels.prediction.solving import ReadoutSpec, tally
 from dmelm.kernels.prediction.streaming import advance, first_judged, with_labels
 from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
 from dmelm.stages.predictor import Fit, PredictorSpec
-from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import shared
 from dmelm.stages.survey import survey
 from dmelm.stages.table import Batch, Lottery, Table
 from dmelm.stages.training import KEPT_SHARE, CodedTable
+from dmelm.storage.work import WorkStore
 
 
 def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
@@ -34,15 +34,15 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         )
     coding = Coding(targets)
     if isinstance(targets, Labels):
-        [classes] = table.rows.runner.fetch(survey(table, lottery, size=0, hashed=False).classes)
+        [classes] = table.rows.runner.fetch(survey(table, lottery, 0, WorkStore()).value.classes)
         predictor = with_labels(predictor, classes)
         assert isinstance(predictor.targets, Labels)
         factors = class_weights(spec.class_weight, predictor.targets.outputs, ())
         coding = Coding(predictor.targets, factors)
     own = shared(predictor.machines[0].design)
-    added, leaves = CodedTable(table, lottery, coding, KEPT_SHARE).tally(own, spec.readout)
-    held = tree_reduce(table.per_batch(partial(_held_out, coding=coding), lottery), _first_of)
-    total, judged = table.rows.runner.compute("moments", [added, held], leaves)
+    added = CodedTable(table, lottery, coding, KEPT_SHARE).tally(own, spec.readout)
+    runner, holding = table.rows.runner, table.per_batch(partial(_held_out, coding=coding), lottery)
+    total, judged = runner.fetch(added, holding.reduce(runner, "sample", _first_of))
     batch = Stream(total, table.rows.n_rows, judged)
     return advance(predictor, batch, spec.readout, latest_only=spec.by_time)
 

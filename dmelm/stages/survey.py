@@ -5,19 +5,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.scaling import mean_and_deviation
 from dmelm.kernels.prediction.targets import Classes, Coding, Labels, Values, class_weights
 from dmelm.kernels.randomness import sample_positions
-from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import task
 from dmelm.stages.sample import positions_within
 from dmelm.stages.table import Batch, Lottery, Table, join_batches
 from dmelm.storage.records import digest
-from dmelm.storage.work import Work
+from dmelm.storage.work import Work, WorkStore
 
 USUAL_SAMPLE_ROWS = 16_384
 MIN_SAMPLE_ROWS = 4096
@@ -49,13 +47,26 @@ def sample_rows(n_columns: int, least: int) -> int:
     return max(min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns), MIN_SAMPLE_ROWS, least)
 
 
-def survey(table: Table, lottery: Lottery, size: int, hashed: bool) -> Delayed:
-    """A finished `Survey`. `hashed` adds a hash of every row, which stored members are keyed by."""
+def survey(table: Table, lottery: Lottery, size: int, store: WorkStore) -> Work:
+    """A finished `Survey`.
+
+    A fingerprint, which must cover the targets too, lets a stored one stand in for the pass.
+    Without one, a store's members are keyed by a hash of every row.
+    """
+    runner, fingerprint = table.rows.runner, table.rows.fingerprint
     positions = task(sample_positions, n_rows=table.rows.n_rows, size=size, seed=lottery.seed)
+    hashed = store.path is not None and fingerprint is None
     function = partial(_survey, has_labels=table.has_labels, hashed=hashed)
-    leaves = table.per_batch(function, lottery, positions)
-    work = Work("survey", tree_reduce(leaves, _joined))
-    return table.rows.runner.finish("sample", [work], leaves)[0].value
+    reduce = partial(
+        table.per_batch(function, lottery, positions).reduce, runner, "sample", _joined
+    )
+    if fingerprint is None:
+        found = reduce()
+        return Work(runner.fetch(found.content)[0], found)
+    about = ("survey", (fingerprint, table.has_labels, lottery, size), Survey)
+    return runner.settle(
+        "sample", store.get_or_compute(*about, lambda: reduce(store.checkpoints(*about)))
+    )
 
 
 def _survey(start: int, batch: Batch, positions: Array, has_labels: bool, hashed: bool) -> Survey:

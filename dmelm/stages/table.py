@@ -1,21 +1,23 @@
 """Rows with their targets, weights and groups, as aligned and checked blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.examples import Examples
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.randomness import derive_seed, uniform_at
-from dmelm.stages.rows import Rows, as_blocks, as_rows, checked, is_lazy, per_block
+from dmelm.stages.passes import Pass
+from dmelm.stages.rows import Rows, as_blocks, as_rows, checked, is_lazy
 from dmelm.stages.running import task_name
+from dmelm.stages.subset import complete_rows
+from dmelm.storage.work import WorkStore
 
 
 @dataclass(frozen=True)
@@ -72,17 +74,15 @@ class Table:
     groups: da.Array | None
     has_labels: bool
 
-    def per_batch(
-        self, function: Callable[..., Any], lottery: Lottery, *others: Any
-    ) -> Sequence[Delayed]:
+    def per_batch(self, function: Callable[..., Any], lottery: Lottery, *others: Any) -> Pass:
         """One task of ``function(first_row_position, batch, *others)`` for each block."""
         call = partial(_on_batch, function, lottery, self.has_labels)
         arrays = (self.rows.array, self.targets, self.weights, self.groups)
-        return per_block(call, *arrays, *others, name=task_name(function))
+        return Pass(call, *arrays, *others, name=task_name(function))
 
 
 def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Table:
-    rows = as_rows(X)
+    rows = as_rows(X, skipping=True)
 
     def beside_rows(name: str, data: Any, most_axes: int, dtype: str | None) -> da.Array:
         array = as_blocks(data if is_lazy(data) else np.atleast_1d(np.asarray(data)), dtype)
@@ -93,13 +93,13 @@ def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Tab
             )
         return array
 
-    return Table(
-        rows,
+    beside = (
         beside_rows("y", y, 2, None if has_labels else "float64"),
         None if weights is None else beside_rows("sample_weight", weights, 1, "float64"),
         None if groups is None else beside_rows("groups", groups, 1, None),
-        has_labels,
     )
+    usable, [y, weights, groups], _ = complete_rows(rows, WorkStore(), beside=beside)
+    return Table(usable, y, weights, groups, has_labels)
 
 
 def _on_batch(

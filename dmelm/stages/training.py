@@ -1,6 +1,5 @@
 """A table made ready for fitting: its coding, its held-out fold, its sample, and passes over it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,11 +11,11 @@ from dmelm.kernels.prediction.examples import Examples, canonical
 from dmelm.kernels.prediction.solving import AnyTally, ReadoutSpec, tally
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import Design
-from dmelm.stages.reduction import tree_reduce
 from dmelm.stages.running import task
 from dmelm.stages.survey import Survey, survey
 from dmelm.stages.table import Batch, Lottery, Table
 from dmelm.storage.records import digest
+from dmelm.storage.work import Checkpoints, WorkStore
 
 KEPT_SHARE = 0.8
 MAX_LEAVE_ONE_OUT_ROWS = 8192
@@ -32,11 +31,13 @@ class CodedTable:
     coding: Coding
     threshold: float
 
-    def tally(self, design: Delayed, spec: ReadoutSpec) -> tuple[Delayed, Sequence[Delayed]]:
-        """The tally of all rows, and the tasks that read the blocks for it."""
+    def tally(
+        self, design: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None = None
+    ) -> Delayed:
+        """The finished tally of all rows."""
         function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
-        leaves = self.table.per_batch(function, self.lottery, design)
-        return tree_reduce(leaves), leaves
+        moments = self.table.per_batch(function, self.lottery, design)
+        return moments.reduce(self.table.rows.runner, "moments", checkpoints=checkpoints)
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ class Training:
 
 
 def prepare_training(
-    table: Table, lottery: Lottery, size: int, class_weight: object, hashed: bool
+    table: Table, lottery: Lottery, size: int, class_weight: object, store: WorkStore
 ) -> Training:
     runner, is_whole = table.rows.runner, size == table.rows.n_rows
-    lazy_survey = survey(table, lottery, size, hashed)
-    [found] = runner.fetch(lazy_survey)
+    surveyed = survey(table, lottery, size, store)
+    [found] = runner.fetch(surveyed.value)
     coding = found.coding(table.targets.ndim == 1, class_weight)
     threshold = _threshold(table, lottery, found.sample, coding, is_whole)
     sample = _sample_of(found, coding, threshold)
@@ -70,10 +71,10 @@ def prepare_training(
     return Training(
         CodedTable(table, lottery, coding, threshold),
         sample,
-        task(_sample_of, lazy_survey, coding=coding, threshold=threshold),
+        task(_sample_of, surveyed.value, coding=coding, threshold=threshold),
         is_whole,
         tuple(len(output.labels) for output in found.classes),
-        digest([found.content, size, coding, threshold]),
+        digest([surveyed.key, size, coding, threshold]),
     )
 
 

@@ -1,97 +1,109 @@
 """A finished zarr output in the format that the user asked for, streamed a chunk at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.lib import format as npy
+from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.storage.outputs import Output
-from dmelm.storage.paths import is_vacant, refuse_overlap
+from dmelm.kernels.preparing.cells import as_text, is_text
+from dmelm.storage.outputs import Chunks, Output
+from dmelm.storage.paths import is_vacant, move, refuse_overlap, replacing
 from dmelm.storage.records import read_header
 
+SUFFIXES = (".zarr", ".npy", ".parquet", ".csv")
+TABLE_SUFFIXES = SUFFIXES[2:]
+FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+PLAIN_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
 
-def check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
+# Arrow columns by name for a range of rows, which go before the results in a table.
+Kept = Callable[[slice], dict[str, Any]]
+
+
+def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
     """Refuse, before any work, a path that has no known format or that would destroy something."""
-    if path.suffix.lower() not in _EXPORTS:
-        raise InputError(f"the output {path} must end in {', '.join(_EXPORTS)}")
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"the output {path} must end in {', '.join(SUFFIXES)}")
     refuse_overlap(path, inputs)
     if path.is_dir() and not is_vacant(path) and "status" not in read_header(path):
         raise InputError(f"{path} is a folder that holds other files; write elsewhere")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; add --overwrite to replace it")
 
 
-def export(output: Output, path: Path, suffix: str) -> None:
-    _EXPORTS[suffix.lower()](output, path)
+def export(output: Output, path: UPath, kept: Kept) -> None:
+    """Put the output at `path`, whole or not at all."""
+    suffix = path.suffix.lower()
+    if suffix == ".zarr":
+        move(output.path, path)
+        return
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        if suffix == ".npy":
+            _to_npy(output.chunks(), stream)
+            return
+        from pyarrow import csv, parquet
+
+        tables = _tables(output.chunks(), kept)
+        tables = map(_never_a_formula, tables) if suffix == ".csv" else tables
+        first = next(tables)
+        writer = csv.CSVWriter if suffix == ".csv" else parquet.ParquetWriter
+        with writer(stream, first.schema) as writing:
+            for table in chain([first], tables):
+                writing.write_table(table)
 
 
-def _to_npy(output: Output, path: Path) -> None:
+def _to_npy(chunks: Chunks, stream: IO[bytes]) -> None:
     def joined() -> Iterator[Array]:
-        for block in output.blocks():
+        for block in chunks:
             first, *others = block.values()
             yield np.column_stack([first, *others]) if others else first
 
-    # The header needs the row count and, for text, the longest label.
-    n_rows, longest = 0, 1
+    first = next(joined())
+    dtype = first.dtype
+    if dtype.kind == "T":
+        dtype = np.dtype(f"U{max(np.strings.str_len(own).max(initial=1) for own in joined())}")
+    shape = (*chunks.sides, *first.shape[1:])
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(stream, header)
     for block in joined():
-        n_rows += len(block)
-        if block.dtype.kind == "T":
-            longest = max(longest, int(np.strings.str_len(block).max()))
-    dtype = np.dtype(f"U{longest}") if block.dtype.kind == "T" else block.dtype
-    shape = (n_rows, *block.shape[1:])
-    with path.open("wb") as stream:
-        header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-        npy.write_array_header_1_0(stream, header)
-        for block in joined():
-            stream.write(block.astype(dtype).tobytes())
+        stream.write(block.astype(dtype).tobytes())
 
 
-def _to_table(output: Output, path: Path, writer: Any, text: Callable[[Array], Array]) -> None:
-    import pyarrow as pa
-
-    def table_of(block: dict[str, Array]) -> Any:
-        columns = {}
-        for name, values in block.items():
-            values = text(values).astype(object) if values.dtype.kind == "T" else values
-            if values.ndim == 1:
-                columns[name] = values
-            else:
-                columns |= {f"{name}_{place}": column for place, column in enumerate(values.T)}
-        return pa.table(columns)
-
-    tables = map(table_of, output.blocks())
-    first = next(tables)
-    with writer(path, first.schema) as stream:
-        for table in chain([first], tables):
-            stream.write_table(table)
+def _tables(chunks: Chunks, kept: Kept) -> Iterator[Any]:
+    for start, height in zip(chunks.starts, chunks.heights, strict=True):
+        columns = kept(slice(start, start + height))
+        for name, values in chunks.read(start).items():
+            for own, cells in arrow_columns(name, values).items():
+                if own in columns:
+                    columns[f"kept_{own}"] = columns.pop(own)
+                columns[own] = cells
+        yield pa.table(columns)
 
 
-def _to_parquet(output: Output, path: Path) -> None:
-    from pyarrow.parquet import ParquetWriter
-
-    _to_table(output, path, ParquetWriter, text=np.asarray)
-
-
-def _to_csv(output: Output, path: Path) -> None:
-    from pyarrow.csv import CSVWriter
-
-    _to_table(output, path, CSVWriter, text=_never_a_formula)
+def arrow_columns(name: str, values: Array) -> dict[str, Any]:
+    """One column, or ``name_0``, ``name_1`` ... for a matrix."""
+    kind = None if values.dtype.kind in "biuf" else pa.string()
+    values = values.astype(values.dtype.newbyteorder("=") if kind is None else object)
+    if values.ndim == 1:
+        return {name: pa.array(values, kind)}
+    return {f"{name}_{place}": pa.array(column, kind) for place, column in enumerate(values.T)}
 
 
-def _never_a_formula(text: Array) -> Array:
+def _never_a_formula(table: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_risky = np.any([np.strings.startswith(text, sign) for sign in "=+-@\t\r"], axis=0)
-    return np.where(is_risky, np.strings.add("'", text), text)
 
+    def as_plain_text(cells: Any) -> Any:
+        if not (is_text(cells.type) or pa.types.is_dictionary(cells.type)):
+            return cells
+        text = as_text(cells)
+        is_risky = pc.and_not(
+            *(pc.match_substring_regex(text, own) for own in (FORMULA, PLAIN_NUMBER))
+        )
+        return pc.if_else(is_risky, pc.binary_join_element_wise("'", text, ""), text)
 
-_EXPORTS: dict[str, Callable[[Output, Path], object]] = {
-    ".zarr": lambda output, path: output.path.rename(path),
-    ".npy": _to_npy,
-    ".parquet": _to_parquet,
-    ".csv": _to_csv,
-}
+    names = as_plain_text(pa.array(table.column_names)).to_pylist()
+    return pa.table(list(map(as_plain_text, table.columns)), names=names)

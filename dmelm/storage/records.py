@@ -8,17 +8,18 @@ import dataclasses
 import hashlib
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import zarr
+from upath import UPath
 from zarr.codecs import Crc32cCodec
 
 from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array
-from dmelm.storage.paths import replacing
+from dmelm.storage.paths import ZARR_MARKER, replacing
 
 T = TypeVar("T")
 
@@ -32,41 +33,53 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def write_record(path: Path, record: Any, header: Mapping[str, Any] | None = None) -> None:
+def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = None) -> None:
     """Store `record` at `path`, whole or not at all, in place of whatever is there."""
     arrays: dict[str, Array] = {}
     tree = _encode(record, "", arrays)
     with replacing(path) as scratch:
-        group = zarr.create_group(scratch)
+        group = zarr.create_group(str(scratch))
         for name, values in arrays.items():
             chunk_rows = np.clip(CHUNK_BYTES // max(values[:1].nbytes, 1), 1, max(len(values), 1))
             chunks = (int(chunk_rows), *(max(size, 1) for size in values.shape[1:]))
             group.create_array(name, data=values, chunks=chunks, compressors=Crc32cCodec())
-        group.attrs[ATTRIBUTE] = {**(header or {}), "record": tree}
+        group.attrs[ATTRIBUTE] = {**(header or {}), "record": tree, "checksum": digest(tree)}
 
 
-def read_header(path: Path) -> dict[str, Any]:
+def read_header(path: UPath) -> dict[str, Any]:
     """What dmelm noted on the group at `path`, or nothing if it is not dmelm's."""
     try:
-        header = zarr.open_group(path, mode="r").attrs.get(ATTRIBUTE)
-    except (OSError, ValueError):
+        header = json.loads((path / ZARR_MARKER).read_bytes())["attributes"][ATTRIBUTE]
+    except (OSError, ValueError, LookupError, TypeError):
         return {}
     return header if isinstance(header, dict) else {}
 
 
-def read_record(path: Path, kind: type[T], extra_kinds: tuple[Any, ...] = ()) -> T:
-    """Load a record of `kind`, and check each array against the hash that it was stored with.
+def read_record(path: UPath, kind: type[T], extra_kinds: tuple[Any, ...] = ()) -> T:
+    """Load a record of `kind`, and check it against the hashes that it was stored with.
 
     `extra_kinds` are further dataclasses that fields annotated as `Any` may hold.
     """
     classes = {cls.__name__: cls for cls in _classes_in((kind, *extra_kinds), set())}
-    try:
-        record = _decode(read_header(path)["record"], zarr.open_group(path, mode="r"), classes)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise DamagedError(f"{path} is unfinished or damaged ({error!r})") from error
+    record = _read(path, classes)
     if not isinstance(record, kind):
         raise DamagedError(f"{path} holds no {kind.__name__}")
     return record
+
+
+def verify_record(path: UPath) -> None:
+    """Read a record of any kind through, and raise if it differs from what was written."""
+    _read(path, defaultdict(lambda: dict))
+
+
+def _read(path: UPath, classes: Mapping[str, Any]) -> Any:
+    header = read_header(path)
+    try:
+        if digest(header.get("record")) != header.get("checksum"):
+            raise ValueError("its description is missing or differs from what was written")
+        return _decode(header["record"], zarr.open_group(str(path), mode="r"), classes)
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is unfinished or damaged: {error}") from error
 
 
 def _array_hash(values: Array) -> str:
@@ -85,8 +98,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, np.ndarray):
-        arrays[name] = value
-        return {"array": name, "sha256": _array_hash(value)}
+        return _encode_array(value, name, arrays)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"kind": type(value).__name__, "fields": encode_all(fields)}
@@ -103,7 +115,14 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     raise TypeError(f"{name} is a {type(value).__name__}, which is neither an array nor JSON")
 
 
-def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, type]) -> Any:
+def _encode_array(values: Array, name: str, arrays: dict[str, Array]) -> Any:
+    if values.dtype.hasobject:
+        return {"objects": _encode(values.ravel().tolist(), name, arrays), "shape": [*values.shape]}
+    arrays[name] = values
+    return {"array": name, "sha256": _array_hash(values)}
+
+
+def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, Any]) -> Any:
     def decode_all(items: Mapping[str, Any]) -> dict[str, Any]:
         return {key: _decode(item, group, classes) for key, item in items.items()}
 
@@ -114,6 +133,8 @@ def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, type]) -> Any:
             if _array_hash(values) != expected:
                 raise ValueError(f"array {name} differs from what was written")
             return values
+        case {"objects": items, "shape": shape}:
+            return np.array(items, object).reshape(shape)
         case {"kind": kind, "fields": fields}:
             return classes[kind](**decode_all(fields))
         case {"mapping": items}:

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import zarr
 from dask.delayed import Delayed, delayed
+from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
-from dmelm.storage.paths import PathLike, absolute, is_vacant
+from dmelm.storage.paths import ZARR_MARKER, PathLike, absolute, is_vacant, remove
 from dmelm.storage.records import ATTRIBUTE, digest, read_header, read_record, write_record
 from dmelm.version import __version__
 
 T = TypeVar("T")
+
+CHECKPOINT_MARK = ".rows-0-"
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,66 @@ class Work:
 
 
 @dataclass(frozen=True)
-class WorkStore:
-    """A zarr group with one subgroup for each finished task. With no path, nothing is kept."""
+class Checkpoints:
+    """A reduction's result over its first rows, in a record that is named by their range."""
 
-    path: Path | None = None
+    folder: UPath
+    key: str
+    kind: type
+
+    def latest(self) -> tuple[int, Delayed | None]:
+        """How many rows are done, and their result."""
+        for n_rows in sorted(self._kept(), reverse=True):
+            with suppress(DamagedError):
+                read_record(self._path(n_rows), self.kind)
+                return n_rows, self.loading(n_rows)
+            remove(self._path(n_rows))
+        return 0, None
+
+    def keeping(self, n_rows: int, value: Delayed) -> Delayed:
+        return _keeping(self._path(n_rows), value)
+
+    def loading(self, n_rows: int) -> Delayed:
+        return _loading(self._path(n_rows), self.kind)
+
+    def drop(self, but: int | None = None) -> None:
+        for n_rows in set(self._kept()) - {but}:
+            remove(self._path(n_rows))
+
+    def _path(self, n_rows: int) -> UPath:
+        return self.folder / f"{self.key}{CHECKPOINT_MARK}{n_rows}"
+
+    def _kept(self) -> list[int]:
+        names = (own.name.partition(CHECKPOINT_MARK) for own in self.folder.iterdir())
+        return [int(n_rows) for key, mark, n_rows in names if mark and key == self.key]
+
+
+@dataclass(frozen=True)
+class WorkStore:
+    """A zarr group with one subgroup for each finished task. With no path, nothing is kept.
+
+    `used` collects the names of the entries that this fit rests on.
+    """
+
+    path: UPath | None = None
+    used: set[str] = field(default_factory=set)
+    _checkpoints: list[Checkpoints] = field(default_factory=list)
 
     @classmethod
     def open(cls, path: PathLike | None) -> "WorkStore":
         if path is None:
             return cls()
         folder = absolute(path)
-        if not is_vacant(folder) and not read_header(folder).get("work"):
+        if not read_header(folder).get("work") and not is_vacant(folder):
             raise InputError(f"{folder} holds other files; give the store a new folder")
-        zarr.open_group(folder, mode="a", attributes={ATTRIBUTE: {"work": True}})
+        return cls.at(folder)
+
+    @classmethod
+    def at(cls, folder: UPath) -> "WorkStore":
+        """The store in a folder that is known to be dmelm's own."""
+        if not read_header(folder).get("work"):
+            remove(folder / ZARR_MARKER)
+            zarr.open_group(str(folder), mode="a", attributes={ATTRIBUTE: {"work": True}})
         return cls(folder)
 
     def get_or_compute(
@@ -50,22 +99,57 @@ class WorkStore:
 
         `depends_on` must cover all that decides the result: settings, seed and upstream keys.
         """
-        key = f"{name}-{digest([__version__, depends_on])}"
+        key = _key(name, depends_on)
         if self.path is None:
             return Work(key, build())
+        self.used.add(key)
         path = self.path / key
         # The trial read costs little, and lets damaged work be redone instead of failing later.
         with suppress(DamagedError):
             read_record(path, kind)
-            return Work(key, delayed(partial(read_record, path, kind), name="load")(), reused=True)
-        return Work(key, delayed(partial(_stored, path), name=f"keep-{name}")(build()))
+            return Work(key, _loading(path, kind), reused=True)
+        remove(path)
+        return Work(key, _keeping(path, build()))
+
+    def file(self, name: str, depends_on: Any, suffix: str) -> UPath:
+        """The place for finished work that is a file of its own."""
+        assert self.path is not None
+        self.used.add(entry := _key(name, depends_on) + suffix)
+        return self.path / entry
+
+    def checkpoints(self, name: str, depends_on: Any, kind: type) -> Checkpoints | None:
+        if self.path is None:
+            return None
+        self._checkpoints.append(Checkpoints(self.path, _key(name, depends_on), kind))
+        return self._checkpoints[-1]
+
+    def drop_checkpoints(self) -> None:
+        """For the end of a fit. Until then a lost worker's result is made again from them."""
+        while self._checkpoints:
+            self._checkpoints.pop().drop()
 
 
-def _stored(path: Path, record: T) -> T:
+def _key(name: str, depends_on: Any) -> str:
+    return f"{name}-{digest([__version__, depends_on])}"
+
+
+def _loading(path: UPath, kind: type) -> Delayed:
+    lazy: Delayed = delayed(partial(read_record, path, kind), name="load")()
+    return lazy
+
+
+def _keeping(path: UPath, value: Delayed) -> Delayed:
+    name = path.name.partition("-")[0]
+    lazy: Delayed = delayed(partial(_stored, path), name=f"keep-{name}")(value)
+    return lazy
+
+
+def _stored(path: UPath, record: T) -> T:
+    """Any task may run twice, and two with one key have the same content."""
     try:
-        write_record(path, record)
+        if not read_header(path):
+            write_record(path, record)
     except OSError:
-        # Another task with the same key may have got there first, with the same content.
         if not read_header(path):
             raise
     return record

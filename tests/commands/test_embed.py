@@ -16,15 +16,15 @@ import zarr
 from sklearn.manifold import trustworthiness
 
 from dmelm import ManifoldELM, datasets, load, read
-from dmelm.cli.cluster import ClusterSettings, connected
+from dmelm.cli.cluster import connected
 from dmelm.errors import InputError
 from dmelm.pipeline import embed
+from dmelm.pipeline.settings import Cluster
 from dmelm.pipeline.workers import require_visible
 
-from helpers import assert_same, command, refusal, summary_of
+from helpers import LOCAL, assert_same, command, refusal, summary_of
 
 X, TRUTH = datasets.s_curve(400)
-LOCAL = ("--workers", 0)
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_a_lost_chunk_of_the_output_or_of_a_member_is_made_again(finished, run):
 
 
 def stop_before_writing(monkeypatch, *arguments):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -152,7 +152,7 @@ def test_a_killed_run_is_never_complete_and_resumes_to_the_same_result(roll, rol
         (("--dim", 7), "use at most 3"),
         (("--neighbors", 2), "cannot span 2 dimensions"),
         (("--landmarks", "some"), "n_landmarks='some'"),
-        (("--set", "n_hiden=5"), "did you mean n_hidden?"),
+        (("--set", "n_hiden=5"), "did you mean 'n_hidden'?"),
         (("--set", "n_hidden"), "KEY=VALUE"),
         (("--array", "labels"), "two dimensions"),
         (("--color-by", "age"), "its arrays are: X, labels, truth"),
@@ -200,7 +200,7 @@ def test_a_path_that_workers_cannot_see_is_refused_before_work(client):
 
 
 def test_the_default_cluster_listens_on_loopback_only():
-    with connected(ClusterSettings()):
+    with connected(Cluster()):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [socket for process in processes for socket in process.net_connections()]
     assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
@@ -216,13 +216,13 @@ READERS = {
 
 @pytest.mark.parametrize("suffix", READERS)
 def test_apply_writes_row_for_row(finished, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr("dmelm.storage.inputs.MAX_BLOCK_ROWS", 128)
+    monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 128)
     fresh, _ = datasets.s_curve(300, random_state=1)
     np.save(tmp_path / "fresh.npy", fresh)
     out = tmp_path / f"placed{suffix}"
     arguments = ("apply", finished[1], tmp_path / "fresh.npy", "--out", out, *LOCAL)
     assert summary_of(*arguments)["n_rows"] == 300
-    assert "--overwrite" in refusal(*arguments)
+    assert "--overwrite" in refusal(*arguments, "--trust")
     summary_of(*arguments, "--overwrite")
     assert_same(load(finished[1]).transform(fresh), READERS[suffix](out), 1e-9)
     assert {path.name for path in tmp_path.iterdir()} == {"fresh.npy", out.name}

@@ -28,7 +28,7 @@ def test_predictors_check_column_names(estimator):
     estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
-@estimator_checks.parametrize_with_checks(EMBEDDERS + PREDICTORS)
+@estimator_checks.parametrize_with_checks([*EMBEDDERS, *PREDICTORS, dmelm.Preprocessor()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

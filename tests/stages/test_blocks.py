@@ -11,8 +11,8 @@ from dmelm.kernels.layers import draw_units, hidden
 from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import sample_positions
 from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.reduction import tree_reduce
-from dmelm.stages.rows import as_rows, per_block
+from dmelm.stages.passes import Pass
+from dmelm.stages.rows import as_rows
 from dmelm.stages.running import Runner, watching
 from dmelm.stages.sample import gather_sample
 
@@ -25,18 +25,24 @@ heights = st.lists(st.integers(0, 300), max_size=12).map(
 )
 
 
+def sample_of(data, size):
+    return gather_sample(Runner(), "sample", as_rows(data).array, size, seed=1).compute().rows
+
+
 @given(heights, st.sampled_from([1, 3, 4]))
 def test_the_sample_is_the_same_rows_for_any_chunking(rows, columns):
-    sample, _ = gather_sample(as_rows(da.from_array(X, chunks=(rows, columns))).array, 50, seed=1)
-    np.testing.assert_array_equal(sample.compute(), X[sample_positions(300, 50, seed=1)])
+    sample = sample_of(da.from_array(X, chunks=(rows, columns)), 50)
+    np.testing.assert_array_equal(sample, X[sample_positions(300, 50, seed=1)])
 
 
 @given(heights, heights)
 def test_a_tree_over_differently_chunked_arrays_gives_the_covariance(of_rows, of_targets):
     rows = as_rows(da.from_array(X, chunks=(of_rows, 2))).array
-    leaves = per_block(block_moments, rows, da.from_array(X**2, chunks=(of_targets, 1)))
+    moments = Pass(block_moments, rows, da.from_array(X**2, chunks=(of_targets, 1)))
     expected = np.cov(np.hstack([hidden(UNITS, X), X**2]).T, ddof=0)
-    np.testing.assert_allclose(tree_reduce(leaves).compute().cross / 300, expected, atol=1e-12)
+    np.testing.assert_allclose(
+        moments.reduce(Runner(), "sum").compute().cross / 300, expected, atol=1e-12
+    )
 
 
 def block_moments(_start, rows, targets):
@@ -44,10 +50,10 @@ def block_moments(_start, rows, targets):
 
 
 def test_progress_counts_each_block_on_workers(client):
-    pieces, seen = gather_sample(as_rows(ragged(X)).array, 50, seed=0), []
+    seen = []
     with watching(seen.append):
-        Runner().compute("sample", [pieces[0]], pieces[1])
-    assert [progress.done for progress in seen] == [0, 1, 2, 3, 4, 5, 5]
+        sample_of(ragged(X), 50)
+    assert [progress.done for progress in seen] == [0, 1, 2, 3, 4, 4]
 
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
@@ -55,9 +61,8 @@ def test_a_bad_value_is_named_by_row_and_column(value, word):
     values = np.zeros((1_300_000, 3), np.float32)
     values[1_234_567, 2] = value
     for data in (values, da.from_array(values, chunks=(500_000, 2))):
-        sample, _ = gather_sample(as_rows(data).array, 10, seed=0)
         with pytest.raises(InputError, match=f"{word} in row 1,234,567, column 2"):
-            Runner().compute("sample", [sample])
+            sample_of(data, 10)
 
 
 class BigModel:

@@ -6,7 +6,8 @@ import zarr
 
 from dmelm import read
 from dmelm.errors import InputError
-from dmelm.storage.inputs import open_source
+from dmelm.storage.inputs.files import find_files
+from dmelm.storage.inputs.opening import open_array
 
 X = np.random.default_rng(0).standard_normal((300_000, 3)).astype(np.float32)
 
@@ -44,7 +45,7 @@ def test_every_way_of_saving_gives_the_same_rows_in_blocks(tmp_path, name):
 @pytest.mark.parametrize("name", ["plain.npy", "stored.npz", "columns.zarr"])
 def test_the_last_block_is_read_without_the_rest(tmp_path, name):
     WRITERS[name](tmp_path / name)
-    source = open_source(tmp_path / name)
+    source = open_array(find_files(tmp_path / name))
     tracemalloc.start()
     last = source[290_000:]
     peak = tracemalloc.get_traced_memory()[1]
@@ -59,7 +60,7 @@ def test_a_file_cut_short_is_refused_when_opened(tmp_path, name, length):
     path = tmp_path / name
     WRITERS[name](path)
     path.write_bytes(path.read_bytes()[:length])
-    with pytest.raises(InputError, match=r"cannot read|cut short"):
+    with pytest.raises(InputError, match=r"cannot read|cut short|is empty"):
         read(path)
 
 
@@ -77,7 +78,7 @@ def test_a_wrong_array_name_lists_the_right_ones(tmp_path):
 
 def test_the_fingerprint_follows_one_changed_chunk(tmp_path):
     array = WRITERS["columns.zarr"](tmp_path / "a.zarr")
-    before = open_source(tmp_path / "a.zarr").fingerprint()
-    assert open_source(tmp_path / "a.zarr").fingerprint() == before
+    before = find_files(tmp_path / "a.zarr").fingerprint()
+    assert find_files(tmp_path / "a.zarr").fingerprint() == before
     array[5, 1] = 9
-    assert open_source(tmp_path / "a.zarr").fingerprint() != before
+    assert find_files(tmp_path / "a.zarr").fingerprint() != before

@@ -28,6 +28,7 @@ MIN_GAIN = 0.005
 MIN_WIDENING_GAIN = 0.03
 STEEP_GAIN = 0.08
 TRIED_WIDTHS = (256, 512, 1024)
+AUTO_WIDTHS = (*TRIED_WIDTHS, 2048, 4096)
 # Rows times units squared, about a minute of one core. Past it the width stays at 1,024.
 WORK_BUDGET = 2e12
 ACTIVATIONS_TRIED = (("tanh", "random"), ("relu", "random"), ("tanh", "pairs"), ("relu", "pairs"))
@@ -71,12 +72,14 @@ def design(
     n_rows: float,
     class_counts: tuple[int, ...],
     keep_fold: bool,
+    most_units: int,
     stretch: float,
     seed: int,
 ) -> Design:
     """`n_rows` is the number of training rows, which bounds the width that is worth having.
 
     `class_counts` has the number of labels of each output, and is empty for regression.
+    `most_units` bounds a width that is left to be chosen.
     `stretch` multiplies a tuned scale, so that an ensemble's members differ.
     """
     sample = shuffled(sample, seed)
@@ -102,6 +105,7 @@ def design(
     width = wishes[-1].n_hidden
     if width == AUTO:
         width, widest = pilot.width(replace(base, direct_links=False), layers, n_rows)
+        width = min(width, most_units)
         if widest is not None and is_scale_free:
             widest = pilot.eased(widest)
             base, layers = replace(base, relevance=widest.stack.relevance), widest.layers
@@ -110,6 +114,14 @@ def design(
     stack = build_stack(base, layers, sample.rows, seed)
     built = zip(layers, stack.layers, strict=True)
     return Design(stack, tuple(replace(layer, n_hidden=own.width) for layer, own in built), rounds)
+
+
+def widest_auto(n_rows: float) -> int:
+    """The most units that `design` chooses for this many rows."""
+    if n_rows <= TRIED_WIDTHS[-1]:
+        return TRIED_WIDTHS[-1]
+    wider = AUTO_WIDTHS[3:] if n_rows >= 12 * TRIED_WIDTHS[-1] else AUTO_WIDTHS[3:4]
+    return max((own for own in wider if n_rows * own**2 <= WORK_BUDGET), default=TRIED_WIDTHS[-1])
 
 
 def _with_last(layers: Sequence[Layer], **changes: object) -> tuple[Layer, ...]:
@@ -227,10 +239,8 @@ class _Pilot:
             if len(trials) > 1 and not trials[-1].beats(trials[-2], MIN_WIDENING_GAIN):
                 return width, None
         # The sample can show no more, so the last gain says how much further to go.
-        is_steep = trials[-1].beats(trials[-2], STEEP_GAIN) and n_rows >= 12 * width
-        wanted = [4 * width, 2 * width] if is_steep else [2 * width]
-        affordable = [wider for wider in wanted if n_rows * wider**2 <= WORK_BUDGET]
-        return max(affordable, default=width), trials[-1]
+        is_steep = trials[-1].beats(trials[-2], STEEP_GAIN)
+        return min(widest_auto(n_rows), (4 if is_steep else 2) * width), trials[-1]
 
     def eased(self, best: _Trial) -> _Trial:
         """A wide layer has room for directions that a narrow pilot did better to squeeze out."""

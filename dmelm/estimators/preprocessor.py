@@ -1,0 +1,130 @@
+"""The `Preprocessor` estimator."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+
+from dmelm.errors import InputError
+from dmelm.estimators import base
+from dmelm.kernels.arrays import Array, stacked
+from dmelm.kernels.preparing.cells import Spelling, markers
+from dmelm.kernels.preparing.learning import Wishes
+from dmelm.kernels.preparing.names import require_places
+from dmelm.kernels.preparing.rules import NORMALIZATIONS, Rules
+from dmelm.stages.preparing import frame_blocks, learn, prepared
+from dmelm.stages.rows import as_matrix, is_lazy
+from dmelm.stages.running import Runner
+from dmelm.storage.work import WorkStore
+
+
+@dataclass(repr=False, eq=False)
+class Preprocessor(TransformerMixin, base.Estimator[Rules]):
+    """Turn a table, or an array with gaps, into finite numbers, by rules learnt from a sample.
+
+    Gaps in numbers are filled from the row's other numbers. A text column becomes one column of
+    zeros and ones for each of its 100 commonest labels. Ids, dates and empty columns are left
+    out. A table's columns are matched by name. A row of an array that is mostly gaps comes out
+    wholly masked; dmelm's estimators leave it out of a fit, and give NaN for it.
+
+    Parameters
+    ----------
+    columns : list of names or None, default=None
+        The columns to use, even if they look like ids. An array's are named 0, 1, 2.
+    drop : list of names or None, default=None
+    missing : number, str, a list of them or None, default=None
+        What stands for a gap, beside NaN, an empty cell, ``?``, ``NA`` and ``null``.
+    normalize : {"l2", "log1p"} or None, default=None
+        Scale each row's numbers to unit length, or to a total of 10,000 and take ``log1p``.
+    categorical : list of names or None, default=None
+        Columns whose numbers are labels.
+    decimal : {".", ","} or None, default=None
+        The decimal mark of numbers that are held as text.
+
+    Attributes
+    ----------
+    categories_ : dict
+        Each text column's labels.
+    left_out_ : dict
+        The reason for each column that was found to be no feature.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from dmelm import Preprocessor
+    >>> table = pd.DataFrame({"id": [7, 8, 9], "size": [1.0, None, 3.0], "kind": ["a", "b", "a"]})
+    >>> Preprocessor().fit_transform(table).tolist()
+    [[1.0, 1.0, 0.0], [2.0, 0.0, 1.0], [3.0, 1.0, 0.0]]
+    """
+
+    columns: Any = None
+    drop: Any = field(default=None, kw_only=True)
+    missing: Any = field(default=None, kw_only=True)
+    normalize: str | None = field(default=None, kw_only=True)
+    categorical: Any = field(default=None, kw_only=True)
+    decimal: str | None = field(default=None, kw_only=True)
+
+    _state_kind = Rules
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn the rules from a dataframe, or from a NumPy, sparse, dask or zarr array."""
+        wishes = self._wishes()
+        if hasattr(X, "columns"):
+            self._name_columns(list(map(str, X.columns)))
+            blocks = frame_blocks(X, range(X.shape[1]), X.shape[1])
+        else:
+            blocks = as_matrix(self._validated(X, reset=True))
+        runner = Runner(in_process=not is_lazy(X))
+        self._state = learn(runner, blocks, self.n_features_in_, wishes, WorkStore())
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The features in float64. A lazy input gives a lazy dask array."""
+        rules = self._fitted
+        if hasattr(X, "columns") and rules.columns:
+            places = require_places(rules.columns, list(map(str, X.columns)), "the model's column")
+            blocks = frame_blocks(X, places, rules.width)
+        else:
+            # Where columns were left out, an array may hold the rest alone.
+            is_cut = getattr(X, "shape", ())[1:] == (rules.n_numbers,) != (rules.n_inputs,)
+            blocks = as_matrix(X if is_cut or rules.columns else self._validated(X, reset=False))
+            rules.check_array(blocks.shape[1])
+        features = prepared(rules, blocks)
+        if is_lazy(X):
+            return features
+        return stacked(Runner(in_process=True).fetch(*features.to_delayed().ravel()))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The numbers by their names, then ``column=label`` for each label."""
+        rules = self._fitted
+        if input_features is None or rules.columns:
+            return np.array(rules.feature_names, object)
+        if len(input_features) != rules.n_inputs:
+            raise InputError(f"input_features should have length equal to {rules.n_inputs}")
+        return np.asarray(input_features, object)[rules.places]
+
+    def _wishes(self) -> Wishes:
+        if self.normalize is not None:
+            base.one_of("normalize", self.normalize, NORMALIZATIONS)
+        if self.decimal is not None:
+            base.one_of("decimal", self.decimal, (".", ","))
+        columns, drop, categorical = map(markers, (self.columns, self.drop, self.categorical))
+        spelling = Spelling(markers(self.missing), self.decimal)
+        return Wishes(columns, drop, categorical, spelling, self.normalize)
+
+    def _name_columns(self, names: list[str]) -> None:
+        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+
+    @property
+    def categories_(self) -> dict[str, tuple[str, ...]]:
+        return {own.name: own.labels for own in self._fitted.categories}
+
+    @property
+    def left_out_(self) -> dict[str, str]:
+        return dict(self._fitted.left_out)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,1 @@
+"""From tables and arrays as people have them to finite numbers."""

@@ -1,0 +1,50 @@
+"""Finding a column or an array by the name that a person typed."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from dmelm.errors import InputError
+
+LISTED_NAMES = 12
+
+
+def loosely(name: str) -> str:
+    """A name without what differs between two savings of one header."""
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of columns that have no header."""
+    return tuple(map(str, range(count)))
+
+
+def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each name is: exactly, or else but for letter case and spaces if that is unique."""
+    exact = {name: place for place, name in enumerate(names)}
+    if all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
+    loose: dict[str, int | None] = {}
+    for place, name in enumerate(map(loosely, names)):
+        loose[name] = None if name in loose else place
+    return [exact.get(name, loose.get(loosely(name))) for name in wanted]
+
+
+def require_places(wanted: Sequence[str], names: Sequence[str], role: str) -> list[int]:
+    """As `places_of`. `role` says in the error who asked for a name that is not there."""
+    places = places_of(wanted, names)
+    if None in places:
+        name = wanted[places.index(None)]
+        raise InputError(f"{role} {name!r} is no column of the input; {hint(name, names)}")
+    return [place for place in places if place is not None]
+
+
+def hint(name: str, names: Sequence[str]) -> str:
+    """The nearest right name, or else what there is."""
+    nearest = [] if name.isdecimal() else get_close_matches(name, names[:10_000], n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"there are: {listed(names)}"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
+    return (", ".join(names[:LISTED_NAMES]) or "none") + more

@@ -1,0 +1,192 @@
+"""What the first lines of a table say: its separator, its header and its decimal mark."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preparing.cells import Spelling, is_number, matches, number_pattern
+from dmelm.kernels.preparing.names import numbered
+from dmelm.storage.inputs.source import check_width
+
+SPACES = " "
+# In order of preference: commas and spaces also turn up inside the cells of other separators.
+SEPARATORS = ("\t", ";", "|", ",", SPACES)
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+MAX_TABLE_COLUMNS = 50_000
+MIN_RISING_NAMES = 5
+Record = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user said of a text table or a workbook. None leaves it to be found."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip: int | None = None
+    missing: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        separator = SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        if separator is not None and (
+            len(separator) != 1 or not separator.isascii() or separator in '"\r\n'
+        ):
+            raise InputError(f"--separator {self.separator} must be one character, tab or space")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal {self.decimal} must be a point or a comma")
+        object.__setattr__(self, "separator", separator)
+
+
+def split_lines(lines: Iterable[str], separator: str) -> Any:
+    """A csv reader. For `SPACES`, any run of spaces and tabs separates."""
+    if separator == SPACES:
+        lines = (line.replace("\t", SPACES).strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator == SPACES)
+
+
+def is_blank(record: Record) -> bool:
+    return not any(cell.strip() for cell in record)
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The first that gives most lines one width and some numbers, or failing that one width."""
+    ranks = {}
+    for separator in SEPARATORS:
+        try:
+            records = [own for own in split_lines(lines, separator) if not is_blank(own)]
+        except csv.Error:
+            continue
+        body = records[len(records) // 2 :]
+        [(width, count)] = Counter(map(len, body)).most_common(1) or [(0, 0)]
+        if width > 1 and 2 * count > len(body):
+            cells = pa.array([cell.strip() for record in body for cell in record])
+            if matches(cells, f"{number_pattern('.')}|{number_pattern(',')}").any():
+                return separator
+            ranks[separator] = count
+    return max(ranks, key=ranks.__getitem__, default=",")
+
+
+def find_body(
+    records: Sequence[Record], dialect: Dialect
+) -> tuple[tuple[str, ...], int | None, int]:
+    """The columns' names, and the places of the header and of the first row of data.
+
+    No record is blank, and those that `dialect` skips are gone.
+    """
+    [(width, _)] = Counter(map(len, records[len(records) // 2 :])).most_common(1)
+    check_width(width, MAX_TABLE_COLUMNS)
+    cells = [cell for own in records for cell in [*own[:width], *[""] * (width - len(own))]]
+    words = Spelling(dialect.missing).words(pa.array(cells, pa.string()))
+    is_filled = np.asarray(words.is_valid()).reshape(-1, width)
+    is_numeral = is_number(words).reshape(-1, width)
+    later = slice(len(records) // 2, None)
+    is_numeric = 2 * is_numeral[later].sum(axis=0) > is_filled[later].sum(axis=0)
+    n_words = (is_filled & ~is_numeral)[:, is_numeric].sum(axis=1)
+    n_numerals, n_filled = is_numeral[:, is_numeric].sum(axis=1), is_filled.sum(axis=1)
+
+    # A title fills fewer cells than the line under it, and is no row of numbers.
+    first = 0
+    while dialect.skip is None and first < later.start:
+        fullest = n_filled[first + 1 :][:3].max() if n_numerals[first] == 0 else 0
+        is_above_words = n_words[first + 1 :][:3].max() > 0 and n_filled[first] < fullest
+        is_lone = n_filled[first] == 1 and (
+            len(records[first]) < width or (fullest > 2 and n_words[first] > 0)
+        )
+        if not (is_lone or (is_above_words and n_words[first + 1] > n_numerals[first + 1])):
+            break
+        first += 1
+    has_header = dialect.header
+    if has_header is None and is_numeric.any():
+        has_header = n_words[first] > n_numerals[first] or _numbers_name_columns(
+            records[first:], is_numeral[first]
+        )
+        if not has_header and n_words[first]:
+            raise InputError(
+                "its first row has both words and numbers above columns of numbers; "
+                "say what it is with --header or --no-header"
+            )
+    elif has_header is None:
+        below = zip(*records[first + 1 :], strict=False)
+        has_header = not any(name in own for name, own in zip(records[first], below, strict=False))
+    if not has_header:
+        return numbered(width), None, first
+    is_last_empty = not is_filled[later, -1].any()
+    return _names(records[first], width, is_last_empty), first, first + 1
+
+
+def _numbers_name_columns(records: Sequence[Record], is_numeral: Array) -> bool:
+    """Whether the first row alone is 0, 1, 2 ..., or rises all the way as wavelengths do."""
+
+    def rises(record: Record) -> bool:
+        try:
+            values = [
+                float(cell.replace(",", "."))
+                for cell, is_used in zip(record, is_numeral, strict=False)
+                if is_used
+            ]
+        except ValueError:
+            return False
+        return bool((np.diff(values) > 0).all())
+
+    numerals = tuple(
+        cell.strip() for cell, is_used in zip(records[0], is_numeral, strict=False) if is_used
+    )
+    if len(numerals) > 1 and numerals == numbered(len(numerals)):
+        # Among rows of whole numbers it may be data, unless a name stands beside it.
+        is_whole = all(cell.strip().isdecimal() for record in records for cell in record)
+        return not is_whole or len(numerals) >= MIN_RISING_NAMES
+    return (
+        len(numerals) >= MIN_RISING_NAMES and rises(records[0]) and not any(map(rises, records[1:]))
+    )
+
+
+def _names(header: Record, width: int, is_last_empty: bool) -> tuple[str, ...]:
+    names = [name.strip() for name in header]
+    # NumPy writes its header as a comment.
+    if len(names) == width + 1 and names[0] == "#":
+        del names[0]
+    names[0] = names[0].removeprefix("# ")
+    # R leaves its row names without a header; other programs end each row with a separator.
+    if len(names) == width - 1:
+        names.insert(width if is_last_empty else 0, "")
+    if len(names) < width or any(names[width:]):
+        raise InputError(
+            f"its header has {len(header)} cells and its rows have {width}; check --separator, "
+            "or pass over the lines above the header with --skip"
+        )
+    return tuple(_distinct(name or f"Unnamed: {at}" for at, name in enumerate(names[:width])))
+
+
+def _distinct(names: Iterable[str]) -> Iterator[str]:
+    seen = set()
+    for name in names:
+        own, copies = name, 0
+        while own in seen:
+            copies += 1
+            own = f"{name}.{copies}"
+        seen.add(own)
+        yield own
+
+
+def find_decimal(records: Sequence[Record]) -> str | None:
+    """The mark that more cells need. None where nothing shows that a comma could be either."""
+    cells = pa.array([cell.strip() for record in records for cell in record], pa.string())
+    point, comma = (matches(cells, number_pattern(mark)) for mark in ".,")
+    need_point, need_comma = (point & ~comma).sum(), (comma & ~point).sum()
+    if need_point or need_comma:
+        return "." if need_point >= need_comma else ","
+    if (is_unclear := point & matches(cells, ",")).any():
+        example = cells[int(is_unclear.argmax())].as_py()
+        raise InputError(
+            f"the comma in {example!r} may mark decimals or thousands; "
+            "give the decimal mark with --decimal , or --decimal ."
+        )
+    return None
