@@ -21,6 +21,7 @@ from dmelm.storage.paths import CLAIM_NAME, absolute, remove, write_text
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
 
+FIRST_LINE = "# Written by dmelm. `dmelm run` on this file repeats the run.\n"
 # These change where a result goes or how it is shown, and not what it is.
 OUTSIDE_IDENTITY = ("name", "input", "out", "command", "color_by", "image_shape")
 
@@ -70,7 +71,7 @@ class RunJob:
             folder.begin(summary)
             store = WorkStore.at(folder.work)
             write_text(folder.staged("report"), self._work(summary, store))
-            write_text(folder.staged("workflow"), self.workflow)
+            write_text(folder.staged("workflow"), self._workflow_text())
             remove(folder.staged("model"))
             save(self._model(), folder.staged("model"))
             summary |= {"work": sorted(store.used), "seconds": time.perf_counter() - started}
@@ -79,6 +80,12 @@ class RunJob:
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         """Fit `estimator`, add to `summary`, and return the report."""
         raise NotImplementedError
+
+    def _workflow_text(self) -> str:
+        """A file that is there without dmelm's first line is the user's own, and stays."""
+        path = self.folder.result("workflow")
+        found = path.read_bytes().decode(errors="replace") if path.exists() else FIRST_LINE
+        return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
 
     def _model(self) -> Any:
         preprocessor = self.features.preprocessor

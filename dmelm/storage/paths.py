@@ -4,7 +4,9 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from upath import UPath
@@ -38,17 +40,26 @@ def absolute(path: PathLike) -> UPath:
     try:
         # Other processes write here too, so a remembered listing would be stale.
         place = UPath(text.rstrip("/"), use_listings_cache=False)
-        place.fs  # noqa: B018  This loads the store's library.
-    except (ImportError, ValueError) as error:
+        _reach(place.fs, place.path)
+    # Each store's library has errors of its own for missing credentials.
+    except Exception as error:
         raise InputError(f"cannot use {path}: {error}") from error
     return place
 
 
-def is_vacant(path: UPath) -> bool:
+@cache
+def _reach(store: Any, path: str) -> None:
+    with suppress(FileNotFoundError):
+        store.info(path)
+
+
+def is_vacant(path: UPath, but: str = CLAIM_NAME) -> bool:
     """Whether nothing is there but an empty folder, or the leftovers of a stopped run."""
     if not path.is_dir():
         return not path.exists()
-    return all(own.name == CLAIM_NAME or own.match(SCRATCH_PATTERN) for own in path.iterdir())
+    return all(
+        own.name in (CLAIM_NAME, but) or own.match(SCRATCH_PATTERN) for own in path.iterdir()
+    )
 
 
 def make_folder(path: UPath) -> None:

@@ -71,7 +71,7 @@ class RunFolder:
         """
         refuse_overlap(self.path, inputs)
         earlier = self.read()
-        if not earlier and not is_vacant(self.path):
+        if not earlier and not is_vacant(self.path, but=self.RESULTS["workflow"]):
             raise InputError(f"{self.path} holds other files; choose a new or empty folder")
         changed = [key for key, value in identity.items() if earlier.get(key) != value]
         if changed and self.is_complete() and not overwrite:

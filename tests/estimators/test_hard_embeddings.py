@@ -11,7 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 
 from dmelm import LTSA, ManifoldELM, datasets
 from dmelm.errors import InputError
-from dmelm.stages.running import Runner
+from dmelm.stages.running import Capacity, Runner
 
 from helpers import assert_same, embedded, is_ring_in_order, r2
 
@@ -80,7 +80,7 @@ def test_hinged_sheets_are_separate_pieces(rng, gap, thread):
 
 
 def test_what_cannot_fit_in_a_task_is_refused(monkeypatch):
-    monkeypatch.setattr(Runner, "task_memory", lambda _: 1e9)
+    monkeypatch.setattr(Runner, "capacity", lambda _: Capacity(1e9))
     lazy, _ = datasets.swiss_roll(10**7, chunks=10**6)
     with pytest.raises(InputError, match=r"10,000,000 rows needs about .* 1\.0 GB is at hand"):
         LTSA().fit(lazy)

@@ -9,7 +9,7 @@ import pytest
 import dmelm
 from dmelm import ELMClassifier, ELMRegressor, EnsembleRegressor, HFSRClassifier, HFSRRegressor
 from dmelm.errors import InputError
-from dmelm.stages.running import Runner
+from dmelm.stages.running import Capacity, Runner
 
 import twins
 from helpers import assert_same, counting, ragged
@@ -79,9 +79,9 @@ def test_bad_targets_weights_and_groups_are_named(bad, message):
 
 
 def test_a_solve_too_large_for_a_worker_is_refused_before_the_pass(monkeypatch):
-    monkeypatch.setattr(Runner, "task_memory", lambda _: 1e9)
+    monkeypatch.setattr(Runner, "capacity", lambda _: Capacity(1e9))
     lazy, reads = counting(X, 3000)
-    with pytest.raises(InputError, match=r"n_hidden to at most 2,6\d\d"):
+    with pytest.raises(InputError, match="n_hidden to at most 2,048"):
         ELMRegressor(5000, scale=1.0).fit(lazy, Y)
     assert len(reads) == len(X)
 

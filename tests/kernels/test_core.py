@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from dmelm.stages.reduction import total
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -11,6 +10,7 @@ from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import held_out, sample_positions
 from dmelm.kernels.readout import RidgePath, solve_readout
 from dmelm.kernels.selection import member_weights
+from dmelm.stages.passes import total
 
 import twins
 

@@ -6,7 +6,8 @@ from sklearn.exceptions import NotFittedError
 
 from dmelm import LTSA, ManifoldELM, datasets, load, save
 from dmelm.errors import DamagedError, InputError
-from dmelm.storage.outputs import Output
+from dmelm.storage.outputs import Grid, Output
+from dmelm.storage.paths import absolute
 
 
 @pytest.fixture
@@ -68,8 +69,9 @@ def test_a_damaged_chunk_is_noticed(saved, harm):
 
 
 def test_a_write_that_shares_a_chunk_is_refused(tmp_path):
-    output = Output(tmp_path / "out.zarr")
-    output.create({"embedding": np.empty((25, 2))}, chunk_rows=10)
-    output.write("embedding", 20, np.ones((5, 2)))
-    with pytest.raises(ValueError, match="not whole chunks"):
-        output.write("embedding", 0, np.ones((15, 2)))
+    output = Output(absolute(tmp_path / "out.zarr"))
+    output.create({"embedding": np.empty((25, 2))}, Grid((25,)), 10, "key", has_gaps=False)
+    output.chunks().write("embedding", 20, np.ones((5, 2)))
+    for start, height in ((0, 15), (5, 10)):
+        with pytest.raises(ValueError, match="not one whole chunk"):
+            output.chunks().write("embedding", start, np.ones((height, 2)))

@@ -51,7 +51,7 @@ class _Raw(Source):
             raise InputError(
                 f"the rows of {self.path} are scattered; save them in C order or as zarr"
             )
-        held = self.path.fs.cat_file(self.path.path, start, stop)
+        held = self.path.fs.cat_file(self.path.path, start=start, end=stop)
         return np.frombuffer(held, self.dtype).reshape(-1, *shape[1:])[:, *index[1:]]
 
 
