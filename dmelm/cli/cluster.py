@@ -25,7 +25,11 @@ LOOPBACK = "127.0.0.1"
 # Without this the dashboard listens on every interface, whatever the host is.
 DASHBOARD = f"{LOOPBACK}:0"
 # dask has glibc return every freed array to the system; tile-sized ones are worth keeping.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**24}
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": 2**26,
+    "MALLOC_MMAP_THRESHOLD_": 2**24,
+    "MALLOC_ARENA_MAX": 2,
+}
 
 
 def known_capacity(cluster: Cluster) -> Capacity | None:

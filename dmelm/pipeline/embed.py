@@ -20,9 +20,8 @@ from dmelm.pipeline.plan import Remedy, fit_blocks, halvings
 from dmelm.pipeline.report import embedding_report
 from dmelm.pipeline.results import with_kept
 from dmelm.pipeline.runs import RunJob
-from dmelm.stages.layout import MANY_LANDMARKS
 from dmelm.stages.manifold import MIN_SAMPLE_ROWS, ManifoldSpec, sample_size
-from dmelm.stages.memory import Need, embedding_needs
+from dmelm.stages.memory import USUAL_LANDMARKS, Need, embedding_needs
 from dmelm.stages.reading import read
 from dmelm.stages.rows import Rows
 from dmelm.stages.running import Capacity, Runner, task
@@ -93,7 +92,7 @@ class EmbedJob(RunJob):
         blocks = self.input.shape(self.features.width, self.features.preprocessor is not None)
         size = sample_size(blocks.n_rows, blocks.n_columns, spec)
         n_landmarks = (
-            size if spec.every_row else min(spec.layout.n_landmarks or MANY_LANDMARKS, size)
+            size if spec.every_row else min(spec.layout.n_landmarks or USUAL_LANDMARKS, size)
         )
         n_hidden = spec.n_hidden or min(WIDEST_AUTO_MEMBER, size)
         return embedding_needs(

@@ -26,7 +26,7 @@ from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
 # Copies of a block that reading it holds at once, and that preparing it does.
-READING_COPIES, PREPARING_COPIES = 2, 5
+READING_COPIES, PREPARING_COPIES = 4, 6
 TABLE_KEYS = ("separator", "decimal", "header", "skip")
 
 

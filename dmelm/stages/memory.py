@@ -11,14 +11,20 @@ from dmelm.kernels.embedding.projection import MAX_COVARIANCE_COLUMNS, USUAL_COM
 from dmelm.kernels.embedding.quality import JUDGED_ROWS
 from dmelm.kernels.moments import MAX_TILE_BYTES, TILE_ROWS
 from dmelm.kernels.prediction.tuning import AUTO_WIDTHS, TRIED_WIDTHS, WIDE_PILOT_ROWS
+from dmelm.stages.passes import blocks_each
 from dmelm.stages.running import Capacity
 
 # A worker with its libraries loaded, and what its allocator holds on to.
-IDLE_BYTES = 330_000_000
+IDLE_BYTES = 300_000_000
 # dask restarts a worker that passes 95% of its limit.
 USABLE_SHARE = 0.93
-# Square matrices that a task holds at its peak, with those that wait to be added.
-SOLVE_MATRICES, PASS_MATRICES = 7, 14
+# Square matrices that a solve holds at its peak.
+SOLVE_MATRICES = 7
+# Tallies beside a wave's own: the total so far, two that arrive, their sum, and its temporaries.
+ADDING_TALLIES = 5
+# What a model and its tiles take while it is applied.
+APPLYING_BYTES = 50_000_000
+USUAL_LANDMARKS = 2500
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
 
@@ -62,7 +68,7 @@ class Blocks:
 
     def applying(self, n_outputs: int, kept_bytes: int = 0) -> Need:
         results = 4 * 8 * n_outputs * min(self.height, self.n_rows)
-        return Need("apply", self.count, self.reading_bytes + results, kept_bytes)
+        return Need("apply", self.count, self.reading_bytes + results + APPLYING_BYTES, kept_bytes)
 
 
 def embedding_needs(
@@ -74,20 +80,21 @@ def embedding_needs(
     is_exact: bool,
 ) -> list[Need]:
     """`is_exact` says that every row is a landmark, in all its columns."""
-    width, sample = blocks.n_columns, blocks.bytes_of(sample_size)
+    # Not all the memory that the sample's pieces took is given back.
+    width, sample = blocks.n_columns, 3 * blocks.bytes_of(sample_size) // 2
     judged = min(JUDGED_ROWS, sample_size)
     kept_axes = width if is_exact else min(width, max(USUAL_COMPONENTS, 4 * n_components))
     points = 8 * sample_size * kept_axes
     axes = 4 * width * (width if width <= MAX_COVARIANCE_COLUMNS else 2 * USUAL_COMPONENTS)
     projection = 8 * max(axes, 2 * judged * width + 3 * judged**2) + 3 * points
-    layout = LTSA_BYTES_PER_ROW * n_landmarks + (0 if is_exact else 3 * 8 * n_landmarks**2)
-    member = 8 * PASS_MATRICES * n_hidden**2 + 2 * points
+    layout = LTSA_BYTES_PER_ROW * n_landmarks + (0 if is_exact else 2 * 8 * n_landmarks**2)
+    member = 8 * (SOLVE_MATRICES + 3) * n_hidden**2 + 2 * points
     return [
         blocks.sampling("sample", sample_size),
         Need("projection", 1, projection, sample),
         Need("layouts", 8, layout + 2 * points, sample + points),
         Need("members", 4, member, sample + points),
-        blocks.applying(n_components),
+        blocks.applying(n_components, sample + points),
     ]
 
 
@@ -99,7 +106,7 @@ def prediction_needs(blocks: Blocks, sample_size: int, width: int, n_members: in
     )
     needs = [
         blocks.sampling("sample", sample_size),
-        Need("tuning", n_members, 3 * sample + pilots, 2 * sample),
+        Need("tuning", n_members, 6 * sample + pilots, 2 * sample),
     ]
     if not is_whole:
         tile = min(MAX_TILE_BYTES, 8 * TILE_ROWS * width)
@@ -116,8 +123,13 @@ def _solving_bytes(width: int, n_rows: int) -> int:
     return 8 * n_rows * (2 * width + (SOLVE_MATRICES - 2) * n_rows)
 
 
+def tally_bytes(width: int) -> int:
+    """A square matrix for the kept rows, and one for the fold."""
+    return 2 * 8 * width**2
+
+
 def _pass_bytes(width: int) -> int:
-    return 8 * PASS_MATRICES * width**2
+    return (blocks_each(tally_bytes(width)) + ADDING_TALLIES) * tally_bytes(width)
 
 
 def _room(capacity: Capacity) -> float:
@@ -125,9 +137,11 @@ def _room(capacity: Capacity) -> float:
 
 
 def widest_that_fits(is_whole: bool, capacity: Capacity) -> int:
-    """The most units that a width of "auto" may have, with a fifth of the room left for rows."""
-    per_entry = 8 * (SOLVE_MATRICES if is_whole else PASS_MATRICES)
-    fitting = [width for width in AUTO_WIDTHS if per_entry * width**2 <= 0.8 * _room(capacity)]
+    """The most units that a width of "auto" may have, with half the room left for rows."""
+    needs = {
+        own: _solving_bytes(own, own + 1) if is_whole else _pass_bytes(own) for own in AUTO_WIDTHS
+    }
+    fitting = [width for width, needed in needs.items() if needed <= _room(capacity) / 2]
     return max(fitting, default=AUTO_WIDTHS[0])
 
 

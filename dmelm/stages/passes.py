@@ -13,10 +13,10 @@ from dmelm.stages.rows import map_with_starts
 from dmelm.stages.running import Progress, Runner, task
 from dmelm.storage.work import Checkpoints
 
-FAN_IN = 4
-# Workers idle at the end of a wave for half a block each, so a wave gives each many.
-BLOCKS_PER_THREAD = 8
-MIN_WAVE = 32
+# Workers idle at the end of a wave for half a block each, so a wave gives each many. But all its
+# results may wait in memory together, so it gives fewer if they are large.
+MOST_BLOCKS_EACH, FEWEST_BLOCKS_EACH = 16, 2
+WAITING_BYTES = 2**27
 CHECKPOINT_SECONDS = 10.0
 
 
@@ -25,14 +25,19 @@ def total(first: Any, *others: Any) -> Any:
     return sum(others, start=first)
 
 
-def tree_reduce(leaves: Sequence[Delayed], combine: Callable[..., Any] = total) -> Delayed:
+def tree_reduce(
+    leaves: Sequence[Delayed], combine: Callable[..., Any] = total, fan_in: int = 4
+) -> Delayed:
     """Combine in a fixed tree over positions, so that the sums round alike in every run."""
     while len(leaves) > 1:
-        leaves = [
-            task(combine, *leaves[first : first + FAN_IN])
-            for first in range(0, len(leaves), FAN_IN)
-        ]
+        groups = (leaves[first : first + fan_in] for first in range(0, len(leaves), fan_in))
+        leaves = [task(combine, *own) if len(own) > 1 else own[0] for own in groups]
     return leaves[0]
+
+
+def blocks_each(result_bytes: int) -> int:
+    """The blocks that a wave has for each thread."""
+    return max(min(WAITING_BYTES // max(result_bytes, 1), MOST_BLOCKS_EACH), FEWEST_BLOCKS_EACH)
 
 
 class Pass:
@@ -53,7 +58,7 @@ class Pass:
         places = range(n_blocks) if only is None else only
         progress = Progress(stage, n_blocks, n_blocks - len(places), n_blocks - len(places))
         results = []
-        for _, leaves in self._waves(runner, self._array, places):
+        for _, leaves in self._waves(runner, self._array, places, MOST_BLOCKS_EACH):
             results += runner.fetch(*runner.persist(leaves, leaves, progress))
         progress.finish()
         return results
@@ -64,6 +69,7 @@ class Pass:
         stage: str,
         combine: Callable[..., Any] = total,
         checkpoints: Checkpoints | None = None,
+        result_bytes: int = 0,
     ) -> Delayed:
         """The blocks' results combined in order, finished and left on the workers."""
         n_done, result = checkpoints.latest() if checkpoints else (0, None)
@@ -72,8 +78,12 @@ class Pass:
         array = self._array.rechunk({0: tuple(np.diff(edges).tolist())})
         first, n_blocks = edges.index(n_done), len(edges) - 1
         progress, kept_at = Progress(stage, n_blocks, first, first), time.monotonic()
-        for last, leaves in self._waves(runner, array, range(first, n_blocks)):
-            wave = tree_reduce(leaves, combine)
+        for last, leaves in self._waves(
+            runner, array, range(first, n_blocks), blocks_each(result_bytes)
+        ):
+            wave = tree_reduce(
+                leaves, combine, fan_in=2 if result_bytes > WAITING_BYTES / 16 else 4
+            )
             [result] = runner.persist(
                 [wave if result is None else task(combine, result, wave)], leaves, progress
             )
@@ -89,12 +99,12 @@ class Pass:
         return map_with_starts(self._function, array, *self._others, like=like, name=self._name)
 
     def _waves(
-        self, runner: Runner, array: da.Array, places: Sequence[int]
+        self, runner: Runner, array: da.Array, places: Sequence[int], each: int
     ) -> Iterator[tuple[int, list[Delayed]]]:
         """The place of each wave's last block, and its tasks."""
         mapped = self._mapped(array)
         while len(places):
-            size = max(MIN_WAVE, BLOCKS_PER_THREAD * runner.capacity().all_threads)
+            size = each * max(runner.capacity().all_threads, 1)
             wave, places = list(places[:size]), places[size:]
             yield wave[-1], list(mapped.blocks[wave].to_delayed())
 

@@ -11,6 +11,7 @@ from dmelm.kernels.prediction.examples import Examples, canonical
 from dmelm.kernels.prediction.solving import AnyTally, ReadoutSpec, tally
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import Design
+from dmelm.stages.memory import tally_bytes
 from dmelm.stages.running import task
 from dmelm.stages.survey import Survey, survey
 from dmelm.stages.table import Batch, Lottery, Table
@@ -37,7 +38,9 @@ class CodedTable:
         """The finished tally of all rows."""
         function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
         moments = self.table.per_batch(function, self.lottery, design)
-        return moments.reduce(self.table.rows.runner, "moments", checkpoints=checkpoints)
+        runner = self.table.rows.runner
+        size = tally_bytes(runner.fetch(design.stack.width)[0])
+        return moments.reduce(runner, "moments", checkpoints=checkpoints, result_bytes=size)
 
 
 @dataclass(frozen=True)

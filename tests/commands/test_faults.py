@@ -93,8 +93,8 @@ def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(data, run, tmp_p
 
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
     monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(passes, "MIN_WAVE", 8)
-    monkeypatch.setattr(passes, "BLOCKS_PER_THREAD", 0)
+    monkeypatch.setattr(passes, "MOST_BLOCKS_EACH", 4)
+    monkeypatch.setattr("dmelm.stages.running.CPU_COUNT", 2)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)

@@ -1,25 +1,24 @@
-"""Accuracy, speed and memory of the main job. Name cases to run only those."""
+"""Accuracy and memory of the main job. Name cases to run only those."""
 
-import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
-from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.neighbors import KNeighborsClassifier
 
-from dmelm import LTSA, ManifoldELM, datasets, read
+from dmelm import ManifoldELM, datasets, read
 from dmelm.metrics import affine_r2
 
-from harness import largest_process, peak_memory, public_data, run_cases, timed, two_workers
-
-
-def embed_command(*arguments):
-    command = [sys.executable, "-m", "dmelm", "embed", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+from harness import (
+    dmelm_command,
+    largest_process,
+    peak_memory,
+    public_data,
+    run_cases,
+    timed,
+    workers,
+)
 
 
 def show_roll(seed=0, **options):
@@ -53,24 +52,14 @@ def digits():
     labels, is_test = mnist["y"], mnist["is_test"].astype(bool)
     with tempfile.TemporaryDirectory() as folder:
         for dim in (10, 2):
-            run = embed_command(mnist.zip.filename, "--dim", dim, "--out", Path(folder) / str(dim))
+            run = dmelm_command(
+                "embed", mnist.zip.filename, "--dim", dim, "--out", Path(folder) / str(dim)
+            )
             embedding = read(run["embedding"]).compute()
             voters = KNeighborsClassifier(5).fit(embedding[~is_test], labels[~is_test])
             accuracy = voters.score(embedding[is_test], labels[is_test])
             warned = "does not look like" in Path(run["report"]).read_text(encoding="utf-8")
             print(f"  {dim}-D: 5-NN {accuracy:.4f}, report warns: {warned}, {run['seconds']:.0f} s")
-
-
-def speed():
-    """50,000 clean roll rows, against scikit-learn's LTSA at 12 neighbours."""
-    X, truth = datasets.swiss_roll(50_000)
-    peer = LocallyLinearEmbedding(n_neighbors=12, method="ltsa", random_state=0, n_jobs=-1)
-    theirs, _ = timed(lambda: peer.fit_transform(X))
-    print(f"  scikit-learn: {theirs:.1f} s")
-    for model in (ManifoldELM(random_state=0), LTSA(random_state=0)):
-        ours, embedding = timed(lambda model=model: model.fit_transform(X), repeats=3)
-        r2 = affine_r2(truth, embedding).round(5)
-        print(f"  {type(model).__name__}: {ours:.2f} s, {theirs / ours:.1f} times faster, R² {r2}")
 
 
 def out_of_core():
@@ -81,9 +70,9 @@ def out_of_core():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         X.to_zarr(folder / "roll.zarr", compressors=None)
-        with two_workers("1GB") as client, peak_memory() as peaks:
+        with workers(2, "1GB") as client, peak_memory() as peaks:
             flags = ("--out", folder / "run", "--scheduler", client.scheduler.address)
-            run = embed_command(folder / "roll.zarr", *flags)
+            run = dmelm_command("embed", folder / "roll.zarr", *flags)
         size = sum(file.stat().st_size for file in Path(run["model"]).rglob("*") if file.is_file())
         r2 = affine_r2(truth.compute(), read(run["embedding"]).compute()).round(5)
     largest = largest_process(peaks) / 1e6
@@ -113,4 +102,4 @@ def ablation():
 
 
 if __name__ == "__main__":
-    run_cases(rolls, digits, speed, out_of_core, ablation)
+    run_cases(rolls, digits, out_of_core, ablation)

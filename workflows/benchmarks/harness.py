@@ -1,11 +1,14 @@
 """What the benchmark scripts share: data, timing, and running their cases by name."""
 
+import json
 import os
+import subprocess
 import sys
 import threading
 import time
 import warnings
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,15 @@ def public_data(name):
     if "DMELM_DATA" not in os.environ:
         sys.exit("set DMELM_DATA to the folder of public data sets; docs/benchmarks.md lists them")
     return np.load(Path(os.environ["DMELM_DATA"]) / f"{name}.npz")
+
+
+def dmelm_command(*arguments):
+    """Run `dmelm`, and return its summary."""
+    command = [sys.executable, "-m", "dmelm", *map(str, arguments), "--json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    return json.loads(result.stdout)
 
 
 def timed(function, repeats=1):
@@ -34,13 +46,20 @@ def peak_memory():
     peaks, stop = {}, threading.Event()
 
     def watch():
-        while not stop.wait(0.1):
+        processes, is_last = [], False
+        for turn in count():
+            # Listing processes is slow enough to show in the timings.
+            if turn % 20 == 0:
+                processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
             now = {}
-            for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            for process in processes:
                 with suppress(psutil.NoSuchProcess):
                     now[process.pid] = process.memory_info().rss
             for name, size in (*now.items(), ("all", sum(now.values()))):
                 peaks[name] = max(peaks.get(name, 0), size)
+            if is_last:
+                return
+            is_last = stop.wait(0.05)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -56,16 +75,17 @@ def largest_process(peaks):
 
 
 @contextmanager
-def two_workers(memory_limit):
-    """Yield a client, and report afterwards whether a worker was restarted."""
+def workers(n_workers, memory_limit):
+    """Yield a client, and say afterwards if a worker was restarted."""
     from distributed import LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    cluster = LocalCluster(n_workers=2, memory_limit=memory_limit, **options)
+    cluster = LocalCluster(n_workers=n_workers, memory_limit=memory_limit, **options)
     with cluster, cluster.get_client() as client:
         before = set(client.run(os.getpid).values())
         yield client
-        print(f"  workers restarted: {len(before - set(client.run(os.getpid).values()))}")
+        if restarted := before - set(client.run(os.getpid).values()):
+            print(f"  workers restarted: {len(restarted)}")
 
 
 def run_cases(*cases):

@@ -1,7 +1,5 @@
-"""Accuracy, speed and memory of the regressors and classifiers. Name cases to run only those."""
+"""Accuracy and memory of the regressors and classifiers. Name cases to run only those."""
 
-import contextlib
-import io
 import os
 
 import dask.array as da
@@ -15,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dmelm
 
-from harness import peak_memory, public_data, run_cases, timed, two_workers
+from harness import peak_memory, public_data, run_cases, timed, workers
 
 REGRESSION_SETS = "abalone airfoil california concrete cpu_act energy kin8nm power_plant protein"
 ALPHAS = np.logspace(-6, 3, 19)
@@ -94,39 +92,13 @@ def sinc():
         print(f"  {kind.__name__}: {np.sqrt(np.mean(residuals**2)):.4f}")
 
 
-def speed():
-    """A whole fit of 200,000 x 32 rows at 1,024 tanh units, against H'H alone and hpelm."""
-    import hpelm
-
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((200_000, 32))
-    y = np.sin(X[:, :1]) + X[:, 1:2] * X[:, 2:3]
-
-    def fit_hpelm(precision):
-        with contextlib.redirect_stdout(io.StringIO()):
-            model = hpelm.ELM(32, 1, precision=precision, batch=4096, norm=1e-3)
-            model.add_neurons(1024, "tanh")
-            model.train(X, y, "r")
-
-    for dtype, precision in (("float64", "double"), ("float32", "single")):
-        H = rng.standard_normal((4000, 1024)).astype(dtype)
-        bare, _ = timed(lambda H=H: [(H.T @ H).shape for _ in range(50)], repeats=3)
-        model = dmelm.ELMRegressor(1024, activation="tanh", scale=1.0, dtype=dtype, random_state=0)
-        ours, _ = timed(lambda model=model: model.fit(X, y), repeats=3)
-        theirs, _ = timed(lambda precision=precision: fit_hpelm(precision), repeats=2)
-        print(
-            f"  {dtype}: {ours:.2f} s; {ours / bare:.2f} times the bare products ({bare:.2f} s); "
-            f"{theirs / ours:.2f} times faster than hpelm ({theirs:.2f} s)"
-        )
-
-
 def out_of_core():
     """10 and 100 million lazy rows x 8 at 256 units, on 2 workers of 1 GB."""
     for n_rows in (10**7, 10**8):
         X = da.random.default_rng(0).standard_normal((n_rows, 8), chunks=(500_000, 8))
         y = da.sin(X[:, 0]) + X[:, 1] * X[:, 2]
         model = dmelm.ELMRegressor(256, random_state=0)
-        with two_workers("1GB") as client, peak_memory() as peaks:
+        with workers(2, "1GB") as client, peak_memory() as peaks:
             seconds, _ = timed(lambda model=model, X=X, y=y: model.fit(X, y))
             worker = max(peaks[pid] for pid in client.run(os.getpid).values())
             r2 = model.score(X[: 10**5], y[: 10**5])
@@ -134,4 +106,4 @@ def out_of_core():
 
 
 if __name__ == "__main__":
-    run_cases(regression, classification, sinc, speed, out_of_core)
+    run_cases(regression, classification, sinc, out_of_core)

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from dmelm import LTSA, ManifoldELM, datasets, metrics
 
-from harness import largest_process, peak_memory, public_data, run_cases, timed, two_workers
+from harness import largest_process, peak_memory, public_data, run_cases, timed, workers
 
 # The peers that hold all pairs of rows, or are slow, get this many.
 PEER_ROWS = 4000
@@ -20,7 +20,7 @@ PEER_ROWS = 4000
 def million():
     """LTSA of 1,000,000 clean roll rows on 2 workers."""
     X, truth = datasets.swiss_roll(10**6, chunks=125_000)
-    with two_workers("11GB"), peak_memory() as peaks:
+    with workers(2, "11GB"), peak_memory() as peaks:
         seconds, embedding = timed(lambda: LTSA(random_state=0).fit_transform(X))
     r2 = metrics.affine_r2(truth, embedding).round(5)
     print(f"  {seconds:.0f} s, R² {r2}, {peaks['all'] / 1e9:.1f} GB over all processes")
@@ -141,7 +141,7 @@ def trust_and_inverse():
 def metrics_out_of_core():
     """Every measure on 10 million lazy rows, on 2 workers of 1 GB."""
     X, truth = datasets.swiss_roll(10**7, noise=0.05, chunks=250_000)
-    with two_workers("1GB"), peak_memory() as peaks:
+    with workers(2, "1GB"), peak_memory() as peaks:
         for measure in (
             metrics.trustworthiness,
             metrics.continuity,
