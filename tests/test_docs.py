@@ -1,17 +1,32 @@
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
+import dmelm
 from dmelm import metrics, read
+from dmelm.cli.app import app
+from dmelm.pipeline.settings import Workflow, checked
+
+from processes import finished
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"```({language})\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    for number, (_, code) in enumerate(blocks(page, "python"))
+    if page != TUTORIAL
 }
 
 
@@ -20,6 +35,36 @@ def test_the_examples_run(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(EXAMPLES[name], {})
     assert capsys.readouterr().out
+
+
+def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
+    for language, code in blocks(TUTORIAL, "python|sh"):
+        result = finished(
+            *(["sh", "-e"] if language == "sh" else ["python"]), "-c", code, cwd=tmp_path
+        )
+        assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split()[-1]) > 0.99
+    assert (tmp_path / "placed.csv").read_text().splitlines()[1].startswith('"new-00000",')
+
+
+def test_the_workflow_in_the_manual_is_valid():
+    [(_, text)] = blocks(ROOT / "docs/workflows.md", "toml")
+    assert len(checked(Workflow, tomllib.loads(text)).steps) == 2
+
+
+def test_the_references_have_every_flag_and_name_and_no_other_flag():
+    group = typer.main.get_command(app)
+    flags = {
+        name
+        for command in (group, *group.commands.values())
+        for parameter in command.params
+        for name in (*parameter.opts, *parameter.secondary_opts)
+        if name.startswith("--")
+    }
+    listed = re.findall(r"--[a-z][a-z-]+", (ROOT / "docs/commands.md").read_text("utf-8"))
+    assert set(listed) == flags | {"--help"}
+    words = re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert set(dmelm.__all__) - set(words) == {"__version__"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -263,7 +263,7 @@ def test_the_plan_shrinks_blocks_and_refuses_with_a_setting_that_fits(tmp_path, 
     for flags in (["700MB", *re.search(r"use (.*), or", message)[1].split()], message.split()[-1:]):
         plan = summary_of(*embed, *flags)["plan"]
         assert plan["peak_bytes"] < plan["worker_bytes"]
-    fit = ("fit", *embed[1:], "1GB", "--target", 0)
+    fit = ("fit", *embed[1:], "2GB", "--target", 0)
     advice = re.search(r"use (--hidden \d+)", refusal(*fit, "--hidden", 8000))[1]
-    assert summary_of(*fit, *advice.split())["plan"]["peak_bytes"] < 1e9
+    assert summary_of(*fit, *advice.split())["plan"]["peak_bytes"] < 2e9
     assert not run.exists()

@@ -3,6 +3,7 @@ import os
 import shutil
 import socket
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -87,6 +88,8 @@ def test_a_requeued_workflow_gives_what_a_local_cluster_does(slurm, roll, roll_m
     slurm("scancel", "--batch", "--signal=USR1", job)
     wait_until(lambda: state() == "PENDING")
     assert "stopped; the same command again resumes" in log.read_text()
+    # A node refuses a job in the second in which its last credential was revoked.
+    time.sleep(3)
     slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_until(lambda: not slurm("squeue", "-h"), 400)
     summary = json.loads((run / "run.json").read_text())

@@ -21,6 +21,31 @@ def public_data(name):
     return np.load(Path(os.environ["DMELM_DATA"]) / f"{name}.npz")
 
 
+def stored_roll(path, n_rows, n_columns, block_values=4_000_000):
+    """A zarr group with a noisy float32 roll as X, and its arc length as y."""
+    import zarr
+
+    from dmelm.datasets import swiss_roll
+
+    chunks = min(block_values // n_columns, n_rows)
+    X, truth = swiss_roll(n_rows, noise=0.05, n_features=n_columns, dtype="f4", chunks=chunks)
+    zarr.create_group(path)
+    X.to_zarr(path / "X", compressors=None)
+    truth[:, 0].to_zarr(path / "y", compressors=None)
+    return path
+
+
+def dmelm_here(*arguments):
+    """Run `dmelm` in this process, where its stages can be watched."""
+    from typer.testing import CliRunner
+
+    from dmelm.cli.app import app
+
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    if result.exit_code:
+        raise RuntimeError(result.stderr)
+
+
 def dmelm_command(*arguments):
     """Run `dmelm`, and return its summary."""
     command = [sys.executable, "-m", "dmelm", *map(str, arguments), "--json"]

@@ -1,0 +1,137 @@
+"""Long runs that are harmed, against undisturbed ones. Name cases to run only those."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import dmelm
+from dmelm.stages.running import watching
+
+from harness import dmelm_command, dmelm_here, run_cases, stored_roll, timed, workers
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+from processes import started, tls_cluster, wait_until
+
+FRESH = dmelm.datasets.swiss_roll(2000, n_features=8, random_state=1)[0]
+COMMANDS = {"embed": (), "fit": ("--target", "y", "--model", "elm", "--hidden", 256)}
+
+
+class Job:
+    """A command on 2 million rows, and what it gives when nothing disturbs it."""
+
+    def __init__(self, command, folder):
+        self.command, self.folder, self.run = command, folder, folder / "run"
+        data = stored_roll(folder / "roll.zarr", 2_000_000, 8, block_values=400_000)
+        self.arguments = (command, data, *COMMANDS[command], "--out", self.run)
+        self.seconds, self.summary = timed(lambda: dmelm_command(*self.arguments))
+        self.expected = self.result()
+        shutil.rmtree(self.run)
+
+    def result(self):
+        if self.command == "embed":
+            return dmelm.read(self.run / "embedding.zarr").compute(scheduler="threads")
+        return dmelm.load(self.run).predict(FRESH)
+
+    def difference(self):
+        """The largest, as a share of the spread."""
+        return np.abs(self.result() - self.expected).max() / self.expected.std()
+
+    def conclude(self, what):
+        print(f"  {self.command}, {what}: differs by {self.difference():.0e}", flush=True)
+        shutil.rmtree(self.run)
+
+    def claims_to_be_complete(self):
+        path = self.run / "run.json"
+        return path.exists() and json.loads(path.read_bytes())["status"] == "complete"
+
+
+def jobs():
+    for command in COMMANDS:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Job(command, Path(folder))
+
+
+def killed():
+    """The whole process group killed at 20 seeded moments, and then run again."""
+    for job in jobs():
+        for moment in np.sort(np.random.default_rng(0).uniform(0, job.seconds, 20)):
+            with started("dmelm", *job.arguments, stderr=subprocess.DEVNULL):
+                time.sleep(moment)
+            state = f"complete to {job.difference():.0e}" if job.claims_to_be_complete() else "open"
+            timings = dmelm_command(*job.arguments)["timings"].values()
+            reused = sum(own["reused"] for own in timings)
+            job.conclude(f"killed at {moment:.1f} s, {state}, {reused} results reused")
+
+
+def late():
+    """Killed with 80% of the output written."""
+    job = next(each := jobs())
+    n_blocks = job.summary["timings"]["apply"]["tasks"]
+
+    def written():
+        return {path: path.stat().st_mtime_ns for path in job.run.glob("**/embedding/c/*/0")}
+
+    with started("dmelm", *job.arguments, stderr=subprocess.DEVNULL):
+        wait_until(lambda: len(list(job.run.glob("**/embedding/c/*/0"))) >= 0.8 * n_blocks)
+    before = set(written().values())
+    timings = dmelm_command(*job.arguments)["timings"]
+    untouched = len(before & set(written().values()))
+    members = "{reused} of {tasks} members reused".format(**timings["members"])
+    job.conclude(f"{members}, {untouched} of {len(before)} written blocks untouched")
+    each.close()
+
+
+@contextmanager
+def killing(client, stage, n_victims):
+    """Kill workers as a stage's first task ends or, if it has only one, as that begins."""
+    victims = list(client.cluster.workers.values())[:n_victims]
+
+    def watch(progress):
+        while victims and progress.stage == stage and progress.done >= min(1, progress.total - 1):
+            os.kill(victims.pop().pid, signal.SIGKILL)
+
+    with watching(watch):
+        yield
+    assert not victims
+
+
+def lost_workers():
+    """One worker killed in each stage in turn, and both in the last pass."""
+    for job in jobs():
+        last_pass = "apply" if job.command == "embed" else "moments"
+        for stage, n_victims in (*((own, 1) for own in job.summary["timings"]), (last_pass, 2)):
+            with workers(2, "2GB") as client, killing(client, stage, n_victims):
+                dmelm_here(*job.arguments, "--scheduler", client.scheduler.address)
+            job.conclude(f"{n_victims} killed in {stage}")
+
+
+def cut_off():
+    """A worker's network is down for 30 s, from the first chunk or design stored. Needs root."""
+    for job in jobs():
+        sign = "**/embedding/c/*/0" if job.command == "embed" else "work.zarr/design-*"
+        with (
+            tls_cluster(job.folder) as (machines, flags),
+            started(*machines[0], "dmelm", *job.arguments, *flags) as driver,
+        ):
+            wait_until(lambda job=job, sign=sign: list(job.run.glob(sign)))
+            link = (*machines[2], "ip", "link", "set", "net")
+            subprocess.run([*link, "down"], check=True)
+            mending = threading.Timer(30, subprocess.run, [[*link, "up"]])
+            mending.start()
+            seconds, status = timed(lambda: driver.wait(600))
+            mending.join()
+        job.conclude(f"exit {status}, {seconds:.0f} s after the cut")
+
+
+if __name__ == "__main__":
+    run_cases(killed, late, lost_workers, cut_off)
