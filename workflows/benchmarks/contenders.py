@@ -17,14 +17,15 @@ from sklearn.linear_model import RidgeCV
 from sklearn.manifold import LocallyLinearEmbedding, trustworthiness
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import dmelm
 
 from harness import dmelm_command, public_data, workers
 
 UNITS = 1024
-# Of the usual choices, these gave each peer its best time at its best error.
-HPELM_BATCH, PEER_RIDGE = 4096, 1e-3
+# The quickest batches found, from 1,000 to 65,536 rows for hpelm and to 20,000 for scikit-elm.
+HPELM_BATCH, SCIKIT_ELM_BATCH, PEER_RIDGE = 16_384, 2000, 1e-3
 
 
 def regression_rows(n_rows, seed=0):
@@ -83,7 +84,7 @@ def hpelm(precision):
         np.random.seed(0)  # noqa: NPY002  hpelm has no other seed.
         with contextlib.redirect_stdout(io.StringIO()):
             model = ELM(32, 1, precision=precision, batch=HPELM_BATCH, norm=PEER_RIDGE)
-            # Its own weights are three times as large, and fit this data worse.
+            # Its own weights are larger, and halve its R² on this data.
             model.add_neurons(
                 UNITS, "tanh", W=np.random.default_rng(0).normal(0, 32**-0.5, (32, UNITS))
             )
@@ -97,7 +98,10 @@ def scikit_elm():
     from skelm import ELMRegressor
 
     X, y = regression_rows(200_000)
-    model = ELMRegressor(PEER_RIDGE, n_neurons=UNITS, batch_size=20_000, random_state=0)
+    # Its units have no biases, and small weights. This gives it the others' units.
+    widened = FunctionTransformer(lambda rows: np.c_[rows * 32**0.5, np.full(len(rows), 32.0)])
+    peer = ELMRegressor(PEER_RIDGE, n_neurons=UNITS, batch_size=SCIKIT_ELM_BATCH, random_state=0)
+    model = make_pipeline(widened, peer)
     yield lambda: model.fit(X, y), fresh_r2
 
 

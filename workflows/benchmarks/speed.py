@@ -1,4 +1,4 @@
-"""dmelm beside its peers. With no argument, runs every race and rewrites docs/speed.md's table.
+"""dmelm beside its peers. Runs the races named, or all, and rewrites their rows in docs/speed.md.
 
 Each contender lives in a process of its own. They take turns, so that all meet the same machine.
 """
@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 import contenders as of
 from harness import largest_process, peak_memory, timed
 
-DOCS = Path(__file__).parents[2] / "docs"
+PAGE = Path(__file__).parents[2] / "docs/speed.md"
 ROUNDS = 5
 # A contender stops repeating once it has taken this long; its first round is then kept.
 PATIENCE_SECONDS = 30
@@ -149,9 +149,9 @@ class Result:
     def cells(self, first):
         _, peak, quality = max(self.counted, key=lambda turn: turn[1])
         shown = "" if quality is None else f"{quality:.3f}"
-        return (
-            f"{self.seconds:.3g} | {self.seconds / first.seconds:.2f} | {peak / 1e6:,.0f} | {shown}"
-        )
+        # With no quality there is no result, and the memory would be only that of the imports.
+        size = "" if quality is None else f"{peak / 1e6:,.0f}"
+        return f"{self.seconds:.3g} | {self.seconds / first.seconds:.2f} | {size} | {shown}"
 
 
 def race(contenders):
@@ -172,41 +172,43 @@ def race(contenders):
 
 def table_rows(title, results):
     first = next(iter(results.values()))
-    for place, (name, result) in enumerate(results.items()):
-        yield f"| {'' if place else title} | {name} | {result.cells(first)} |"
+    return "".join(
+        f"| {'' if place else title} | {name} | {result.cells(first)} |\n"
+        for place, (name, result) in enumerate(results.items())
+    )
 
 
-def draw(by_race):
-    shown = ("float64", "float32", "roll", "place", "mnist", "digits")
+def rows_on_page(key):
+    """A race's rows: the one with its title, and those with none that follow."""
+    pattern = rf"(?m)^\| {re.escape(RACES[key][0])} \|.*\n(\|  \|.*\n)*"
+    return re.search(pattern, PAGE.read_text("utf-8"))[0]
+
+
+def draw():
     figure = Figure(figsize=(11, 6), layout="constrained")
+    shown = ("float64", "float32", "roll", "place", "mnist", "digits")
     for axes, key in zip(figure.subplots(3, 2).flat, shown, strict=True):
-        results = {name: own for name, own in by_race[key].items() if "ten times" not in name}
+        rows = (line.split(" | ") for line in rows_on_page(key).splitlines())
+        seconds = {row[1]: float(row[2]) for row in rows if "ten times" not in row[1]}
         colors = [
-            "#24527a" if re.match("dmelm|Manifold|LTSA", name) else "#a9b4bd" for name in results
+            "#24527a" if re.match("dmelm|Manifold|LTSA", own) else "#a9b4bd" for own in seconds
         ]
-        bars = axes.barh(list(results), [own.seconds for own in results.values()], color=colors)
+        bars = axes.barh(list(seconds), list(seconds.values()), color=colors)
         axes.bar_label(bars, fmt="%.3g s", padding=3)
-        axes.set(title=RACES[key][0], xticks=[], xmargin=0.2)
+        axes.set(title=RACES[key][0], xticks=[], xlim=(0, 1.2 * max(seconds.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(DOCS / "images/speed.png", dpi=100)
+    figure.savefig(PAGE.parent / "images/speed.png", dpi=100)
 
 
 def main(keys):
     if not set(keys) <= set(RACES):
         sys.exit(f"the races are: {', '.join(RACES)}")
-    lines = ["| work | by | seconds | ratio | peak MB | quality |", "|---|---|--:|--:|--:|--:|"]
-    by_race = {}
     for key in keys or RACES:
-        by_race[key] = race(RACES[key][1])
-        lines += (rows := list(table_rows(RACES[key][0], by_race[key])))
-        print(*rows, sep="\n", flush=True)
-    if not keys:
-        page = DOCS / "speed.md"
-        page.write_text(
-            re.sub(r"(?m)^\| work \| by .*\n(\|.*\n)*", "\n".join(lines) + "\n", page.read_text())
-        )
-        draw(by_race)
+        title, contenders = RACES[key]
+        print(rows := table_rows(title, race(contenders)), end="", flush=True)
+        PAGE.write_text(PAGE.read_text("utf-8").replace(rows_on_page(key), rows), "utf-8")
+    draw()
 
 
 if __name__ == "__main__":
