@@ -170,7 +170,7 @@ def _layout_task(
     """`size` is the number of neighbours, which t-SNE takes as its perplexity."""
     inputs, m = (ground.prepared.value, ground.landmarks[plan].value), spec.n_components
     if layout == "tsne":
-        return task(tsne_layout, *inputs, perplexity=size, n_components=m, seed=spec.seed)
+        return task(tsne_layout, *inputs, perplexity=size, n_components=m)
     if layout == "isomap":
         return task(isomap_layout, *inputs, n_neighbors=size, n_components=m)
     memory, width = np.inf, ground.shape[1]

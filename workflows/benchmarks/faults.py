@@ -24,6 +24,7 @@ from processes import started, tls_cluster, wait_until
 
 FRESH = dmelm.datasets.swiss_roll(2000, n_features=8, random_state=1)[0]
 COMMANDS = {"embed": (), "fit": ("--target", "y", "--model", "elm", "--hidden", 256)}
+STAGED_CHUNKS = "work.zarr/next-embedding.zarr/embedding/c/*/0"
 
 
 class Job:
@@ -78,14 +79,14 @@ def late():
     job = next(each := jobs())
     n_blocks = job.summary["timings"]["apply"]["tasks"]
 
-    def written():
-        return {path: path.stat().st_mtime_ns for path in job.run.glob("**/embedding/c/*/0")}
+    def written(chunks):
+        return {path: path.stat().st_mtime_ns for path in job.run.glob(chunks)}
 
     with started("dmelm", *job.arguments, stderr=subprocess.DEVNULL):
-        wait_until(lambda: len(list(job.run.glob("**/embedding/c/*/0"))) >= 0.8 * n_blocks)
-    before = set(written().values())
+        wait_until(lambda: len(list(job.run.glob(STAGED_CHUNKS))) >= 0.8 * n_blocks)
+    before = set(written(STAGED_CHUNKS).values())
     timings = dmelm_command(*job.arguments)["timings"]
-    untouched = len(before & set(written().values()))
+    untouched = len(before & set(written("embedding.zarr/embedding/c/*/0").values()))
     members = "{reused} of {tasks} members reused".format(**timings["members"])
     job.conclude(f"{members}, {untouched} of {len(before)} written blocks untouched")
     each.close()
@@ -118,7 +119,7 @@ def lost_workers():
 def cut_off():
     """A worker's network is down for 30 s, from the first chunk or design stored. Needs root."""
     for job in jobs():
-        sign = "**/embedding/c/*/0" if job.command == "embed" else "work.zarr/design-*"
+        sign = STAGED_CHUNKS if job.command == "embed" else "work.zarr/design-*"
         with (
             tls_cluster(job.folder) as (machines, flags),
             started(*machines[0], "dmelm", *job.arguments, *flags) as driver,

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
-from threadpoolctl import threadpool_limits
 
 from dmelm.kernels.arrays import Array, rms_radius
 from dmelm.kernels.embedding.blend import blend_of
@@ -17,12 +16,12 @@ from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.embedding.pieces import by_size
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.tsne import tsne
 
 USUAL_PIVOTS = 400
 STRESS_ROUNDS = 10
 MAX_TSNE_COMPONENTS = 3
 PERPLEXITIES = (8, 30)
-TSNE_STEPS = 500
 
 
 def geodesics(points: Array, n_neighbors: int, sources: Array) -> Array:
@@ -86,20 +85,14 @@ def _scaled(points: Array, n_neighbors: int, n_components: int) -> Array:
 
 
 def tsne_layout(
-    prepared: Prepared, landmarks: Landmarks, perplexity: int, n_components: int, seed: int
+    prepared: Prepared, landmarks: Landmarks, perplexity: int, n_components: int
 ) -> Layouts:
-    """scikit-learn's t-SNE, scaled to the least distortion."""
-    from sklearn.manifold import TSNE
-
+    """t-SNE, scaled to the least distortion."""
     points = landmarks.points
     perplexity = max(min(perplexity, (len(points) - 1) // 3), 1)
-    # t-SNE magnifies any rounding, so its input is coarse and its sums are made on one thread.
-    rounded = np.round(points / rms_radius(points) * 2**16).astype(np.float32) / 2**16
-    with threadpool_limits(1, user_api="openmp"):
-        method = TSNE(
-            n_components, perplexity=perplexity, max_iter=TSNE_STEPS, random_state=seed % 2**32
-        )
-        coordinates = on_principal_axes(method.fit_transform(rounded).astype(np.float64))
+    # t-SNE magnifies any rounding, so its input is coarse.
+    rounded = np.round(points / rms_radius(points) * 2**16) / 2**16
+    coordinates = on_principal_axes(tsne(rounded, perplexity, n_components))
     patches = landmark_patches(
         landmarks, min(max(perplexity, n_components + 1), len(points) - 1), n_components
     )
