@@ -1,7 +1,8 @@
 """The fitted map from rows to coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from dmelm.kernels.arrays import Array, tiles
 from dmelm.kernels.embedding.blend import Blend
 from dmelm.kernels.embedding.members import Member, Network, relative_error
 from dmelm.kernels.embedding.projection import Projection
+from dmelm.kernels.layers import RandomUnits
+from dmelm.kernels.readout import Readout
 from dmelm.kernels.selection import member_weights
 
 
@@ -26,12 +29,22 @@ class Ensemble:
     dtype: str
 
     def __call__(self, points: Array) -> Array:
-        used = [weight for weight in self.weights if weight > 0]
-        outputs = [
-            weight * network(points, self.dtype)
-            for weight, network in zip(used, self.networks, strict=True)
-        ]
+        outputs = [weight * network(points, self.dtype) for weight, network in self._terms]
         return np.asarray(np.sum(outputs, axis=0))
+
+    @cached_property
+    def _terms(self) -> list[tuple[float, Network | Blend]]:
+        """Weights and networks. Those of random units fold into one wide network."""
+        terms = list(zip(filter(None, self.weights), self.networks, strict=True))
+        layers, coefficients, intercepts = [], [], []
+        for weight, network in terms:
+            if not (isinstance(network, Network) and isinstance(network.units, RandomUnits)):
+                return terms
+            layers.append(network.units)
+            coefficients.append(weight * network.readout.coefficients)
+            intercepts.append(weight * network.readout.intercept)
+        units = replace(layers[0], weights=np.hstack([own.weights for own in layers]))
+        return [(1.0, Network(units, Readout(np.vstack(coefficients), np.sum(intercepts, axis=0))))]
 
 
 def select(members: Sequence[Member], dtype: str) -> Ensemble:
