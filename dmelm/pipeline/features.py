@@ -9,7 +9,7 @@ import numpy as np
 from dmelm.errors import InputError
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.kernels.preparing.learning import learn_rules
-from dmelm.kernels.preparing.names import listed
+from dmelm.kernels.preparing.names import listed, look_alikes
 from dmelm.kernels.preparing.rules import Rules
 from dmelm.pipeline.inputs import ArrayInput, Input, TableInput
 from dmelm.stages.preparing import learn, prepared
@@ -110,6 +110,11 @@ class Features:
         for reason in dict.fromkeys(reason for _, reason in rules.left_out):
             names = listed([repr(name) for name, own in rules.left_out if own == reason])
             notices.append(f"left out of the features as {reason}: {names}")
+        notices += [
+            f"{own.name!r} has look-alike labels, kept apart: {listed(list(map(repr, group)))}"
+            for own in rules.categories
+            for group in look_alikes(own.labels)[:1]
+        ]
         return {"notices": notices, "preparation": describe_rules(rules)}
 
     def units_hint(self) -> list[str]:

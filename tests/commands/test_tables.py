@@ -271,3 +271,14 @@ def test_public_files_as_downloaded(tmp_path, name, n_rows, targets, flags):
     truth = frame[targets].to_numpy()
     errors = load(tmp_path / "run").predict(frame).reshape(truth.shape) - truth
     assert (np.sqrt(np.mean(errors**2, axis=0)) < 0.9 * truth.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("last", ["Total,,190,380", "total,a,20,40"])
+def test_a_row_of_totals_is_refused_and_labels_that_look_alike_are_named(tmp_path, last):
+    rows = [f"row {n},{'aAb'[n % 3]},{n},{2 * n}" for n in range(20)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["name,kind,x,y", *rows, last, ""]))
+    fit = ("fit", path, "--target", "y", "--hidden", 5, "--out", tmp_path / "run", *LOCAL)
+    if "190" in last:
+        assert "totals of the others" in refusal(*fit)
+    else:
+        assert "'kind' has look-alike labels, kept apart: 'A', 'a'" in summary_of(*fit)["notices"]

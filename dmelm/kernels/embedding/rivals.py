@@ -50,15 +50,8 @@ def isomap_layout(
     ]
     coordinates = assemble(patches, labels, by_piece)
     judged = place(prepared.judged, points, n_components, n_neighbors).of(coordinates)
-    candidate = describe(
-        "isomap",
-        prepared,
-        landmarks,
-        patches,
-        labels,
-        judged,
-        distortion(jacobians(patches, coordinates)),
-    )
+    error = distortion(jacobians(patches, coordinates))
+    candidate = describe("isomap", prepared, landmarks, patches, labels, judged, error)
     return Layouts((candidate,), (coordinates,), labels)
 
 
@@ -99,13 +92,6 @@ def tsne_layout(
     coordinates *= best_scale(jacobians(patches, coordinates))
     labels = np.zeros(len(points), np.intp)
     judged = blend_of(points, coordinates)(prepared.judged)
-    candidate = describe(
-        "tsne",
-        prepared,
-        landmarks,
-        patches,
-        labels,
-        judged,
-        distortion(jacobians(patches, coordinates)),
-    )
+    error = distortion(jacobians(patches, coordinates))
+    candidate = describe("tsne", prepared, landmarks, patches, labels, judged, error)
     return Layouts((candidate,), (coordinates,), labels)

@@ -1,8 +1,10 @@
 """Finding a column or an array by the name that a person typed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
+from unicodedata import normalize
 
 from dmelm.errors import InputError
 
@@ -12,6 +14,14 @@ LISTED_NAMES = 12
 def loosely(name: str) -> str:
     """A name without what differs between two savings of one header."""
     return re.sub(r"[\s_]+", "", name).casefold()
+
+
+def look_alikes(labels: Sequence[str]) -> list[list[str]]:
+    """Groups that differ only in letter case, spaces, a last full stop or their Unicode form."""
+    groups = defaultdict(list)
+    for label in labels:
+        groups[loosely(normalize("NFKC", label)).removesuffix(".")].append(label)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def numbered(count: int) -> tuple[str, ...]:

@@ -1,18 +1,21 @@
 """CSV files and worksheets, read as text a batch at a time and typed as a job needs them."""
 
 import datetime
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 from upath import UPath
 
 from dmelm.errors import InputError, optional_library
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.preparing.cells import Spelling
 from dmelm.kernels.preparing.names import listed, places_of
 from dmelm.storage.inputs import text_layout as layout
@@ -26,6 +29,7 @@ MIN_HEAD_ROWS = 8
 MAX_LINE_CHARACTERS = 2**22
 BATCH_CELLS = 2**17
 USUAL_GZIP_RATIO = 3
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,17 +61,22 @@ class Sheet:
 
     def batches(self, needs: Needs) -> Iterator[Any]:
         """Arrow tables of the needed columns, without the blank rows."""
-        first_row = 1
+        first_row, sums, ends_in_totals = 1, np.zeros(len(needs.numbers)), False
         for text in self._texts():
             text = _without_blank_rows(text)
             with _naming(self.path):
-                columns = {
-                    own: pa.array(self.spelling.numbers(text[own], own, first_row))
-                    for own in needs.numbers
-                }
+                numbers = [
+                    self.spelling.numbers(text[own], own, first_row) for own in needs.numbers
+                ]
+            columns = dict(zip(needs.numbers, map(pa.array, numbers), strict=True))
             columns |= {own: self.spelling.words(text[own]) for own in needs.texts}
             yield pa.table(columns | {as_written(own): text[own] for own in needs.verbatim})
-            first_row += len(text)
+            if len(text):
+                first_row += len(text)
+                sums += [own.sum(where=np.isfinite(own)) for own in numbers]
+                ends_in_totals = _is_totals(text, np.array([own[-1] for own in numbers]), sums)
+        if ends_in_totals:
+            raise InputError(f"{self.path}: the last row holds the totals of the others; delete it")
 
     def _texts(self) -> Iterator[Any]:
         with reading(self.path):
@@ -241,6 +250,12 @@ def _padded(rows: Iterable[Record], width: int) -> Iterator[Record]:
 def _text_table(records: Sequence[Record], names: Sequence[str]) -> Any:
     columns = zip(*records, strict=True) if records else [()] * len(names)
     return pa.table([pa.array(own, pa.string()) for own in columns], names=list(names))
+
+
+def _is_totals(text: Any, last: Array, sums: Array) -> bool:
+    """Whether the last row says so, and adds up. `sums` include its numbers, `last`."""
+    says_so = any(TOTAL.fullmatch(own[-1].as_py().strip()) for own in text.columns[:3])
+    return says_so and bool((np.isclose(2 * last, sums, rtol=1e-3, atol=0) & (last != 0)).any())
 
 
 def _without_blank_rows(text: Any) -> Any:
