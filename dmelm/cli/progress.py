@@ -14,14 +14,19 @@ def showing_progress(console: Console) -> Iterator[None]:
     columns = (TextColumn("{task.description:<12}"), BarColumn(), MofNCompleteColumn())
     bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     running: dict[str, TaskID] = {}
+    latest = ""
 
     def show(progress: StageProgress) -> None:
+        nonlocal latest
         if progress.stage not in running:
             running[progress.stage] = bars.add_task(progress.stage, total=progress.total)
         bars.update(running[progress.stage], completed=progress.done)
         if progress.finished:
             bars.remove_task(running.pop(progress.stage))
-            console.print(f"{progress.stage:<12}{progress.seconds:6.1f} s{_reuse(progress)}")
+            # A stage of several quick parts gets one line.
+            if progress.stage != latest or progress.seconds >= 1:
+                console.print(f"{progress.stage:<12}{progress.seconds:6.1f} s{_reuse(progress)}")
+            latest = progress.stage
 
     with bars, watching(show):
         yield

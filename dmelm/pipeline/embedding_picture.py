@@ -42,6 +42,7 @@ def coloring(name: str, values: Array) -> Coloring:
             colormap = mpl.colormaps["viridis"].with_extremes(bad=MISSING)
             scale = ScalarMappable(Normalize(*limits), colormap)
             return Coloring(name, scale.to_rgba(numbers)[:, :3], scale=scale)
+        values = values.astype(np.int64) if values.dtype.kind == "f" else values
     if values.dtype.hasobject:
         values = np.array(["" if label is None else str(label) for label in values], object)
     labels, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
