@@ -63,6 +63,7 @@ def connected(cluster: Cluster) -> Iterator[Any]:
             own = stack.enter_context(_slurm(cluster.slurm) if cluster.slurm else _local(cluster))
             client = stack.enter_context(own.get_client())
         stack.enter_context(_explaining_losses(client))
+        stack.enter_context(_telling_of_lost_workers(client))
         if not client.nthreads():
             stderr.print("waiting for a worker")
             client.wait_for_workers(1)
@@ -100,6 +101,23 @@ def _explaining_losses(client: Any) -> Iterator[None]:
         raise ConnectionError(f"the scheduler at {address} was lost") from error
 
 
+@contextmanager
+def _telling_of_lost_workers(client: Any) -> Iterator[None]:
+    """A run with no workers left waits for new ones, which would look like a hang."""
+    is_running = True
+
+    def tell(event: tuple[float, dict[str, Any]]) -> None:
+        news = event[1]
+        if is_running and news.get("action") == "remove-worker" and not news["expected"]:
+            stderr.print(f"worker {news['worker']} was lost; its tasks wait for another")
+
+    client.subscribe_topic("all", tell)
+    try:
+        yield
+    finally:
+        is_running = False
+
+
 def _joined(cluster: Cluster) -> Any:
     from distributed import Client, Security
 
@@ -134,8 +152,13 @@ def _local(cluster: Cluster) -> Iterator[Any]:
     capacity = known_capacity(cluster)
     assert capacity is not None
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | ALLOCATOR
+    settings = {
+        "distributed.nanny.pre-spawn-environ": environment,
+        # Otherwise a worker that is restarting 15 s after a death is given up for good.
+        "distributed.deploy.lost-worker-timeout": "1d",
+    }
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        dask.config.set(settings),
         LocalCluster(
             n_workers=capacity.all_threads,
             threads_per_worker=1,

@@ -6,16 +6,16 @@ import shutil
 import signal
 import subprocess
 
+import dask
 import numpy as np
 import psutil
 import pytest
 import zarr
-from distributed import LocalCluster
 
 from dmelm import ELMRegressor, ManifoldELM, datasets, load, read
 from dmelm.errors import DamagedError
 from dmelm.stages import passes, training
-from dmelm.stages.running import watching
+from dmelm.stages.running import current_client, watching
 from dmelm.storage.claim import claiming
 from dmelm.storage.outputs import Chunks
 from dmelm.storage.paths import absolute
@@ -182,21 +182,19 @@ def is_alive(process):
 
 
 def test_workers_that_are_all_replaced_midway_change_nothing(data, run, expected):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster:
-        pending = {"layouts", "apply"}
+    pending = {"layouts", "apply"}
 
-        def kill(progress):
-            if progress.stage in pending and progress.done:
-                pending.remove(progress.stage)
-                for nanny in cluster.workers.values():
-                    os.kill(nanny.pid, signal.SIGKILL)
+    def kill(progress):
+        if progress.stage in pending and progress.done:
+            pending.remove(progress.stage)
+            for nanny in current_client().cluster.workers.values():
+                os.kill(nanny.pid, signal.SIGKILL)
 
-        with watching(kill):
-            summary_of(
-                "embed", data, "--out", run, *SMALL, "--scheduler", cluster.scheduler_address
-            )
-    assert not pending
+    # Left to itself, dask would give the workers up before they had restarted.
+    with watching(kill), dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}):
+        result = command("embed", data, "--out", run, *SMALL, "--workers", 2)
+    assert (result.exit_code, pending) == (0, set())
+    assert "was lost; its tasks wait" in result.stderr
     assert_same(expected, read(run / "embedding.zarr"))
 
 
