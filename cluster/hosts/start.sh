@@ -9,7 +9,7 @@ shift 3
 # Certificates alone do not turn encryption on, and plain TCP runs any code that it is sent.
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 common=(
-  --protocol tls --host "$host" --dashboard-address 127.0.0.1:0
+  --protocol tls --host "$host" --dashboard-address 127.0.0.1:0 --preload dmelm.cli.tls
   --tls-ca-file "$certificates/ca.pem"
   --tls-cert "$certificates/$role.pem" --tls-key "$certificates/$role.key"
 )

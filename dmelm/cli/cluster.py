@@ -119,13 +119,15 @@ def _telling_of_lost_workers(client: Any) -> Iterator[None]:
 
 
 def _joined(cluster: Cluster) -> Any:
-    from distributed import Client, Security
+    from distributed import Client
+
+    from dmelm.cli.tls import TolerantSecurity
 
     for path in (cluster.scheduler_file, cluster.tls_ca, cluster.tls_cert, cluster.tls_key):
         if path and not Path(path).is_file():
             raise InputError(f"{path} does not exist")
     try:
-        security = cluster.tls_ca and Security(
+        security = cluster.tls_ca and TolerantSecurity(
             require_encryption=True,
             tls_ca_file=cluster.tls_ca,
             tls_client_cert=cluster.tls_cert,
@@ -187,6 +189,8 @@ def _end_workers(running: Any) -> None:
 @contextmanager
 def _slurm(slurm: Slurm) -> Iterator[Any]:
     """The jobs' certificates are made for this run alone, in the folder that it starts in."""
+    from dmelm.cli import tls
+
     jobqueue = optional_library("dask_jobqueue", "slurm", "a slurm section")
     if slurm.interface not in psutil.net_if_addrs():
         known = ", ".join(psutil.net_if_addrs())
@@ -205,7 +209,8 @@ def _slurm(slurm: Slurm) -> Iterator[Any]:
             job_name="dmelm-worker",
             job_script_prologue=list(slurm.prologue),
             job_extra_directives=list(slurm.directives),
-            security=True,
+            security=tls.TolerantSecurity.temporary(),
+            worker_extra_args=["--preload", tls.__name__],
             shared_temp_directory=str(Path(shared).resolve()),
             scheduler_options={"dashboard_address": DASHBOARD},
         ) as running,

@@ -1,7 +1,8 @@
 """What must hold on every worker before work starts."""
 
 import pydoc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from upath import UPath
 
@@ -15,7 +16,7 @@ def require_same_version() -> None:
     if client is None:
         return
     # A function of the standard library also runs on a worker that has no dmelm.
-    for worker, version in client.run(pydoc.locate, "dmelm.version.__version__").items():
+    for worker, version in _ask(client, pydoc.locate, "dmelm.version.__version__").items():
         if version != __version__:
             found = f"dmelm {version}" if version else "no dmelm"
             raise InputError(f"the worker {worker} has {found}; install dmelm {__version__} on all")
@@ -25,12 +26,23 @@ def require_visible(paths: Iterable[UPath]) -> None:
     client = current_client()
     if client is None:
         return
-    unseen = {worker: own for worker, own in client.run(_first_unseen, list(paths)).items() if own}
+    unseen = {
+        worker: own for worker, own in _ask(client, _first_unseen, list(paths)).items() if own
+    }
     for worker, path in unseen.items():
         raise InputError(
             f"{len(unseen)} of the workers, such as {worker}, cannot see {path}; "
             "every worker needs it at the same path, and for a URL the credentials too"
         )
+
+
+def _ask(client: Any, question: Callable[[Any], Any], subject: Any) -> dict[str, Any]:
+    """Each worker's answer. One that dies meanwhile will get no work, so it is left out."""
+    answers = client.run(question, subject, on_error="return")
+    for own in answers.values():
+        if isinstance(own, Exception) and not isinstance(own, OSError):
+            raise own
+    return {worker: own for worker, own in answers.items() if not isinstance(own, OSError)}
 
 
 def _first_unseen(paths: list[UPath]) -> str | None:

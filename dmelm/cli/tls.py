@@ -1,0 +1,38 @@
+"""TLS in which one dropped connection cannot break the others.
+
+From OpenSSL 3.4, a connection that ends with no goodbye, as dask's do, leaves an error behind that
+Python reports on the next healthy one (python/cpython#148594). Taking such an end as an ordinary
+one avoids that, and hides nothing: dask's messages state their length.
+"""
+
+import ssl
+from typing import Any
+
+from distributed import Security
+
+
+class TolerantSecurity(Security):
+    """For the connections of this process."""
+
+    def get_connection_args(self, role: str) -> dict[str, Any]:
+        arguments: dict[str, Any] = super().get_connection_args(role)
+        _tolerate(arguments["ssl_context"])
+        return arguments
+
+    def get_listen_args(self, role: str) -> dict[str, Any]:
+        arguments: dict[str, Any] = super().get_listen_args(role)
+        _tolerate(arguments["ssl_context"])
+        return arguments
+
+
+def dask_setup(server: Any) -> None:
+    """For a worker or a scheduler that is started with ``--preload dmelm.cli.tls``."""
+    _tolerate(server.connection_args["ssl_context"])
+    for listener in server.listeners:
+        _tolerate(listener.server_args["ssl_options"])
+
+
+def _tolerate(context: ssl.SSLContext | None) -> None:
+    if context:
+        # Older OpenSSL has neither the option nor the fault.
+        context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
