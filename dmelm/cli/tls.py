@@ -14,13 +14,13 @@ from distributed import Security
 class TolerantSecurity(Security):
     """For the connections of this process."""
 
-    def get_connection_args(self, role: str) -> dict[str, Any]:
-        arguments: dict[str, Any] = super().get_connection_args(role)
+    def get_connection_args(self, role: str) -> Any:
+        arguments = super().get_connection_args(role)  # type: ignore[no-untyped-call]
         _tolerate(arguments["ssl_context"])
         return arguments
 
-    def get_listen_args(self, role: str) -> dict[str, Any]:
-        arguments: dict[str, Any] = super().get_listen_args(role)
+    def get_listen_args(self, role: str) -> Any:
+        arguments = super().get_listen_args(role)  # type: ignore[no-untyped-call]
         _tolerate(arguments["ssl_context"])
         return arguments
 
