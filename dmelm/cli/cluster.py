@@ -104,18 +104,18 @@ def _explaining_losses(client: Any) -> Iterator[None]:
 @contextmanager
 def _telling_of_lost_workers(client: Any) -> Iterator[None]:
     """A run with no workers left waits for new ones, which would look like a hang."""
-    is_running = True
 
     def tell(event: tuple[float, dict[str, Any]]) -> None:
         news = event[1]
-        if is_running and news.get("action") == "remove-worker" and not news["expected"]:
+        if news.get("action") == "remove-worker" and not news["expected"]:
             stderr.print(f"worker {news['worker']} was lost; its tasks wait for another")
 
     client.subscribe_topic("all", tell)
     try:
         yield
     finally:
-        is_running = False
+        if client.status == "running":
+            client.unsubscribe_topic("all")
 
 
 def _joined(cluster: Cluster) -> Any:
