@@ -21,6 +21,9 @@ CODED = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string
 
 @contextmanager
 def _opened(path: UPath) -> Iterator[Any]:
+    if path.suffix.lower() == ".h5ad":
+        # Its extra brings h5py too, so it is the one to name.
+        _anndata()
     h5py = optional_library("h5py", "hdf5", "reading HDF5 and NetCDF")
     with path.open("rb") as stream:
         if stream.read(3) == b"CDF":
