@@ -21,9 +21,6 @@ CODED = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string
 
 @contextmanager
 def _opened(path: UPath) -> Iterator[Any]:
-    if path.suffix.lower() == ".h5ad":
-        # Its extra brings h5py too, so it is the one to name.
-        _anndata()
     h5py = optional_library("h5py", "hdf5", "reading HDF5 and NetCDF")
     with path.open("rb") as stream:
         if stream.read(3) == b"CDF":
@@ -60,6 +57,9 @@ class _Coded(Source):
 
 
 def open_hdf5(path: UPath, name: str | None) -> Source:
+    if path.suffix.lower() == ".h5ad":
+        # Its extra brings h5py too, so it is the one to name.
+        _anndata()
     with _opened(path) as file:
         nodes = dict(_arrays_in(file))
         name = pick_array(path, {key: len(_shape(own)) for key, own in nodes.items()}, name)
