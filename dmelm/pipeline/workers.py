@@ -12,23 +12,15 @@ from dmelm.version import __version__
 
 
 def require_same_version() -> None:
-    client = current_client()
-    if client is None:
-        return
     # A function of the standard library also runs on a worker that has no dmelm.
-    for worker, version in _ask(client, pydoc.locate, "dmelm.version.__version__").items():
+    for worker, version in _ask(pydoc.locate, "dmelm.version.__version__").items():
         if version != __version__:
             found = f"dmelm {version}" if version else "no dmelm"
             raise InputError(f"the worker {worker} has {found}; install dmelm {__version__} on all")
 
 
 def require_visible(paths: Iterable[UPath]) -> None:
-    client = current_client()
-    if client is None:
-        return
-    unseen = {
-        worker: own for worker, own in _ask(client, _first_unseen, list(paths)).items() if own
-    }
+    unseen = {worker: own for worker, own in _ask(_first_unseen, list(paths)).items() if own}
     for worker, path in unseen.items():
         raise InputError(
             f"{len(unseen)} of the workers, such as {worker}, cannot see {path}; "
@@ -36,9 +28,10 @@ def require_visible(paths: Iterable[UPath]) -> None:
         )
 
 
-def _ask(client: Any, question: Callable[[Any], Any], subject: Any) -> dict[str, Any]:
+def _ask(question: Callable[[Any], Any], subject: Any) -> dict[str, Any]:
     """Each worker's answer. One that dies meanwhile will get no work, so it is left out."""
-    answers = client.run(question, subject, on_error="return")
+    client = current_client()
+    answers = {} if client is None else client.run(question, subject, on_error="return")
     for own in answers.values():
         if isinstance(own, Exception) and not isinstance(own, OSError):
             raise own
