@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dmelm.estimators.preprocessor import Preprocessor
     from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
-    from dmelm.stages.reading import read
+    from dmelm.stages.preprocessing.reading import read
 
 __all__ = [
     "LTSA",
@@ -58,7 +58,7 @@ _HOMES = {
         "kernels.prediction.descriptions": "KernelLayer RandomLayer",
         "persistence": "load save",
         "estimators.preprocessor": "Preprocessor",
-        "stages.reading": "read",
+        "stages.preprocessing.reading": "read",
     }.items()
     for name in names.split()
 }

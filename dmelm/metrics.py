@@ -20,14 +20,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from dmelm.engine.apply import apply_to_pairs
+from dmelm.engine.rows import as_blocks, as_rows, is_lazy
+from dmelm.engine.running import Runner
+from dmelm.engine.sample import gather_together
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding import quality
-from dmelm.kernels.embedding.rivals import geodesics
-from dmelm.stages.apply import apply_to_pairs
-from dmelm.stages.rows import as_blocks, as_rows, is_lazy
-from dmelm.stages.running import Runner
-from dmelm.stages.sample import gather_together
+from dmelm.kernels.embedding.isomap import geodesics
 
 __all__ = [
     "Estimate",

@@ -1,7 +1,6 @@
 """Fitted estimators to and from `model.zarr`: arrays and JSON, with a format version."""
 
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,13 @@ from dmelm.estimators.base import Estimator
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
+from dmelm.model.estimator import SavedEstimator
+from dmelm.model.schema import FORMAT_VERSION, check
 from dmelm.storage.paths import PathLike, absolute, is_vacant
 from dmelm.storage.records import read_header, read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
 
-FORMAT_VERSION = 1
 ESTIMATORS: dict[str, type[Estimator[Any]]] = {
     cls.__name__: cls
     for cls in (
@@ -38,17 +38,6 @@ ESTIMATORS: dict[str, type[Estimator[Any]]] = {
 }
 
 
-@dataclass(frozen=True)
-class SavedEstimator:
-    """An estimator's parameters, and its fitted state unless it is only another's parameter."""
-
-    name: str
-    parameters: dict[str, Any]
-    n_features: int | None = None
-    feature_names: tuple[str, ...] | None = None
-    state: Any = None
-
-
 def save(model: Any, path: PathLike) -> None:
     """Store a fitted dmelm estimator in the folder `path`, by convention ``model.zarr``.
 
@@ -56,7 +45,7 @@ def save(model: Any, path: PathLike) -> None:
     and the call is refused.
     """
     folder = absolute(path)
-    record = _to_record(model)
+    check(record := _to_record(model))
     if not is_vacant(folder) and "format_version" not in read_header(folder):
         raise InputError(f"{path} exists and is no dmelm model; save to a new path")
     write_record(folder, record, {"format_version": FORMAT_VERSION, "written_by": __version__})
@@ -70,13 +59,17 @@ def load(path: PathLike) -> Any:
         raise DamagedError(f"{folder} is missing or damaged; the command that made it mends it")
     if version is None:
         raise InputError(f"{path} is neither a dmelm model nor a run's folder")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {version}, and dmelm {__version__} reads "
-            f"version {FORMAT_VERSION}; upgrade dmelm"
+            f"versions up to {FORMAT_VERSION}; upgrade dmelm"
         )
-    state_kinds = tuple(cls._state_kind for cls in ESTIMATORS.values())
-    return _from_record(read_record(folder, SavedEstimator, state_kinds))
+    record = read_record(folder, SavedEstimator)
+    try:
+        check(record)
+    except ValueError as error:
+        raise DamagedError(f"{folder} is no valid model: {error}") from error
+    return _from_record(record)
 
 
 def steps_of(model: Any) -> list[Any]:
@@ -98,7 +91,7 @@ def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
     name = type(model).__name__
     if type(model) is Pipeline:
         return SavedEstimator(
-            name, {"steps": [(step, _to_record(own)) for step, own in model.steps]}
+            name, {"steps": tuple((step, _to_record(own)) for step, own in model.steps)}
         )
     if ESTIMATORS.get(name) is not type(model):
         raise InputError(f"cannot save a {name}, only dmelm's estimators and a Pipeline of them")

@@ -9,7 +9,7 @@ import typer
 import dmelm
 from dmelm import metrics, read
 from dmelm.cli.app import app
-from dmelm.pipeline.settings import Workflow, checked
+from dmelm.jobs.settings import Workflow, checked
 
 from processes import finished
 

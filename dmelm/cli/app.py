@@ -214,7 +214,7 @@ def info(
 ) -> None:
     """Say what a run's folder or a stored model holds."""
     with explaining_errors():
-        from dmelm.pipeline.info import describe
+        from dmelm.jobs.info import describe
 
         summary = describe(model, verify)
         print_summary(summary, quiet=as_json)

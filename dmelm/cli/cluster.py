@@ -15,9 +15,9 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from dmelm.cli.messages import stderr
+from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError, optional_library
-from dmelm.pipeline.settings import Cluster, Slurm
-from dmelm.stages.running import Capacity, Runner
+from dmelm.jobs.settings import Cluster, Slurm
 
 CONNECT_SECONDS = 15
 USUAL_WORKER_BYTES = 1_000_000_000

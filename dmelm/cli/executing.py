@@ -4,9 +4,9 @@ from dmelm.cli.cluster import connected, known_capacity
 from dmelm.cli.messages import print_json, print_plan, print_summary, stderr
 from dmelm.cli.options import Flags
 from dmelm.cli.progress import showing_progress
-from dmelm.pipeline.settings import Cluster, Workflow, checked
-from dmelm.pipeline.workflow import CLUSTER_FILES, Steps, read_workflow
-from dmelm.stages.running import Runner
+from dmelm.engine.running import Runner
+from dmelm.jobs.settings import Cluster, Workflow, checked
+from dmelm.jobs.workflow import CLUSTER_FILES, Steps, read_workflow
 from dmelm.storage.paths import absolute
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
-from dmelm.stages.running import StageProgress, watching
+from dmelm.engine.running import StageProgress, watching
 
 
 @contextmanager

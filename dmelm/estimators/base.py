@@ -2,16 +2,16 @@
 
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dmelm.engine.rows import is_lazy
 from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_HIDDEN
-from dmelm.stages.rows import is_lazy
 
 State = TypeVar("State")
 
@@ -21,7 +21,6 @@ USUAL_MEMBERS = 4
 class Estimator(BaseEstimator, Generic[State]):
     """An estimator whose whole fitted state is one frozen record, which `save` stores."""
 
-    _state_kind: ClassVar[type]
     _state: State
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
 from dmelm.estimators import base
 from dmelm.estimators.family import ELMClassifier, ELMRegressor
 from dmelm.estimators.machine import SingleMachine
 from dmelm.estimators.predicting import Classifying, Predicting, Regressing
 from dmelm.kernels.arrays import Array
-from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.predictor import PredictorSpec
+from dmelm.stages.prediction.fit import PredictorSpec
 from dmelm.storage.paths import PathLike
 
 

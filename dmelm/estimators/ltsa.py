@@ -6,16 +6,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from dmelm.engine.rows import as_rows
 from dmelm.errors import EmbeddingWarning
 from dmelm.estimators.base import Estimator, flag, resolve_seed, whole_number
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.diagnosis import oddities, pieces_doubt
-from dmelm.kernels.embedding.pieces import STRAY
-from dmelm.stages.ltsa import LTSASpec, Unrolling, fit_ltsa
-from dmelm.stages.rows import as_rows
+from dmelm.kernels.embedding.components import OUTLIER
+from dmelm.kernels.embedding.diagnostics import components_warning, exclusion_notes
+from dmelm.model.embedding import LTSAResult
+from dmelm.stages.embedding.ltsa import LTSASpec, fit_ltsa
 
 
-class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Unrolling]):
+class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResult]):
     """Exact local tangent space alignment of every row (Zhang and Zha, 2004).
 
     It suits clean data. On noisy data more rows make it worse, since patches shrink below the
@@ -51,8 +52,6 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Unrollin
     True
     """
 
-    _state_kind = Unrolling
-
     def __init__(
         self,
         n_components: int = 2,
@@ -76,9 +75,9 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[Unrollin
         )
         self._state = fit_ltsa(as_rows(self._validated(X, reset=True)), spec)
         labels = self._state.labels
-        sizes = [f"{size:,}" for size in np.bincount(labels[labels != STRAY])]
-        notes = oddities(self._state.n_copies, int(np.count_nonzero(labels == STRAY)))
-        for note in [pieces_doubt(sizes), *notes] if len(sizes) > 1 else notes:
+        sizes = [f"{size:,}" for size in np.bincount(labels[labels != OUTLIER])]
+        notes = exclusion_notes(self._state.n_copies, int(np.count_nonzero(labels == OUTLIER)))
+        for note in [components_warning(sizes), *notes] if len(sizes) > 1 else notes:
             warnings.warn(note, EmbeddingWarning, stacklevel=2)
         return self
 

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
 from dmelm.estimators import base
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.predictor import Stream
-from dmelm.kernels.prediction.solving import ReadoutSpec
-from dmelm.kernels.prediction.streaming import expecting
 from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec
-from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.predictor import Fit, PredictorSpec
-from dmelm.stages.stream import stream_of, take_in
+from dmelm.kernels.ridge import ReadoutSpec
+from dmelm.model.prediction import Stream
+from dmelm.stages.prediction.fit import Fit, PredictorSpec
+from dmelm.stages.prediction.online import expecting
+from dmelm.stages.prediction.stream import stream_of, take_in
 from dmelm.storage.work import WorkStore
 
 SHARED_DOCS = """

@@ -7,18 +7,17 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array
 
+from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.rows import as_rows, is_lazy
 from dmelm.errors import EmbeddingWarning, InputError
 from dmelm.estimators import base
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.manifold import Manifold
-from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.layout import LayoutSpec
-from dmelm.stages.manifold import ManifoldSpec, fit_manifold
-from dmelm.stages.rows import as_rows, is_lazy
+from dmelm.model.embedding import Manifold
+from dmelm.stages.embedding.fit import ManifoldSpec, fit_manifold
+from dmelm.stages.embedding.layouts import LAYOUTS
+from dmelm.stages.embedding.layouts.base import LayoutSpec
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
-
-LAYOUTS = ("auto", "ltsa", "isomap", "tsne")
 
 
 class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
@@ -87,8 +86,6 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     True
     """
 
-    _state_kind = Manifold
-
     def __init__(
         self,
         n_components: int | str = 2,
@@ -123,7 +120,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the map from the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
         self._fit(X, self._spec(), WorkStore.open(self.store))
-        for doubt in self._state.doubts:
+        for doubt in self._state.warnings:
             warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
         return self
 
@@ -145,14 +142,14 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
         It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
         """
-        return apply_to_rows(self._fitted.surroundings.trust, self._validated(X, reset=False))
+        return apply_to_rows(self._fitted.trust, self._validated(X, reset=False))
 
     def _fit(self, X: Any, spec: ManifoldSpec, store: WorkStore) -> None:
         rows = as_rows(self._validated(X, reset=True), skipping=True)
         self._state = fit_manifold(rows, spec, store)
 
     def _spec(self) -> ManifoldSpec:
-        name = base.one_of("layout", self.layout, LAYOUTS)
+        name = base.one_of("layout", self.layout, ("auto", *LAYOUTS))
         n_components = base.auto_or_whole("n_components", self.n_components, least=1)
         every_row = self.n_landmarks == "all"
         layout = LayoutSpec(
@@ -213,7 +210,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def manifold_penalty_(self) -> float:
-        return self._fitted.recipe.manifold_penalty
+        return self._fitted.hyperparameters.manifold_penalty
 
     @property
     def distortion_(self) -> float:
@@ -221,7 +218,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
     @property
     def trustworthiness_(self) -> float:
-        return self._fitted.diagnosis.trustworthiness
+        return self._fitted.diagnostics.trustworthiness
 
     @property
     def weights_(self) -> Array:

@@ -6,22 +6,20 @@ from typing import Any, Self
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_array
 
+from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.rows import is_lazy
 from dmelm.errors import InputError
 from dmelm.estimators.base import Estimator
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.prediction.predictor import Predictor
 from dmelm.kernels.prediction.targets import Labels
-from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.predictor import Fit, PredictorSpec, fit_predictor
-from dmelm.stages.rows import is_lazy
-from dmelm.stages.scoring import score_table
-from dmelm.stages.table import Table, as_table
+from dmelm.model.prediction import Predictor
+from dmelm.stages.prediction.fit import Fit, PredictorSpec, fit_predictor
+from dmelm.stages.prediction.scoring import score_table
+from dmelm.stages.prediction.table import Table, as_table
 from dmelm.storage.work import WorkStore
 
 
 class Predicting(Estimator[Predictor]):
-    _state_kind = Predictor
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit in closed form, reading the rows at most twice.
 

@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from dmelm.engine.rows import as_matrix, is_lazy
+from dmelm.engine.running import Runner
 from dmelm.errors import InputError
 from dmelm.estimators import base
 from dmelm.kernels.arrays import Array, stacked
-from dmelm.kernels.preparing.cells import Spelling, markers
-from dmelm.kernels.preparing.learning import Wishes
-from dmelm.kernels.preparing.names import require_places
-from dmelm.kernels.preparing.rules import NORMALIZATIONS, Rules
-from dmelm.stages.preparing import frame_blocks, learn, prepared
-from dmelm.stages.rows import as_matrix, is_lazy
-from dmelm.stages.running import Runner
+from dmelm.kernels.preprocessing.names import require_places
+from dmelm.kernels.preprocessing.values import Spelling, markers
+from dmelm.model.preprocessing import NORMALIZATIONS, Rules
+from dmelm.stages.preprocessing.inference import Options
+from dmelm.stages.preprocessing.rules import frame_blocks, learn, prepared
 from dmelm.storage.work import WorkStore
 
 
@@ -65,18 +65,16 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
     categorical: Any = field(default=None, kw_only=True)
     decimal: str | None = field(default=None, kw_only=True)
 
-    _state_kind = Rules
-
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the rules from a dataframe, or from a NumPy, sparse, dask or zarr array."""
-        wishes = self._wishes()
+        options = self._options()
         if hasattr(X, "columns"):
             self._name_columns(list(map(str, X.columns)))
             blocks = frame_blocks(X, range(X.shape[1]), X.shape[1])
         else:
             blocks = as_matrix(self._validated(X, reset=True))
         runner = Runner(in_process=not is_lazy(X))
-        self._state = learn(runner, blocks, self.n_features_in_, wishes, WorkStore())
+        self._state = learn(runner, blocks, self.n_features_in_, options, WorkStore())
         return self
 
     def transform(self, X: Any) -> Any:
@@ -104,14 +102,14 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
             raise InputError(f"input_features should have length equal to {rules.n_inputs}")
         return np.asarray(input_features, object)[rules.places]
 
-    def _wishes(self) -> Wishes:
+    def _options(self) -> Options:
         if self.normalize is not None:
             base.one_of("normalize", self.normalize, NORMALIZATIONS)
         if self.decimal is not None:
             base.one_of("decimal", self.decimal, (".", ","))
         columns, drop, categorical = map(markers, (self.columns, self.drop, self.categorical))
         spelling = Spelling(markers(self.missing), self.decimal)
-        return Wishes(columns, drop, categorical, spelling, self.normalize)
+        return Options(columns, drop, categorical, spelling, self.normalize)
 
     def _name_columns(self, names: list[str]) -> None:
         self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)

@@ -51,3 +51,14 @@ def stacked(blocks: list[Array]) -> Array:
     """The blocks as one array, which is masked only if one of them is."""
     joined: Array = (np.ma if any(map(np.ma.is_masked, blocks)) else np).concatenate(blocks)
     return joined
+
+
+def masking_rows(values: Array, is_skipped: Array) -> Array:
+    """`values` with these rows wholly masked, or as they are if there are none."""
+    if not is_skipped.any():
+        return values
+    mask = np.zeros(values.shape, bool)
+    mask[is_skipped] = True
+    return np.ma.MaskedArray(
+        np.where(mask, np.nan, values) if values.dtype.kind == "f" else values, mask
+    )

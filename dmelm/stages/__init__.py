@@ -1,1 +1,1 @@
-"""Passes over row blocks and independent tasks, as dask graphs."""
+"""What each fit does, as passes over row blocks and independent tasks."""

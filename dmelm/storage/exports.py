@@ -12,7 +12,7 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preparing.cells import as_text, is_text
+from dmelm.kernels.preprocessing.values import as_text, is_text
 from dmelm.storage.outputs import Chunks, Output
 from dmelm.storage.paths import is_vacant, move, refuse_overlap, replacing
 from dmelm.storage.records import read_header

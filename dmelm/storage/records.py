@@ -1,7 +1,7 @@
 """Frozen dataclasses to and from zarr groups, as arrays and JSON.
 
-A record's annotations are its schema. Reading builds only the classes that they name, so a
-stored file cannot make any other code run.
+Reading builds only the classes in the schema, and for a cache those that its annotations name, so
+a stored file cannot make any other code run.
 """
 
 import dataclasses
@@ -19,6 +19,8 @@ from zarr.codecs import Crc32cCodec
 
 from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array
+from dmelm.model.migrations import migrated
+from dmelm.model.schema import FORMAT_VERSION, TAGS, fields_of
 from dmelm.storage.paths import ZARR_MARKER, replacing
 
 T = TypeVar("T")
@@ -28,7 +30,7 @@ CHUNK_BYTES = 2**24
 
 
 def digest(value: Any) -> str:
-    """A hash of the content of arrays, records and plain values, however nested."""
+    """Return a hash of the content of arrays, records and plain values, however nested."""
     text = json.dumps(_encode(value, "", {}), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
@@ -47,7 +49,7 @@ def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = No
 
 
 def read_header(path: UPath) -> dict[str, Any]:
-    """What dmelm noted on the group at `path`, or nothing if it is not dmelm's."""
+    """Return what dmelm noted on the group at `path`, or nothing if it is not dmelm's."""
     try:
         header = json.loads((path / ZARR_MARKER).read_bytes())["attributes"][ATTRIBUTE]
     except (OSError, ValueError, LookupError, TypeError):
@@ -55,13 +57,10 @@ def read_header(path: UPath) -> dict[str, Any]:
     return header if isinstance(header, dict) else {}
 
 
-def read_record(path: UPath, kind: type[T], extra_kinds: tuple[Any, ...] = ()) -> T:
-    """Load a record of `kind`, and check it against the hashes that it was stored with.
-
-    `extra_kinds` are further dataclasses that fields annotated as `Any` may hold.
-    """
-    classes = {cls.__name__: cls for cls in _classes_in((kind, *extra_kinds), set())}
-    record = _read(path, classes)
+def read_record(path: UPath, kind: type[T]) -> T:
+    """Load a record of `kind`, and check it against the hashes that it was stored with."""
+    reached = {*TAGS, *_classes_in((kind,), set())}
+    record = _read(path, {TAGS.get(cls, cls.__name__): cls for cls in reached})
     if not isinstance(record, kind):
         raise DamagedError(f"{path} holds no {kind.__name__}")
     return record
@@ -74,10 +73,13 @@ def verify_record(path: UPath) -> None:
 
 def _read(path: UPath, classes: Mapping[str, Any]) -> Any:
     header = read_header(path)
+    version = header.get("format_version", FORMAT_VERSION)
     try:
         if digest(header.get("record")) != header.get("checksum"):
             raise ValueError("its description is missing or differs from what was written")
-        return _decode(header["record"], zarr.open_group(str(path), mode="r"), classes)
+        return _decode(
+            migrated(header["record"], version), zarr.open_group(str(path), mode="r"), classes
+        )
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is unfinished or damaged: {error}") from error
 
@@ -89,7 +91,7 @@ def _array_hash(values: Array) -> str:
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
-    """The JSON for `value`; its arrays go into `arrays`, named by their place in the tree."""
+    """Return the JSON for `value`. Its arrays go into `arrays`, named by their place in it."""
 
     def encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
         prefix = f"{name}." if name else ""
@@ -100,8 +102,10 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray):
         return _encode_array(value, name, arrays)
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"kind": type(value).__name__, "fields": encode_all(fields)}
+        tag = TAGS.get(type(value))
+        names = fields_of(tag) if tag else [field.name for field in dataclasses.fields(value)]
+        fields = {key: getattr(value, key) for key in names}
+        return {"kind": tag or type(value).__name__, "fields": encode_all(fields)}
     if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
         return {"pairs": _encode(list(value.items()), name, arrays)}
     if isinstance(value, Mapping):
@@ -149,7 +153,7 @@ def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, Any]) -> Any:
 
 
 def _classes_in(annotations: tuple[Any, ...], seen: set[type]) -> Iterator[type]:
-    """Every dataclass that these annotations can reach."""
+    """Yield every dataclass that these annotations can reach."""
     for annotation in annotations:
         if isinstance(annotation, TypeVar):
             yield from _classes_in(annotation.__constraints__, seen)

@@ -21,6 +21,22 @@ CHECKPOINT_MARK = ".rows-0-"
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A kind of finished work: its name in the store, its revision, and the class of its result.
+
+    Raise `revision` with any change to the result, so that work left by older code is redone.
+    """
+
+    name: str
+    revision: int
+    kind: type = object
+
+    def key(self, depends_on: Any) -> str:
+        """Return its entry's name. `depends_on` must cover settings, seed and upstream keys."""
+        return f"{self.name}-{digest([__version__, self.revision, depends_on])}"
+
+
+@dataclass(frozen=True)
 class Work:
     """A lazy record, and the key that stands for its content in later stages' keys."""
 
@@ -38,7 +54,7 @@ class Checkpoints:
     kind: type
 
     def latest(self) -> tuple[int, Delayed | None]:
-        """How many rows are done, and their result."""
+        """Return how many rows are done, and their result."""
         for n_rows in sorted(self._kept(), reverse=True):
             with suppress(DamagedError):
                 read_record(self._path(n_rows), self.kind)
@@ -60,7 +76,7 @@ class Checkpoints:
         return self.folder / f"{self.key}{CHECKPOINT_MARK}{n_rows}"
 
     def _kept(self) -> list[int]:
-        names = (own.name.partition(CHECKPOINT_MARK) for own in self.folder.iterdir())
+        names = (entry.name.partition(CHECKPOINT_MARK) for entry in self.folder.iterdir())
         return [int(n_rows) for key, mark, n_rows in names if mark and key == self.key]
 
 
@@ -92,14 +108,9 @@ class WorkStore:
             zarr.open_group(str(folder), mode="a", attributes={ATTRIBUTE: {"work": True}})
         return cls(folder)
 
-    def get_or_compute(
-        self, name: str, depends_on: Any, kind: type, build: Callable[[], Delayed]
-    ) -> Work:
-        """The stored record of `kind`, or else the task from `build`, which stores its result.
-
-        `depends_on` must cover all that decides the result: settings, seed and upstream keys.
-        """
-        key = _key(name, depends_on)
+    def get_or_compute(self, stage: Stage, depends_on: Any, build: Callable[[], Delayed]) -> Work:
+        """Return the stored result of `stage`, or else the task from `build`, made to store it."""
+        key, kind = stage.key(depends_on), stage.kind
         if self.path is None:
             return Work(key, build())
         self.used.add(key)
@@ -111,26 +122,22 @@ class WorkStore:
         remove(path)
         return Work(key, _keeping(path, build()))
 
-    def file(self, name: str, depends_on: Any, suffix: str) -> UPath:
-        """The place for finished work that is a file of its own."""
+    def file(self, stage: Stage, depends_on: Any, suffix: str) -> UPath:
+        """Return the place for finished work that is a file of its own."""
         assert self.path is not None
-        self.used.add(entry := _key(name, depends_on) + suffix)
+        self.used.add(entry := stage.key(depends_on) + suffix)
         return self.path / entry
 
-    def checkpoints(self, name: str, depends_on: Any, kind: type) -> Checkpoints | None:
+    def checkpoints(self, stage: Stage, depends_on: Any) -> Checkpoints | None:
         if self.path is None:
             return None
-        self._checkpoints.append(Checkpoints(self.path, _key(name, depends_on), kind))
+        self._checkpoints.append(Checkpoints(self.path, stage.key(depends_on), stage.kind))
         return self._checkpoints[-1]
 
     def drop_checkpoints(self) -> None:
-        """For the end of a fit. Until then a lost worker's result is made again from them."""
+        """Remove the checkpoints when a fit ends. Until then, lost results are remade from them."""
         while self._checkpoints:
             self._checkpoints.pop().drop()
-
-
-def _key(name: str, depends_on: Any) -> str:
-    return f"{name}-{digest([__version__, depends_on])}"
 
 
 def _loading(path: UPath, kind: type) -> Delayed:
@@ -145,7 +152,7 @@ def _keeping(path: UPath, value: Delayed) -> Delayed:
 
 
 def _stored(path: UPath, record: T) -> T:
-    """Any task may run twice, and two with one key have the same content."""
+    """Store the record, unless a twin of this task has: one key means one content."""
     try:
         if not read_header(path):
             write_record(path, record)

@@ -18,9 +18,9 @@ from sklearn.manifold import trustworthiness
 from dmelm import ManifoldELM, datasets, load, read
 from dmelm.cli.cluster import connected
 from dmelm.errors import InputError
-from dmelm.pipeline import embed
-from dmelm.pipeline.settings import Cluster
-from dmelm.pipeline.workers import require_visible
+from dmelm.jobs import embed
+from dmelm.jobs.settings import Cluster
+from dmelm.jobs.workers import require_visible
 
 from helpers import LOCAL, assert_same, command, refusal, summary_of
 

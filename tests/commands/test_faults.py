@@ -13,9 +13,10 @@ import pytest
 import zarr
 
 from dmelm import ELMRegressor, ManifoldELM, datasets, load, read
+from dmelm.engine import passes
+from dmelm.engine.running import current_client, watching
 from dmelm.errors import DamagedError
-from dmelm.stages import passes, training
-from dmelm.stages.running import current_client, watching
+from dmelm.stages.prediction import training
 from dmelm.storage.claim import claiming
 from dmelm.storage.outputs import Chunks
 from dmelm.storage.paths import absolute
@@ -94,7 +95,7 @@ def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(data, run, tmp_p
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
     monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(passes, "MOST_BLOCKS_EACH", 4)
-    monkeypatch.setattr("dmelm.stages.running.CPU_COUNT", 2)
+    monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 2)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import kneighbors_graph
 
 from dmelm import LTSA, ManifoldELM, datasets
+from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError
-from dmelm.stages.running import Capacity, Runner
 
 from helpers import assert_same, embedded, is_ring_in_order, r2
 

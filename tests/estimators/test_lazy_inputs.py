@@ -9,7 +9,7 @@ import zarr
 from distributed import LocalCluster
 
 from dmelm import ManifoldELM, datasets
-from dmelm.stages.running import watching
+from dmelm.engine.running import watching
 
 from helpers import assert_same, counting, ragged
 

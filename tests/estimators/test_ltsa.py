@@ -3,7 +3,7 @@ import pytest
 from scipy.linalg import subspace_angles
 
 from dmelm import LTSA, datasets
-from dmelm.stages import patches
+from dmelm.stages.embedding import patches
 
 import twins
 from helpers import assert_same, r2, ragged

@@ -8,8 +8,8 @@ import pytest
 
 import dmelm
 from dmelm import ELMClassifier, ELMRegressor, EnsembleRegressor, HFSRClassifier, HFSRRegressor
+from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError
-from dmelm.stages.running import Capacity, Runner
 
 import twins
 from helpers import assert_same, counting, ragged

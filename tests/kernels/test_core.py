@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from dmelm.engine.passes import total
+from dmelm.kernels.ensembles import member_weights
 from dmelm.kernels.layers import NormalizedGaussians, draw_units, hidden
 from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import held_out, sample_positions
 from dmelm.kernels.readout import RidgePath, solve_readout
-from dmelm.kernels.selection import member_weights
-from dmelm.stages.passes import total
 
 import twins
 

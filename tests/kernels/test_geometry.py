@@ -8,12 +8,12 @@ from dmelm import datasets
 from dmelm.kernels.embedding import quality
 from dmelm.kernels.embedding.eigensolver import GraphShape, bottom_eigenpairs
 from dmelm.kernels.embedding.landmarks import farthest_points
-from dmelm.kernels.embedding.lesson import alignment_of
 from dmelm.kernels.embedding.metric_fit import fit_metric, jacobians
-from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
 from dmelm.kernels.embedding.patches import alignment_matrix, fit_patches, patch_counts
-from dmelm.kernels.embedding.projection import centring, fit_projection
+from dmelm.kernels.embedding.training_set import alignment_of
 from dmelm.kernels.layers import draw_units, hidden
+from dmelm.kernels.neighbors import nearest, neighborhoods
+from dmelm.kernels.projection import centring, fit_projection
 
 import twins
 

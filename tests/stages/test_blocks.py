@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import as_rows
+from dmelm.engine.running import Runner, watching
+from dmelm.engine.sample import gather_sample
 from dmelm.errors import InputError
 from dmelm.kernels.layers import draw_units, hidden
 from dmelm.kernels.moments import accumulate
 from dmelm.kernels.randomness import sample_positions
-from dmelm.stages.apply import apply_to_rows
-from dmelm.stages.passes import Pass
-from dmelm.stages.rows import as_rows
-from dmelm.stages.running import Runner, watching
-from dmelm.stages.sample import gather_sample
 
 from helpers import ragged
 

@@ -1,42 +1,91 @@
-"""Models stored by a release must open, and answer as they did, in every later one."""
+"""What a release stored must open, and answer as it did, in every later one.
 
+The archives were written by the release of format 1, commit 80fd250.
+"""
+
+import json
+import re
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from dmelm import load
+from dmelm import load, read, save
 
-ARCHIVE = Path(__file__).with_name("format_1.zip")
-NAMES = sorted(
-    name.removesuffix(".npz")
-    for name in zipfile.ZipFile(ARCHIVE).namelist()
-    if name.endswith(".npz")
-)
+from helpers import LOCAL, r2, summary_of
+
+MODELS, RUNS = (Path(__file__).with_name(f"format_1{kind}.zip") for kind in ("", "_runs"))
+NAMES = sorted(name[:-4] for name in zipfile.ZipFile(MODELS).namelist() if name.endswith(".npz"))
+EMBED = "embed rows.csv --drop length --neighbors 8 --layout ltsa --members 2 --set n_hidden=24"
+FIT = "fit rows.csv --target length --hidden 24"
+
+
+def assert_as_stored(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    unpacked = tmp_path_factory.mktemp("format_1")
-    with zipfile.ZipFile(ARCHIVE) as archive:
-        archive.extractall(unpacked)
-    return unpacked
+def models(tmp_path_factory):
+    zipfile.ZipFile(MODELS).extractall(folder := tmp_path_factory.mktemp("format_1"))
+    return folder
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    zipfile.ZipFile(RUNS).extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_models_hold_all_forty_classes_of_the_format(models):
+    texts = [path.read_text("utf-8") for path in models.glob("*.zarr/zarr.json")]
+    assert len({kind for text in texts for kind in re.findall(r'"kind": "(\w+)"', text)}) == 40
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_stored_model_gives_its_stored_answers(folder, name):
-    """Beside each model are some rows X, and its methods' answers or attributes by name."""
-    model, answers = load(folder / f"{name}.zarr"), dict(np.load(folder / f"{name}.npz"))
+def test_a_stored_model_gives_its_stored_answers_and_again_once_saved_anew(models, name, tmp_path):
+    """Beside each model are its input, and its methods' answers or attributes by name."""
+    answers, table = dict(np.load(models / f"{name}.npz")), models / f"{name}.csv"
     X = answers.pop("X")
+    X = pd.read_csv(table) if table.exists() else X
+    save(released := load(models / f"{name}.zarr"), tmp_path / "anew")
     assert answers
-    for member, expected in answers.items():
-        found = getattr(model, member)
-        if callable(found):
-            found = found(X[:, :2] if member == "inverse_transform" else X)
-        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+    for model in (released, load(tmp_path / "anew")):
+        for member, expected in answers.items():
+            found = getattr(model, member)
+            if callable(found):
+                found = found(X[:, :2] if member == "inverse_transform" else X)
+            assert_as_stored(found, expected)
 
 
-def test_a_stored_stream_goes_on(folder):
-    model, X = load(folder / "stream.zarr"), np.load(folder / "stream.npz")["X"]
+def test_stored_streams_go_on(models):
+    model, X = load(models / "stream.zarr"), np.load(models / "stream.npz")["X"]
     assert list(model.partial_fit(X, np.full(len(X), 7)).classes_) == [0, 1, 7]
+    model, X = load(models / "tsqr.zarr"), np.load(models / "tsqr.npz")["X"]
+    continued = model.partial_fit(X, np.arange(20.0)).predict(X)
+    assert_as_stored(continued, np.load(models / "tsqr_continued.npy"))
+
+
+@pytest.mark.parametrize("kind", ["embed", "fit"])
+def test_a_finished_run_verifies_and_applies(runs, kind):
+    assert "verified" in summary_of("info", f"finished_{kind}", "--verify")
+    summary_of("apply", f"finished_{kind}", "rows.csv", "--out", "again.npy", *LOCAL)
+    assert_as_stored(np.load("again.npy"), np.load(f"answers_{kind}.npy"))
+
+
+def test_a_finished_runs_coordinates_read(runs):
+    assert_as_stored(read("finished_embed/embedding.zarr"), np.load("answers_embed.npy"))
+
+
+@pytest.mark.parametrize("words", [EMBED, FIT], ids=["embed", "fit"])
+def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words):
+    folder = runs / f"stopped_{words.split()[0]}"
+    assert json.loads((folder / "run.json").read_text())["status"] == "incomplete"
+    older = {path.name for path in (folder / "work.zarr").iterdir()}
+    summary = summary_of(*words.split(), "--out", folder, *LOCAL)
+    assert summary["status"] == "complete"
+    assert not older & set(summary["work"])
+    summary_of("apply", folder, "rows.csv", "--out", "found.npy", *LOCAL)
+    assert r2(pd.read_csv("rows.csv")["length"], np.load("found.npy").reshape(200, -1)) > 0.98

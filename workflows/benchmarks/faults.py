@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import dmelm
-from dmelm.stages.running import watching
+from dmelm.engine.running import watching
 
 from harness import dmelm_command, dmelm_here, run_cases, stored_roll, timed, workers
 

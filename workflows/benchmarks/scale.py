@@ -16,8 +16,8 @@ import zarr
 from distributed import SchedulerPlugin
 
 from dmelm import ELMRegressor, ManifoldELM, datasets
+from dmelm.engine.running import watching
 from dmelm.metrics import affine_r2
-from dmelm.stages.running import watching
 
 from harness import (
     dmelm_command,

@@ -7,8 +7,8 @@ from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.landmarks import Landmarks, k_means
-from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
 from dmelm.kernels.embedding.patches import patch_graph
+from dmelm.kernels.neighbors import nearest, neighborhoods
 
 PATCH_SIZE = 25
 MAX_PATCHES = 200

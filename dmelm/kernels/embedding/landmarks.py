@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, squared_norms
-from dmelm.kernels.embedding.neighbors import nearest
+from dmelm.kernels.neighbors import nearest
 
 LLOYD_ROUNDS = 6
 # More rows than this for each landmark hardly move it.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.components import OUTLIER, arrange, graph_shape, label_components
 from dmelm.kernels.embedding.eigensolver import Eigenpairs, bottom_eigenpairs
 from dmelm.kernels.embedding.patches import Patches, alignment_matrix, patch_counts
-from dmelm.kernels.embedding.pieces import STRAY, arrange, graph_shape, label_pieces
 
 
 @dataclass(frozen=True)
-class Piece:
+class Component:
     """A rigid part of the rows, aligned on its own. Its patches may hold a few other rows too."""
 
     positions: Array
@@ -26,9 +26,9 @@ class Piece:
 
 def align(
     patches: Patches, n_vectors: int, *, balanced: bool, seed: int, memory: float
-) -> tuple[Array, list[Piece]]:
+) -> tuple[Array, list[Component]]:
     """Each row's piece number, and the pieces with up to `n_vectors` eigenvectors each."""
-    labels = label_pieces(patches)
+    labels = label_components(patches)
     pieces = []
     for label in range(labels.max() + 1):
         positions = np.flatnonzero(labels == label)
@@ -41,11 +41,13 @@ def align(
         count = min(n_vectors, len(masses) - 1)
         solved = bottom_eigenpairs(phi, masses[order], count, shape, seed, memory)
         vectors = solved.vectors[np.argsort(order)]
-        pieces.append(Piece(positions, own, Eigenpairs(solved.values, vectors, solved.residuals)))
+        pieces.append(
+            Component(positions, own, Eigenpairs(solved.values, vectors, solved.residuals))
+        )
     return labels, pieces
 
 
-def unit_coordinates(piece: Piece, n_components: int) -> Array:
+def unit_coordinates(piece: Component, n_components: int) -> Array:
     """The paper's coordinates: the first eigenvectors, with zero mean and unit variance."""
     vectors = piece.own_vectors[:, :n_components]
     return with_fixed_signs((vectors - vectors.mean(axis=0)) / vectors.std(axis=0))
@@ -69,7 +71,7 @@ def assemble(patches: Patches, labels: Array, piece_coordinates: list[Array]) ->
     for label, values in enumerate(piece_coordinates):
         coordinates[labels == label] = values
     coordinates = arrange(coordinates, labels)
-    is_placed = labels != STRAY
+    is_placed = labels != OUTLIER
     while True:
         reachable = np.flatnonzero(~is_placed)
         reachable = reachable[is_placed[patches.members[reachable]].any(axis=1)]

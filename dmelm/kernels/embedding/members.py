@@ -1,18 +1,20 @@
-"""One ELM of the embedding's ensemble: choosing its recipe, and fitting it."""
+"""One ELM of the embedding's ensemble: choosing its hyperparameters, and fitting it."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, first_near_minimum
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.blend import Blend, blend_of
-from dmelm.kernels.embedding.lesson import Lesson
-from dmelm.kernels.embedding.neighbors import neighborhoods
-from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units, hidden
+from dmelm.kernels.embedding.training_set import TrainingSet
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units
 from dmelm.kernels.moments import accumulate
+from dmelm.kernels.neighbors import neighborhoods
 from dmelm.kernels.randomness import derive_seed, generator, held_out, member_stretch
-from dmelm.kernels.readout import Readout, RidgePath, solve_readout
+from dmelm.kernels.readout import Readout, solve_readout
+from dmelm.kernels.ridge import ReadoutSpec, solve_examples
 
 NARROW, WIDE = 256, 1024
 # Relative to the coordinates' spread. A narrow network that is this close is kept, for its speed.
@@ -29,7 +31,7 @@ Units = RandomUnits | NormalizedGaussians
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     """What the members have in common. A larger `scale` makes sharper units."""
 
     units: Literal["tanh", "gaussian", "blend"]
@@ -67,52 +69,69 @@ def relative_error(residuals: Array) -> float:
     return float(np.sqrt(np.mean(residuals**2)))
 
 
-def fit_member(lesson: Lesson, recipe: Recipe, *, index: int, dtype: str, seed: int) -> Member:
+def fit_member(
+    training: TrainingSet, hyperparameters: Hyperparameters, *, index: int, dtype: str, seed: int
+) -> Member:
     """Member number `index`. All members hold out the same rows, so their residuals compare."""
-    if recipe.units == "blend":
-        targets = lesson.targets[: lesson.n_landmarks]
-        blend = blend_of(lesson.landmarks, targets)
+    if hyperparameters.units == "blend":
+        targets = training.targets[: training.n_landmarks]
+        blend = blend_of(training.landmarks, targets)
         return Member(blend, (targets - blend.leave_one_out()) / targets.std(axis=0))
-    n_rows = lesson.n_landmarks + ROWS_PER_UNIT * recipe.n_hidden
-    own = replace(recipe, scale=recipe.scale * member_stretch(seed, index))
-    units = _draw(lesson, own, derive_seed(seed, "member", index))
-    return _fit(lesson, np.arange(min(n_rows, len(lesson.inputs))), units, recipe, dtype, seed)
+    n_rows = training.n_landmarks + ROWS_PER_UNIT * hyperparameters.n_hidden
+    own = replace(hyperparameters, scale=hyperparameters.scale * member_stretch(seed, index))
+    units = _draw(training, own, derive_seed(seed, "member", index))
+    return _fit(
+        training, np.arange(min(n_rows, len(training.inputs))), units, hyperparameters, dtype, seed
+    )
 
 
-def choose_recipe(
-    lesson: Lesson, *, n_hidden: int | None, manifold_penalty: float | None, dtype: str, seed: int
-) -> Recipe:
+def tune_members(
+    training: TrainingSet,
+    *,
+    n_hidden: int | None,
+    manifold_penalty: float | None,
+    dtype: str,
+    seed: int,
+) -> Hyperparameters:
     """Pick the units and scale, then the width, then the penalty, each by a pilot's error."""
-    count = len(lesson.inputs)
+    count = len(training.inputs)
     # Taken from the end, where the placed rows are: they show the noise that new rows will have.
     pilot = np.arange(max(count - PILOT_ROWS, 0), count)
-    errors: dict[Recipe, float] = {}
+    errors: dict[Hyperparameters, float] = {}
 
-    def ranked(recipes: list[Recipe]) -> list[Recipe]:
-        for recipe in recipes:
-            if recipe not in errors:
-                units = _draw(lesson, recipe, derive_seed(seed, "pilot"))
-                errors[recipe] = _fit(lesson, pilot, units, recipe, dtype, seed).error
-        return sorted(recipes, key=lambda recipe: float(f"{errors[recipe]:.4g}"))
+    def ranked(choices: list[Hyperparameters]) -> list[Hyperparameters]:
+        for hyperparameters in choices:
+            if hyperparameters not in errors:
+                units = _draw(training, hyperparameters, derive_seed(seed, "pilot"))
+                errors[hyperparameters] = _fit(
+                    training, pilot, units, hyperparameters, dtype, seed
+                ).error
+        return sorted(choices, key=lambda hyperparameters: float(f"{errors[hyperparameters]:.4g}"))
 
     width, penalty = min(n_hidden or NARROW, WIDE), manifold_penalty or 0.0
     kinds: list[Literal["tanh", "gaussian"]] = ["tanh", "gaussian"]
-    best = ranked([Recipe(kind, width, scale, penalty) for kind in kinds for scale in SCALES[kind]])
+    best = ranked(
+        [Hyperparameters(kind, width, scale, penalty) for kind in kinds for scale in SCALES[kind]]
+    )
     if n_hidden is None and errors[best[0]] > CLOSE_ENOUGH and count > NARROW:
-        best = ranked([best[0], *(replace(recipe, n_hidden=WIDE) for recipe in best[:3])])
+        best = ranked(
+            [best[0], *(replace(hyperparameters, n_hidden=WIDE) for hyperparameters in best[:3])]
+        )
     if manifold_penalty is None:
         best = [replace(best[0], manifold_penalty=weight) for weight in PENALTIES]
-        best = ranked(best) if lesson.has_placed_rows else best
+        best = ranked(best) if training.has_placed_rows else best
     return replace(best[0], n_hidden=n_hidden or best[0].n_hidden)
 
 
-def _draw(lesson: Lesson, recipe: Recipe, seed: int) -> Units:
-    if recipe.units == "tanh":
-        return draw_units(lesson.landmarks, recipe.n_hidden, scale=recipe.scale, seed=seed)
+def _draw(training: TrainingSet, hyperparameters: Hyperparameters, seed: int) -> Units:
+    if hyperparameters.units == "tanh":
+        return draw_units(
+            training.landmarks, hyperparameters.n_hidden, scale=hyperparameters.scale, seed=seed
+        )
     # Landmarks first, since they cover sparse regions too; then placed rows, if more are wanted.
-    pool = lesson.inputs[: max(lesson.n_landmarks, recipe.n_hidden)]
-    centres = pool[generator(seed, "centres").permutation(len(pool))[: recipe.n_hidden]]
-    return gaussians_on(centres, recipe.scale)
+    pool = training.inputs[: max(training.n_landmarks, hyperparameters.n_hidden)]
+    centres = pool[generator(seed, "centres").permutation(len(pool))[: hyperparameters.n_hidden]]
+    return gaussians_on(centres, hyperparameters.scale)
 
 
 def gaussians_on(centres: Array, scale: float) -> NormalizedGaussians:
@@ -123,36 +142,34 @@ def gaussians_on(centres: Array, scale: float) -> NormalizedGaussians:
 
 
 def _fit(
-    lesson: Lesson, rows: Array, units: Units, recipe: Recipe, dtype: str, seed: int
+    training: TrainingSet,
+    rows: Array,
+    units: Units,
+    settings: Hyperparameters,
+    dtype: str,
+    seed: int,
 ) -> Member:
-    spreads = lesson.targets.std(axis=0)
+    spreads = training.targets.std(axis=0)
     # Each coordinate counts alike, however short; but not one that is only rounding.
     spreads = np.maximum(spreads, 1e-6 * spreads.max())
-    inputs, targets = lesson.inputs[rows], lesson.targets[rows] / spreads
-    penalty = None
-    if recipe.manifold_penalty:
-        penalty = lesson.alignment.penalty(units, lesson.landmarks)
-        penalty *= recipe.manifold_penalty * len(rows)
-    # The penalty all but dictates the landmarks' targets, so it cannot be judged on them.
-    judged = rows >= lesson.n_landmarks if lesson.has_placed_rows else np.ones(len(rows), bool)
-    trial_penalty = penalty if lesson.has_placed_rows else None
-    if len(rows) <= MAX_LEAVE_ONE_OUT_ROWS:
+    inputs, targets = training.inputs[rows], training.targets[rows] / spreads
+    penalty = np.zeros((units.width, units.width))
+    if settings.manifold_penalty:
+        penalty = training.alignment.penalty(units, training.landmarks)
+        penalty *= settings.manifold_penalty * len(rows)
+    # The penalty all but dictates the landmarks' targets, so it cannot be validated on them.
+    is_scored = rows >= training.n_landmarks * training.has_placed_rows
+    aside = is_scored & held_out(rows, HELD_OUT_SHARE, seed) & (len(rows) > MAX_LEAVE_ONE_OUT_ROWS)
+    examples, spec = (
+        Examples(inputs, targets, np.ones(len(rows)), aside),
+        ReadoutSpec(None, True, dtype),
+    )
+    tried = penalty * training.has_placed_rows
+    solution = solve_examples(units, examples, spec, tried, first_scored=int(is_scored.argmax()))
+    readout = solution.readout
+    if settings.manifold_penalty and not training.has_placed_rows:
         moments = accumulate(units, inputs, targets, dtype=dtype)
-        path = RidgePath.solve(moments, trial_penalty)
-        alphas = path.alphas(dtype)
-        by_alpha = path.leave_one_out(hidden(units, inputs[judged], dtype), targets[judged], alphas)
-        best = first_near_minimum(np.mean(by_alpha**2, axis=(0, 2)))
-        alpha, residuals = alphas[best], by_alpha[:, best]
-    else:
-        aside = judged & held_out(rows, HELD_OUT_SHARE, seed)
-        kept, fold = (
-            accumulate(units, inputs[part], targets[part], dtype=dtype) for part in (~aside, aside)
-        )
-        path = RidgePath.solve(kept, trial_penalty)
-        alphas = path.alphas(dtype)
-        alpha = alphas[first_near_minimum(path.held_out_errors(fold, alphas))]
-        residuals = targets[aside] - path.readout(alpha).predict(units, inputs[aside], dtype)
-        moments = kept + fold
-    readout = solve_readout(moments, alpha, penalty)
+        readout = solve_readout(moments, solution.alpha, penalty)
+    residuals = targets[aside if examples.has_fold else is_scored] - solution.predictions
     in_units = Readout(readout.coefficients * spreads, readout.intercept * spreads)
     return Member(Network(units, in_units), residuals)

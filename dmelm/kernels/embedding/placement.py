@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.embedding.neighbors import nearest
+from dmelm.kernels.neighbors import nearest
 
 # As a share of the neighbours' scatter: directions thinner than this are not extrapolated along.
 RIDGE = 1e-3

@@ -1,24 +1,18 @@
-"""From a sample of raw rows to the points on which landmarks are found and layouts judged."""
+"""From a sample of raw rows to the points on which landmarks are found and layouts validation."""
 
 from dataclasses import dataclass
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.neighbors import find_copies, signatures
-from dmelm.kernels.embedding.projection import Projection, centring, fit_projection, principal_axes
 from dmelm.kernels.embedding.quality import (
-    JUDGED_ROWS,
-    judged_neighbors,
+    VALIDATION_ROWS,
     neighbor_ranks,
     trustworthiness,
+    validation_neighbors,
 )
+from dmelm.kernels.neighbors import find_copies, signatures
+from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
 from dmelm.kernels.randomness import generator
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Rows exactly as the input holds them, in its order."""
-
-    rows: Array
+from dmelm.kernels.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -36,13 +30,13 @@ class Prepared:
     pca_trustworthiness: float
 
     @property
-    def judged(self) -> Array:
-        """The rows on which every candidate is judged."""
+    def validation(self) -> Array:
+        """The rows on which every candidate is validation."""
         return self.points[: len(self.ranks)]
 
     def trustworthiness(self, coordinates: Array) -> float:
-        """The trustworthiness of coordinates for the judged rows."""
-        return trustworthiness(self.ranks, coordinates, judged_neighbors(len(self.ranks)))
+        """The trustworthiness of coordinates for the validation rows."""
+        return trustworthiness(self.ranks, coordinates, validation_neighbors(len(self.ranks)))
 
 
 def prepare(
@@ -53,13 +47,15 @@ def prepare(
     projection = fit_projection(rows, centred, n_components, seed) if project else centred
     points = projection(rows)
     order = generator(seed, "shuffle").permutation(find_copies(signatures(points)).originals)
-    judged = rows[order[:JUDGED_ROWS]]
-    ranks = neighbor_ranks(centred(judged))
+    validation = rows[order[:VALIDATION_ROWS]]
+    ranks = neighbor_ranks(centred(validation))
     axes = projection.axes
     if axes is None:
         axes = principal_axes(rows, centred, n_components, seed)[1]
-    by_pca = centred(judged) @ axes[:, :n_components]
-    baseline = trustworthiness(ranks, by_pca, judged_neighbors(len(ranks))) if len(ranks) > 1 else 1
+    by_pca = centred(validation) @ axes[:, :n_components]
+    baseline = (
+        trustworthiness(ranks, by_pca, validation_neighbors(len(ranks))) if len(ranks) > 1 else 1
+    )
     return Prepared(
         projection, points[order], projection.leftovers(rows, points)[order], ranks, baseline
     )

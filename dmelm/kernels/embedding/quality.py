@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
+from dmelm.kernels.neighbors import nearest, neighborhoods
 
-JUDGED_ROWS = 2000
+VALIDATION_ROWS = 2000
 
 
-def judged_neighbors(n_rows: int) -> int:
+def validation_neighbors(n_rows: int) -> int:
     """Ten neighbours, or fewer where ten would span much of the data."""
     return int(np.clip(n_rows // 50, 1, 10))
 

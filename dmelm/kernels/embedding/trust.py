@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.embedding.neighbors import nearest, neighborhoods
-from dmelm.kernels.embedding.projection import Projection
+from dmelm.kernels.neighbors import nearest, neighborhoods
+from dmelm.kernels.projection import Projection
 
 LEVELS = np.linspace(0, 1, 201)
 # Distance within a patch counts a little, which ranks the rows of exactly flat data too.
@@ -22,11 +22,13 @@ class Trust:
     tangents: Array
     radii: Array
     quantiles: Array
+    within_patch: float = WITHIN_PATCH
 
     def __call__(self, rows: Array) -> Array:
         points = self.projection(rows)
         distances = self._distances(points, self.projection.leftovers(rows, points))
-        return np.asarray(1 - np.interp(distances, self.quantiles, LEVELS))
+        levels = np.linspace(0, 1, len(self.quantiles))
+        return np.asarray(1 - np.interp(distances, self.quantiles, levels))
 
     def _distances(self, points: Array, leftovers: Array, rank: int = 0) -> Array:
         """To the disc of the nearest anchor, or with `rank` 1 the second nearest."""
@@ -38,7 +40,9 @@ class Trust:
             along = np.einsum("nmd,nd->nm", self.tangents[own], offsets)
             across = offsets - np.einsum("nmd,nm->nd", self.tangents[own], along)
             beyond = np.maximum(np.sqrt(squared_norms(along)) - self.radii[own], 0)
-            squares[span] += squared_norms(across) + beyond**2 + WITHIN_PATCH * squared_norms(along)
+            squares[span] += (
+                squared_norms(across) + beyond**2 + self.within_patch * squared_norms(along)
+            )
         return np.asarray(np.sqrt(squares))
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array, spans, squared_norms
 from dmelm.kernels.embedding.ltsa import on_principal_axes
-from dmelm.kernels.embedding.neighbors import neighborhoods
+from dmelm.kernels.neighbors import neighborhoods
 
 # Steps, exaggeration and momentum: clusters form first, and then they spread.
 PHASES = ((200, 12.0, 0.5), (300, 1.0, 0.8))

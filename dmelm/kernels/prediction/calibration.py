@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.prediction.examples import Examples
+from dmelm.kernels.examples import Examples
 
 MAX_SCORES = 100_000
 

@@ -1,7 +1,7 @@
 """A model's fixed part: scaling, the relevance map and layers, built forward on a sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Stack:
     relevance: Array | None
     layers: tuple[RandomUnits | KernelUnits, ...]
     direct_links: bool
+    link_weight: float = LINK_WEIGHT
 
     @property
     def n_units(self) -> int:
@@ -43,7 +44,7 @@ class Stack:
         if self.layers:
             self.layers[-1].fill(self._forward(rows)[-1], out[:, : self.n_units])
         if self.direct_links:
-            out[:, self.n_units :] = LINK_WEIGHT * self.scaling.linear(rows)
+            out[:, self.n_units :] = self.link_weight * self.scaling.linear(rows)
 
     def gradients(self, rows: Array, upstream: Array) -> Array:
         """For each row, the gradient of ``upstream . H`` with respect to its scaled inputs."""
@@ -75,7 +76,7 @@ def build_stack(base: Stack, layers: Sequence[Layer], sample: Array, seed: int) 
             own_seed = derive_seed(seed, "layer", depth)
             kind = {"activation": layer.activation, "weights": layer.weights}
             built.append(draw_units(values, count, scale=scale, seed=own_seed, **kind))
-    return Stack(base.scaling, base.relevance, tuple(built), base.direct_links)
+    return replace(base, layers=tuple(built))
 
 
 def relevance_map(gradients: Array) -> Array:

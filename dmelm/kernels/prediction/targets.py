@@ -9,6 +9,8 @@ import numpy as np
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.sample import Sample
 
 MAX_CLASSES = 1000
 
@@ -88,6 +90,14 @@ class Coding:
 
     targets: Values | Labels
     class_weights: Sequence[Array] = ()
+
+    def examples(self, sample: Sample, threshold: float) -> Examples:
+        """Return the coded rows. Those whose split key is at least `threshold` are held out."""
+        targets, weights = (
+            self.targets.encode(sample.targets),
+            self.weigh(sample.targets, sample.weights),
+        )
+        return Examples(sample.rows, targets, weights, sample.split_keys >= threshold)
 
     def weigh(self, targets: Array, weights: Array) -> Array:
         if isinstance(self.targets, Labels):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.examples import Examples, shuffled
 from dmelm.kernels.prediction.calibration import softmax_error
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.examples import Examples, shuffled
 from dmelm.kernels.prediction.scaling import fit_scaling
-from dmelm.kernels.prediction.solving import ReadoutSpec, Solution, judged, solve_examples
 from dmelm.kernels.prediction.stack import Stack, build_stack, matrix_root, relevance_map
 from dmelm.kernels.randomness import generator
+from dmelm.kernels.ridge import ReadoutSpec, Solution, solve_examples, validation_part
 
 AUTO = "auto"
 PILOT_ROWS, PILOT_UNITS = 4096, 384
@@ -169,7 +169,9 @@ class _Pilot:
         error = float(solution.errors.min())
         if self.class_counts and np.isfinite(error):
             # Squared error favours sharper units than those that classify best.
-            error = softmax_error(solution.predictions, judged(examples), self.class_counts)
+            error = softmax_error(
+                solution.predictions, validation_part(examples), self.class_counts
+            )
         return _Trial(stack, tuple(layers), solution, error)
 
     def search(

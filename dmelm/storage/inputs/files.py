@@ -13,7 +13,7 @@ from natsort import natsorted, ns
 from upath import UPath
 
 from dmelm.errors import InputError
-from dmelm.kernels.preparing.names import listed
+from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.paths import ZARR_MARKER, PathLike, absolute
 from dmelm.storage.records import digest
 

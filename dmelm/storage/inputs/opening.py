@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dmelm.errors import InputError
-from dmelm.kernels.preparing.cells import Spelling, holds_numbers, is_numeric, is_text, is_vector
+from dmelm.kernels.preprocessing.values import (
+    Spelling,
+    holds_numbers,
+    is_numeric,
+    is_text,
+    is_vector,
+)
 from dmelm.storage.inputs.files import Files, reading
 from dmelm.storage.inputs.hdf5_files import open_hdf5
 from dmelm.storage.inputs.numpy_files import open_npy, open_npz

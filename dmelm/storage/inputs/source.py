@@ -11,7 +11,7 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preparing.names import listed, places_of
+from dmelm.kernels.preprocessing.names import listed, places_of
 from dmelm.storage.inputs.files import reading
 
 DEFAULT_ARRAY = "X"

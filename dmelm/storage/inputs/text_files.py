@@ -16,8 +16,8 @@ from upath import UPath
 
 from dmelm.errors import InputError, optional_library
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preparing.cells import Spelling
-from dmelm.kernels.preparing.names import listed, places_of
+from dmelm.kernels.preprocessing.names import listed, places_of
+from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.storage.inputs import text_layout as layout
 from dmelm.storage.inputs.files import reading
 from dmelm.storage.inputs.text_layout import Dialect, Record

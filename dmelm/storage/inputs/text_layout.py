@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preparing.cells import Spelling, is_number, matches, number_pattern
-from dmelm.kernels.preparing.names import numbered
+from dmelm.kernels.preprocessing.names import numbered
+from dmelm.kernels.preprocessing.values import Spelling, is_number, matches, number_pattern
 from dmelm.storage.inputs.source import check_width
 
 SPACES = " "

@@ -1,0 +1,1 @@
+"""Row blocks, passes over them, running and memory: all that knows dask."""

@@ -1,0 +1,203 @@
+"""Any input as checked row blocks, and one task for each block."""
+
+import sys
+import uuid
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from dask.layers import ArraySliceDep
+from scipy import sparse
+
+from dmelm.engine.running import Runner, task_name
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
+
+# Blocks in memory are views, so they are cut small enough to share out among threads.
+MIN_BLOCKS_IN_MEMORY = 8
+MIN_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix in blocks of whole rows, of known sizes, that are checked as they are read.
+
+    `fingerprint` stands for the content where that can be known without reading it.
+    """
+
+    array: da.Array
+    runner: Runner
+    fingerprint: str | None = None
+
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_columns
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.array.shape[0])
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.array.shape[1])
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether `data` must be read a block at a time."""
+    return isinstance(data, da.Array | zarr.Array | Rows) or is_dask_frame(data)
+
+
+def may_skip(array: da.Array) -> bool:
+    """Whether some rows may be wholly masked, which means that they are left out."""
+    return isinstance(array._meta, np.ma.MaskedArray)
+
+
+def is_dask_frame(data: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(data, frames.DataFrame | frames.Series)
+
+
+def as_rows(data: Any, skipping: bool = False) -> Rows:
+    """Row blocks of a NumPy, sparse, dask or zarr array, or of a dask dataframe.
+
+    With `skipping`, wholly masked rows pass the check, and the caller must leave them out.
+    """
+    if isinstance(data, Rows):
+        return data
+    array = as_matrix(data)
+    skipping = skipping and may_skip(array)
+    like = (np.ma.empty if skipping else np.empty)((0, array.shape[1]), array.dtype)
+    blocks = map_with_starts(partial(checked, skipping=skipping), array, like=like)
+    return Rows(blocks, Runner(in_process=not is_lazy(data)))
+
+
+def as_matrix(data: Any) -> da.Array:
+    """Row blocks of real numbers, whose values are not checked."""
+    array = as_blocks(data)
+    if array.ndim != 2:
+        raise InputError(
+            f"the input has shape {array.shape}, but must have two dimensions, one sample a row"
+        )
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"the input holds values of type {array.dtype}, but must be real numbers")
+    if 0 in array.shape:
+        raise InputError(f"the input is empty: its shape is {array.shape}")
+    check_width(array.shape[1])
+    return array
+
+
+def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
+    """A dask array of any shape and type, in non-empty blocks of whole rows of known sizes."""
+    if sparse.issparse(data):
+        return lazy_blocks(_Densified(data.tocsr()), block_rows(data.shape))
+    if isinstance(data, zarr.Array):
+        return lazy_blocks(data, block_rows(data.shape, data.chunks[0]))
+    if is_dask_frame(data):
+        # One nullable column would otherwise make the whole array `object`.
+        with warnings.catch_warnings():
+            # Text labels are meant to become objects.
+            warnings.filterwarnings("ignore", "Dask currently has limited support")
+            data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
+    if not isinstance(data, da.Array):
+        return _views(data if np.ma.is_masked(data) else np.asarray(data))
+    if np.isnan(data.shape).any():
+        data = data.copy().compute_chunk_sizes()
+    heights = tuple(height for height in data.chunks[0] if height) or (0,)
+    blocks: da.Array = data.rechunk((heights, *[-1] * (data.ndim - 1)))
+    return blocks
+
+
+class _Densified:
+    """A sparse matrix whose slices are dense."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape, self.dtype, self.ndim = matrix, matrix.shape, matrix.dtype, 2
+
+    def __getitem__(self, index: tuple[slice, slice]) -> Array:
+        return np.asarray(self.matrix[index].toarray())
+
+
+def _views(values: Array) -> da.Array:
+    """Blocks that are views; `da.from_array` would copy the whole array first."""
+    share = max(-(-len(values) // MIN_BLOCKS_IN_MEMORY), MIN_BLOCK_ROWS)
+    step = min(block_rows(values.shape), share)
+    blocks = [values[start : start + step] for start in range(0, max(len(values), 1), step)]
+    name = f"rows-{uuid.uuid4().hex}"
+    graph = {(name, index, *[0] * (values.ndim - 1)): block for index, block in enumerate(blocks)}
+    chunks = (tuple(map(len, blocks)), *((size,) for size in values.shape[1:]))
+    return da.Array(graph, name, chunks, meta=values[:0])
+
+
+def checked(start: int, block: Any, name: str = "input", skipping: bool = False) -> Array:
+    """The block, whose first row is row `start` of the input, if all its values are finite."""
+    if np.ma.is_masked(block):
+        is_skipped = np.asarray(np.ma.getmaskarray(block).all(axis=1) & skipping)
+        values = np.where(is_skipped[:, None], 0, block.astype(np.float64).filled(np.nan))
+        return masking_rows(checked(start, values, name), is_skipped)
+    values = np.asarray(block)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        found = "NaN" if np.isnan(values[row, column]) else "infinity"
+        raise InputError(
+            f"the {name} holds {found} in row {start + row:,}, column {column} (counting from 0); "
+            "fill such values with a Preprocessor, or declare them as gaps with --missing nan"
+        )
+    return values
+
+
+def map_with_starts(
+    function: Callable[..., Any],
+    array: da.Array,
+    *others: Any,
+    like: Array | None = None,
+    name: str | None = None,
+) -> da.Array:
+    """Lazy blocks of ``function(first_row_position, block, *others)``, fused with their reading.
+
+    An array among `others` has a row for each row of `array`, and is cut at the same places.
+    Anything else, such as a Delayed, goes whole to every task. `like` has the type and the
+    columns of the result, where they are not those of `array`.
+    """
+    heights = array.chunks[0]
+    like = np.empty((0, *array.shape[1:]), array.dtype) if like is None else like
+    arguments: list[Any] = [ArraySliceDep((heights,)), ("row",)]
+    for place, item in enumerate((array, *others)):
+        if isinstance(item, da.Array):
+            axes = ("row", *(f"in{place}.{axis}" for axis in range(1, item.ndim)))
+            arguments += [item.rechunk((heights, *[-1] * (item.ndim - 1))), axes]
+        else:
+            arguments += [item, None]
+    new_axes = {f"out{axis}": size for axis, size in enumerate(like.shape[1:])}
+    mapped: da.Array = da.blockwise(
+        partial(_at_start, function),
+        ("row", *new_axes),
+        *arguments,
+        name=f"{name or task_name(function)}-{uuid.uuid4().hex}",
+        new_axes=new_axes,
+        align_arrays=False,
+        meta=like,
+    )
+    return mapped
+
+
+def _at_start(function: Callable[..., Any], place: tuple[slice], *arguments: Any) -> Any:
+    return function(int(place[0].start), *map(_unwrapped, arguments))
+
+
+def _unwrapped(argument: Any) -> Any:
+    """dask wraps a block in a list for each axis but the first; asking it not to stops fusion."""
+    return _unwrapped(argument[0]) if isinstance(argument, list) else argument
+
+
+def ruler(heights: tuple[int, ...]) -> da.Array:
+    """Blocks of these heights that hold nothing, for tasks that need only their rows' places."""
+    blocks: da.Array = da.zeros(sum(heights), chunks=(heights,), dtype=bool)
+    return blocks

@@ -1,0 +1,49 @@
+"""Gathering chosen rows from all blocks, bit for bit and in row order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import Rows
+from dmelm.engine.running import Runner, task
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.randomness import sample_positions
+from dmelm.kernels.sample import Sample, join_samples
+from dmelm.storage.work import Stage, Work, WorkStore
+
+SAMPLE = Stage("sample", 1, Sample)
+
+
+def sampling(array: da.Array, size: int, seed: int, targets: da.Array | None = None) -> Pass:
+    """Return the pass that draws a uniform `Sample` of an array, or of blocks of Arrow tables.
+
+    Arrays of one length give the same positions for one seed, however they are chunked.
+    """
+    positions = task(sample_positions, n_rows=array.shape[0], size=size, seed=seed)
+    return Pass(_take, array, targets, positions)
+
+
+def gather_sample(runner: Runner, stage: str, array: da.Array, size: int, seed: int) -> Delayed:
+    """Return a finished, uniform `Sample`, left on the workers."""
+    return sampling(array, size, seed).reduce(runner, stage, join_samples)
+
+
+def gather_together(
+    runner: Runner, stage: str, arrays: Sequence[da.Array], size: int, seed: int
+) -> list[Array]:
+    """Return the same sampled rows of several arrays, fetched to this process."""
+    return runner.fetch(*(gather_sample(runner, stage, array, size, seed).rows for array in arrays))
+
+
+def sample_work(rows: Rows, size: int, seed: int, store: WorkStore, stage: str = "sample") -> Work:
+    """Return the finished `Sample` of a fit, from the store if it is there."""
+    drawing = sampling(rows.array, size, seed)
+    return drawing.stored(rows, store, SAMPLE, (size, seed), join_samples, title=stage)
+
+
+def _take(start: int, block: Any, targets: Array | None, positions: Array) -> Sample:
+    return Sample(block, start + np.arange(len(block)), targets).take(positions)

@@ -1,0 +1,96 @@
+"""Leaving out rows that are wholly masked, or whose target is missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import Rows, map_with_starts, may_skip, ruler
+from dmelm.engine.running import shared
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.storage.work import Stage, WorkStore
+
+
+@dataclass(frozen=True)
+class Census:
+    """For each block, its rows that are masked, and its other rows that have no target."""
+
+    counts: Array
+
+    @property
+    def n_masked(self) -> int:
+        return int(self.counts[:, 0].sum())
+
+    @property
+    def n_unlabelled(self) -> int:
+        return int(self.counts[:, 1].sum())
+
+
+CENSUS = Stage("census", 1, Census)
+
+
+def complete_rows(
+    rows: Rows, store: WorkStore, targets: da.Array | None = None, beside: Sequence[Any] = ()
+) -> tuple[Rows, list[Any], Census]:
+    """The rows that can be used, and the same rows of each array `beside` them that is not None.
+
+    NaN or None in `targets` leaves its row out. Counting reads only what can leave a row out.
+    """
+    heights = rows.array.chunks[0]
+    deciding = (rows.array if may_skip(rows.array) else None, targets)
+    if all(own is None for own in deciding):
+        return rows, list(beside), Census(np.zeros((0, 2), int))
+
+    def counting() -> Any:
+        return shared(
+            Census(np.array(Pass(_count, ruler(heights), *deciding).each(rows.runner, "count")))
+        )
+
+    store = store if rows.fingerprint else WorkStore()
+    work = store.get_or_compute(CENSUS, (rows.fingerprint, heights), counting)
+    [census] = rows.runner.fetch(work.value)
+    kept = np.array(heights) - census.counts.sum(axis=1)
+    if not kept.any():
+        raise InputError("every row is mostly gaps or has no target")
+    is_used = map_with_starts(_is_used, ruler(heights), *deciding)
+
+    def subset(array: da.Array) -> da.Array:
+        like = np.empty((0, *array.shape[1:]), array.dtype)
+        if not census.counts.any() and not may_skip(array):
+            return array
+        taken = map_with_starts(_taken, is_used, array, like=like)
+        sized = da.Array(
+            taken.dask, taken.name, (tuple(kept.tolist()), *taken.chunks[1:]), meta=like
+        )
+        filled: da.Array = sized if kept.all() else sized.blocks[np.flatnonzero(kept)]
+        return filled
+
+    others = [None if array is None else subset(array) for array in beside]
+    return Rows(subset(rows.array), rows.runner, rows.fingerprint), others, census
+
+
+def _flaws(places: Array, rows: Array | None, targets: Array | None) -> tuple[Array, Array]:
+    from pandas import isna
+
+    none = np.zeros(len(places), bool)
+    is_masked = (
+        np.ma.getmaskarray(rows)[:, 0] if rows is not None and np.ma.is_masked(rows) else none
+    )
+    is_unlabelled = none if targets is None else isna(targets).reshape(len(places), -1).any(axis=1)
+    return is_masked, is_unlabelled & ~is_masked
+
+
+def _count(_start: int, *blocks: Any) -> list[int]:
+    return [int(own.sum()) for own in _flaws(*blocks)]
+
+
+def _is_used(_start: int, *blocks: Any) -> Array:
+    return np.asarray(~np.logical_or(*_flaws(*blocks)))
+
+
+def _taken(_start: int, is_used: Array, block: Array) -> Array:
+    return np.asarray(block if is_used.all() else block[is_used])

@@ -1,0 +1,56 @@
+"""Writing lazy results into zarr from the workers, and finding the chunks that are not whole."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import may_skip, ruler
+from dmelm.engine.running import Runner
+from dmelm.kernels.arrays import Array
+from dmelm.storage.outputs import Chunks, Grid, Output
+
+
+def write_rows(
+    results: Mapping[str, da.Array], output: Output, grid: Grid, key: str, has_gaps: bool = False
+) -> None:
+    """Compute the arrays into `output`, one task for each chunk, and mark it complete last.
+
+    `key` stands for all that decides the results. Whole chunks from the same key are kept.
+    """
+    results = {name: _with_room_for_gaps(own) for name, own in results.items()}
+    lacking = None
+    if output.is_for(key):
+        lacking = [place for place, fault in enumerate(faults_of(output)) if fault]
+    else:
+        output.create(results, grid, max(next(iter(results.values())).chunks[0]), key, has_gaps)
+    if lacking:
+        output.mark("incomplete")
+    chunks = output.chunks()
+    arrays = (results[name] for name in chunks.names)
+    Pass(partial(_write, chunks), ruler(chunks.heights), *arrays).each(Runner(), "apply", lacking)
+    output.mark("complete")
+
+
+def faults_of(output: Output) -> list[str | None]:
+    """For each chunk, what is wrong with it, if anything."""
+    chunks = output.chunks()
+    return Pass(partial(_check, chunks), ruler(chunks.heights)).each(Runner(), "check")
+
+
+def _with_room_for_gaps(result: da.Array) -> da.Array:
+    """Whole numbers have no NaN."""
+    is_lacking = may_skip(result) and result.dtype.kind in "biu"
+    filled: da.Array = da.ma.filled(result.astype(np.float64), np.nan) if is_lacking else result
+    return filled
+
+
+def _write(chunks: Chunks, start: int, _ruler: Array, *blocks: Array) -> None:
+    for name, block in zip(chunks.names, blocks, strict=True):
+        chunks.write(name, start, block)
+
+
+def _check(chunks: Chunks, start: int, _ruler: Array) -> str | None:
+    return chunks.fault(start)

@@ -1,0 +1,1 @@
+"""Settings, workflows, and jobs from files to files."""

@@ -1,0 +1,162 @@
+"""Values that a flag names beside the rows: targets, groups, colours and kept columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+
+from dmelm.engine.rows import map_with_starts
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.values import (
+    Spelling,
+    as_text,
+    is_numeric,
+    is_vector,
+    vector_width,
+)
+from dmelm.model.preprocessing import Numbers
+from dmelm.storage.exports import arrow_columns
+from dmelm.storage.inputs.parquet_files import ParquetTable
+from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.text_files import as_written
+
+PEEKED_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class ArrayColumn:
+    """An array with an entry for each input row, or else its column `index`."""
+
+    name: str
+    source: Source
+    index: int | None = None
+
+    @property
+    def width(self) -> int | None:
+        return self.source.shape[1] if self.index is None and self.source.ndim == 2 else None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.source.dtype.kind in "biuf"
+
+    def lazy(self) -> da.Array:
+        blocks = self.source.lazy()
+        return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))
+
+    def read(self, rows: slice) -> Array:
+        return _array_values(0, self.source[rows], self.index)
+
+    def kept(self) -> da.Array:
+        return self.lazy()
+
+    def kept_cells(self, rows: slice) -> dict[str, Any]:
+        return arrow_columns(self.name, self.read(rows))
+
+    def peek(self) -> Array:
+        n_rows = self.source.shape[0]
+        if self.source.chunk_rows >= n_rows and self.index is None:
+            return self.read(slice(None))
+        return _peeked(self, n_rows, min(PEEKED_ROWS, self.source.lazy().chunks[0][0]))
+
+
+def _array_values(_start: int, block: Array, index: int | None) -> Array:
+    """Text of any kind becomes Python strings, which have no width to outgrow."""
+    values = block if index is None else block[:, index].copy()
+    return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column of a loaded table, as numbers or as text. A gap is NaN or None."""
+
+    name: str
+    table: ParquetTable
+    height: int
+    spelling: Spelling
+    is_numeric: bool
+
+    @property
+    def width(self) -> int | None:
+        if not is_vector(self.table.schema.field(self.name).type):
+            return None
+        return vector_width(self.table.select([self.name])[:PEEKED_ROWS][0])
+
+    def lazy(self) -> da.Array:
+        blocks = self.table.select([self.name]).lazy(self.height)
+        return map_with_starts(_table_values, blocks, *self._reading, like=self.read(slice(0, 0)))
+
+    def read(self, rows: slice) -> Array:
+        return _table_values(rows.start, self.table.select([self.name])[rows], *self._reading)
+
+    def kept(self) -> da.Array:
+        """As zarr can hold it: numbers in their own type, and anything else as text."""
+        if self._verbatim.schema.names == [self.name] and self.width:
+            return self.lazy()
+        like = _kept_values(0, self._verbatim[:0])
+        return map_with_starts(_kept_values, self._verbatim.lazy(self.height), like=like)
+
+    def kept_cells(self, rows: slice) -> dict[str, Any]:
+        cells = self._verbatim[rows][0]
+        return (
+            arrow_columns(self.name, self.read(rows))
+            if is_vector(cells.type)
+            else {self.name: cells}
+        )
+
+    def peek(self) -> Array:
+        return _peeked(self, self.table.shape[0], PEEKED_ROWS)
+
+    @property
+    def _reading(self) -> tuple[Numbers | None, Spelling]:
+        return Numbers(self.name, self.width) if self.is_numeric else None, self.spelling
+
+    @property
+    def _verbatim(self) -> ParquetTable:
+        copy = as_written(self.name)
+        return self.table.select([copy if copy in self.table.schema.names else self.name])
+
+
+def _table_values(start: int, table: Any, numbers: Numbers | None, spelling: Spelling) -> Array:
+    if numbers is None:
+        return np.asarray(spelling.words(table[0]).to_numpy(), object)
+    values = numbers.read(table[0], spelling, start + 1)
+    return values if numbers.width else values[:, 0]
+
+
+def _kept_values(_start: int, table: Any) -> Array:
+    cells, kind = table[0], table[0].type
+    if pa.types.is_decimal(kind) or not is_numeric(kind):
+        return np.asarray(as_text(cells).to_numpy(), object)
+    if pa.types.is_integer(kind) and cells.null_count:
+        raise InputError(
+            f"the kept column {table.column_names[0]!r} has gaps among whole numbers, "
+            "which zarr cannot hold; write .parquet or .csv"
+        )
+    return np.asarray(cells.to_numpy())
+
+
+Column = ArrayColumn | TableColumn
+
+
+def _peeked(column: Column, n_rows: int, height: int) -> Array:
+    """Values from five places, since files are often sorted."""
+    starts = np.unique(np.linspace(0, max(n_rows - height, 0), 5).astype(int)).tolist()
+    return np.concatenate([column.read(slice(at, at + height)) for at in starts])
+
+
+def names_of(column: Column) -> list[str]:
+    """A name for each of its own columns."""
+    width = column.width or 1
+    return [column.name] if width == 1 else [f"{column.name}[{place}]" for place in range(width)]
+
+
+def side_by_side(columns: Sequence[Column]) -> da.Array:
+    arrays = [column.lazy() for column in columns]
+    if len(arrays) == 1:
+        return arrays[0]
+    joined: da.Array = da.hstack([own if own.ndim == 2 else own[:, None] for own in arrays])
+    return joined

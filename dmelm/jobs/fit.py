@@ -1,0 +1,175 @@
+"""From an input file and its targets to a run folder with a predictor and a report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dmelm.engine.memory import Need
+from dmelm.engine.rows import map_with_starts
+from dmelm.engine.running import Capacity, Runner
+from dmelm.engine.subset import complete_rows
+from dmelm.errors import InputError
+from dmelm.estimators import family
+from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+from dmelm.jobs import settings
+from dmelm.jobs.columns import Column, TableColumn, names_of, side_by_side
+from dmelm.jobs.features import Features
+from dmelm.jobs.inputs import open_input
+from dmelm.jobs.parameters import configured
+from dmelm.jobs.plan import Remedy, fit_blocks, halvings
+from dmelm.jobs.runs import RunJob
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS, widest_auto
+from dmelm.report.pages import prediction_report
+from dmelm.stages.prediction.fit import sample_size
+from dmelm.stages.prediction.memory import prediction_needs, widest_that_fits
+from dmelm.stages.prediction.validation import validate
+from dmelm.storage.records import digest
+from dmelm.storage.work import WorkStore
+
+MODELS = {
+    "elm": (family.ELMRegressor, family.ELMClassifier),
+    "hfsr": (family.HFSRRegressor, family.HFSRClassifier),
+    "llm": (family.LLMRegressor, family.LLMClassifier),
+}
+MAX_GUESSED_CLASSES = 30
+
+
+def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
+    """While the task is not known, a classifier stands in: it has all of a regressor's settings."""
+    kind, _, group = step.split.partition(":")
+    if (kind, bool(group)) not in (("random", False), ("time", False), ("group", True)):
+        raise InputError(f"--split {step.split} must be random, time or group:COLUMN")
+    is_classifier = (task or step.task) != "regression"
+    flags: dict[str, Any] = {
+        "split": "time" if kind == "time" else "random",
+        "random_state": step.seed,
+        "n_hidden": step.hidden,
+    }
+    assigned = dict(step.set)
+    if step.model == "llm":
+        usual = (
+            *family.USUAL_STACK[:-1],
+            KernelLayer(assigned.pop("n_hidden", flags.pop("n_hidden") or AUTO)),
+        )
+        wanted = assigned.get("layers")
+        assigned["layers"] = usual if wanted in (None, AUTO) else _layers(wanted)
+    single = configured(MODELS[step.model][is_classifier](), flags, assigned)
+    if step.members is None:
+        return single
+    ensemble = (EnsembleRegressor, EnsembleClassifier)[is_classifier](single)
+    return configured(
+        ensemble, {"n_members": step.members, "random_state": single.random_state}, {}
+    )
+
+
+class FitJob(RunJob):
+    def __init__(self, step: settings.Fit, cluster: settings.Cluster, overwrite: bool) -> None:
+        source = open_input(step.input)
+        self.step, self.estimator = step, predictor_for(step)
+        self.targets = [source.find("--target", name) for name in source.split(step.target)]
+        group = step.split.partition(":")[2]
+        self.groups = [source.find("--split", group)] if group else []
+        features = Features(source, never=[*self.targets, *self.groups])
+        sample_size(source.n_rows, features.width, self.estimator._spec())
+        super().__init__(step, source, features, cluster, overwrite)
+
+    def plan(self, capacity: Capacity) -> dict[str, Any]:
+        spec, n_rows, n_columns = self.estimator._spec(), self.input.n_rows, self.features.width
+        size, layers = sample_size(n_rows, n_columns, spec), spec.stack.layers
+        n_units = int(layers[-1].n_hidden) if layers and layers[-1].n_hidden != AUTO else None
+        n_units = n_units or min(widest_auto(n_rows), widest_that_fits(size >= n_rows, capacity))
+        n_units = (
+            min(n_units, n_rows) if layers and isinstance(layers[-1], KernelLayer) else n_units
+        )
+        is_linked = (
+            n_columns <= MAX_LINKED_COLUMNS
+            if spec.stack.direct_links is None
+            else spec.stack.direct_links
+        )
+
+        def needs(units: int = n_units) -> list[Need]:
+            blocks = self.input.shape(n_columns, self.features.preprocessor is not None)
+            return prediction_needs(
+                blocks, size, units + is_linked * n_columns, spec.n_members or 1
+            )
+
+        def remedies() -> Iterator[Remedy]:
+            return ((f"--hidden {units}", needs(units)) for units in halvings(n_units, 32))
+
+        return fit_blocks(self.input, capacity, needs, remedies)
+
+    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+        source, step = self.input, self.step
+        named = [*self.targets, *self.groups]
+        numbers = [
+            name
+            for name in self.targets
+            if source.holds_numbers(name) and name not in self.features.labels
+        ]
+        numbers = self.targets if step.task == "regression" else numbers
+        fingerprint = self.features.load(store, named, numbers).fingerprint
+        task = step.task or _likely_task(list(map(source.column, self.targets)))
+        self.estimator = model = predictor_for(step, task)
+        summary["plan"] = self.plan(Runner().capacity())
+
+        rows = replace(
+            self.features.rows(),
+            fingerprint=digest([fingerprint, self.targets, self.groups, numbers]),
+        )
+        targets = list(map(source.column, self.targets))
+        y, groups = (
+            side_by_side(targets),
+            source.column(self.groups[0]).lazy() if self.groups else None,
+        )
+        may_lack = y if y.dtype.kind in "fO" else None
+        rows, [y, groups], census = complete_rows(rows, store, may_lack, [y, groups])
+        if task == "classification" and all(
+            isinstance(own, TableColumn) and own.is_numeric for own in targets
+        ):
+            y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
+        fit = model._fit(rows, y, None, groups, model._spec(), store)
+
+        held_out = validate(fit.predictor, fit.solutions, fit.sample)
+        summary |= self._describe(census) | {
+            "task": task,
+            "targets": self.targets,
+            "split": step.split,
+            "scores": held_out.scores,
+        }
+        return prediction_report(
+            summary, fit, held_out, [name for own in targets for name in names_of(own)]
+        )
+
+
+def _whole_numbers(_start: int, labels: Array) -> Array:
+    """A table's numbers are read as floats, but a label 3 should come out as 3."""
+    if (is_broken := labels != np.round(labels)).any():
+        raise InputError(
+            f"the target holds {labels[is_broken][0]}, which is no label; "
+            "add --task regression, or name the column in --categorical"
+        )
+    return labels.astype(np.int64)
+
+
+def _likely_task(targets: Sequence[Column]) -> str:
+    """Text is labels, and so are a few whole numbers."""
+    for column in targets:
+        if column.is_numeric:
+            values = np.unique(column.peek().astype(np.float64))
+            values = values[np.isfinite(values)]
+            if (values % 1).any() or len(values) > MAX_GUESSED_CLASSES:
+                return "regression"
+    return "classification"
+
+
+def _layers(described: Any) -> tuple[Layer, ...]:
+    """Layers from JSON objects. One that names a kernel is a kernel layer."""
+    try:
+        return tuple((KernelLayer if "kernel" in own else RandomLayer)(**own) for own in described)
+    except TypeError:
+        example = '[{"n_hidden": 64, "activation": "relu"}, {"kernel": "auto"}]'
+        raise InputError(f"layers={described!r} must be a JSON list such as {example}") from None

@@ -1,0 +1,118 @@
+"""What every job with a run folder does around its own work."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import tomli_w
+from sklearn.pipeline import Pipeline
+
+from dmelm.engine.running import Capacity, Runner, watching
+from dmelm.engine.subset import Census
+from dmelm.jobs import settings
+from dmelm.jobs.features import Features
+from dmelm.jobs.inputs import Input
+from dmelm.jobs.summary import StageTimes, describe_model, versions
+from dmelm.jobs.workers import require_visible
+from dmelm.persistence import save
+from dmelm.storage.claim import claiming
+from dmelm.storage.paths import CLAIM_NAME, absolute, remove, write_text
+from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.work import WorkStore
+
+FIRST_LINE = "# Written by dmelm. `dmelm run` on this file repeats the run.\n"
+# These change where a result goes or how it is shown, and not what it is.
+OUTSIDE_IDENTITY = ("name", "input", "out", "command", "color_by", "image_shape")
+
+
+class RunJob:
+    """Making one checks all that can be checked without a cluster, and touches nothing."""
+
+    estimator: Any
+    results: Sequence[str] = ("model", "report", "workflow")
+
+    def __init__(
+        self,
+        step: settings.Embed | settings.Fit,
+        source: Input,
+        features: Features,
+        cluster: settings.Cluster,
+        overwrite: bool,
+    ) -> None:
+        assert step.out is not None
+        self.input, self.features = source, features
+        self.folder = RunFolder(absolute(step.out))
+        identity = {
+            "command": step.command,
+            "input": source.describe(),
+            "settings": step.given(*OUTSIDE_IDENTITY),
+        }
+        self.identity = json.loads(json.dumps(identity))
+        self.overwrite = overwrite
+        self.folder.check_usable(source.paths, self.identity, overwrite)
+        own = step.changed(out=".").given("name", "input")
+        repeat = {"input": source.given.given(), "steps": [own], "cluster": cluster.given()}
+        self.workflow = tomli_w.dumps(_without_nulls(repeat))
+
+    def plan(self, capacity: Capacity) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self) -> dict[str, Any]:
+        """Do what is not done yet, and return the content of `run.json`."""
+        started, times, folder = time.perf_counter(), StageTimes(), self.folder
+        summary = {**self.identity, "versions": versions(), "timings": times.stages}
+        self.plan(Runner().capacity())
+        require_visible(self.input.paths)
+        with claiming(folder.path), watching(times):
+            # Another run may have finished here since this job was made.
+            folder.check_usable((), self.identity, self.overwrite)
+            require_visible([folder.path / CLAIM_NAME])
+            folder.begin(summary)
+            store = WorkStore.at(folder.work)
+            write_text(folder.staged("report"), self._work(summary, store))
+            write_text(folder.staged("workflow"), self._workflow_text())
+            remove(folder.staged("model"))
+            save(self._model(), folder.staged("model"))
+            summary |= {"work": sorted(store.used), "seconds": time.perf_counter() - started}
+            return folder.finish(summary, self.results)
+
+    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+        """Fit `estimator`, add to `summary`, and return the report."""
+        raise NotImplementedError
+
+    def _workflow_text(self) -> str:
+        """A file that is there without dmelm's first line is the user's own, and stays."""
+        path = self.folder.result("workflow")
+        found = path.read_bytes().decode(errors="replace") if path.exists() else FIRST_LINE
+        return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
+
+    def _model(self) -> Any:
+        preprocessor = self.features.preprocessor
+        if preprocessor is None:
+            return self.estimator
+        return Pipeline([("prepare", preprocessor), ("model", self.estimator)])
+
+    def _describe(self, census: Census) -> dict[str, Any]:
+        described = {
+            "n_rows": self.input.n_rows,
+            **describe_model(self.estimator),
+            **self.features.describe(),
+        }
+        counts = {"are mostly gaps": census.n_masked, "have no target": census.n_unlabelled}
+        described["notices"] += [
+            f"left out of the fit: {count:,} rows that {flaw}"
+            for flaw, count in counts.items()
+            if count
+        ]
+        return described | {
+            "n_masked_rows": census.n_masked,
+            "n_rows_without_target": census.n_unlabelled,
+        }
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has no null, and a parameter that is None is at its default."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(own) for key, own in value.items() if own not in (None, {})}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,0 +1,111 @@
+"""Measuring a stored model on the rows of a file."""
+
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from dmelm import metrics
+from dmelm.engine.rows import Rows
+from dmelm.engine.running import Runner
+from dmelm.engine.sample import gather_together
+from dmelm.engine.subset import complete_rows
+from dmelm.errors import InputError
+from dmelm.estimators.manifold import ManifoldELM
+from dmelm.jobs import settings
+from dmelm.jobs.columns import side_by_side
+from dmelm.jobs.stored import StoredModelJob
+from dmelm.jobs.workers import require_visible
+from dmelm.kernels.arrays import rms_radius
+from dmelm.kernels.embedding.quality import validation_neighbors
+from dmelm.stages.prediction.scoring import score_table
+from dmelm.storage.paths import absolute, scratch_beside
+from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.work import WorkStore
+
+SCORED_ROWS = 5000
+
+
+class ScoreJob(StoredModelJob):
+    def __init__(self, step: settings.Score, is_local: bool) -> None:
+        """With no target, a predictor's have the names that they had in the fit.
+
+        A text table is parsed into a temporary folder if the workers are on this host, and
+        otherwise beside the model, which they are likely to see.
+        """
+        super().__init__(step)
+        self.scratch = (
+            absolute(tempfile.gettempdir()) / "dmelm" if is_local else absolute(step.model)
+        )
+        names = self.input.split(step.target) or RunFolder(absolute(step.model)).read().get(
+            "targets", ()
+        )
+        if not names and not isinstance(self.estimator, ManifoldELM):
+            raise InputError("name the true values with --target")
+        self.targets = [self.input.find("--target", name) for name in names]
+        self._match_columns(self.targets)
+        if (
+            len(self.input.names) == self.rules[0].n_numbers
+            and not self.rules[0].columns
+            and any(map(self.input.is_own, self.targets))
+        ):
+            raise InputError("every column of the input is a feature, so none can be the target")
+
+    def run(self) -> dict[str, Any]:
+        self.plan(Runner().capacity())
+        require_visible(self.input.paths)
+        with scratch_beside(self.scratch) as scratch:
+            return self._scores(scratch)
+
+    def _scores(self, scratch: UPath) -> dict[str, Any]:
+        model = self.estimator
+        classes = getattr(model, "classes_", np.empty(0))
+        has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
+        rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
+        y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
+        may_lack = y if y is not None and y.dtype.kind in "fO" else None
+        rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
+        summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}
+        if n_left_out := census.n_masked + census.n_unlabelled:
+            summary["notices"].append(
+                f"not scored: {n_left_out:,} rows that are mostly gaps or have no target"
+            )
+        if isinstance(model, ManifoldELM):
+            return summary | self._embedding_scores(model, rows, y)
+        return summary | {
+            "scores": score_table(model._fitted, model._table(rows, y, None, None, reset=False))
+        }
+
+    def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
+        """The measures of `metrics` on one sample. Targets are taken as the true coordinates."""
+        arrays = [features.array] if y is None else [features.array, y]
+        rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
+        coordinates, trust = model.transform(rows), model.score_samples(rows)
+        misses = np.linalg.norm(model.inverse_transform(coordinates) - rows, axis=1)
+        # Neighbours are those that the model saw, so columns are scaled as it scales them.
+        scaled = replace(model._fitted.embedder.projection, axes=None)(rows)
+        n_neighbors = validation_neighbors(len(rows))
+        estimates = {
+            measure.__name__: measure(scaled, coordinates, n_neighbors=n_neighbors)
+            for measure in (
+                metrics.trustworthiness,
+                metrics.continuity,
+                metrics.neighbor_recall,
+                metrics.residual_variance,
+            )
+        }
+        distortions = metrics.local_distortion(scaled, coordinates, n_neighbors=n_neighbors)
+        estimates["local_distortion"] = metrics.mean_of(distortions)
+        estimates["trust"] = metrics.mean_of(trust)
+        scores = {"inverse_error": float(np.sqrt(np.mean(misses**2)) / rms_radius(rows))}
+        if truth:
+            columns = truth[0].reshape(len(rows), -1)
+            estimates["procrustes_error"] = metrics.procrustes_error(columns, coordinates)
+            scores["affine_r2"] = float(metrics.affine_r2(columns, coordinates).mean())
+        return {
+            "n_scored_rows": len(rows),
+            "scores": {name: float(value) for name, value in estimates.items()} | scores,
+            "standard_errors": {name: value.standard_error for name, value in estimates.items()},
+        }

@@ -1,0 +1,155 @@
+"""A stored model, and the features that it takes from a new input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dmelm.engine.rows import Rows, as_rows
+from dmelm.engine.running import Capacity
+from dmelm.errors import InputError
+from dmelm.estimators.ltsa import LTSA
+from dmelm.estimators.preprocessor import Preprocessor
+from dmelm.jobs import settings
+from dmelm.jobs.inputs import ArrayInput, TableInput, open_input
+from dmelm.jobs.plan import fit_blocks
+from dmelm.kernels.preprocessing.names import numbered, require_places
+from dmelm.kernels.preprocessing.values import Spelling, markers
+from dmelm.model.preprocessing import Numbers, Rules
+from dmelm.persistence import load, steps_of
+from dmelm.stages.preprocessing.inference import Options
+from dmelm.stages.preprocessing.rules import prepared
+from dmelm.storage.work import WorkStore
+
+# What a plan allows for a row's results, and for each member's scores on the way to them.
+USUAL_OUTPUTS = 8
+
+
+class StoredModelJob:
+    """Making one checks all that can be checked without a cluster, and touches nothing.
+
+    The input goes through `rules`, then through `between`, and then to `estimator`.
+    """
+
+    def __init__(self, step: settings.Apply | settings.Score) -> None:
+        *self.between, self.estimator = steps_of(load(step.model))
+        if isinstance(self.estimator, LTSA | Preprocessor):
+            raise InputError(
+                f"{step.model} holds an {type(self.estimator).__name__}, which places no new rows"
+            )
+        has_rules = bool(self.between) and isinstance(self.between[0], Preprocessor)
+        self.preprocessor = self.between.pop(0) if has_rules else None
+        self.first = [*self.between, self.estimator][0]
+        n_features = self.first.n_features_in_
+        plain = Rules(n_features, np.arange(n_features), (), (), (), Spelling())
+        self.rules = [self.preprocessor._fitted if self.preprocessor else plain]
+        self.input = open_input(step.input, self.rules[0].spelling.missing)
+        self.command = step.command
+
+    def _match_columns(self, reserved: Sequence[str]) -> None:
+        """`reserved` are names that other flags use, and so are no features unless named."""
+        source, [rules] = self.input, self.rules
+        given = source.given
+        dropped = [*source.own("--drop", given.drop), *filter(source.is_own, reserved)]
+        options = Options(tuple(source.own("--columns", given.columns)), tuple(dropped))
+        if isinstance(source, ArrayInput):
+            if given.columns or given.drop:
+                places = np.array(
+                    replace(options, drop=tuple(source.own("--drop", given.drop))).chosen(
+                        source.names
+                    )
+                )
+                self.rules.insert(0, Rules(len(source.names), places, (), (), (), Spelling()))
+            rules.check_array(self.rules[0].width if len(self.rules) > 1 else len(source.names))
+            self.rules[-1] = replace(rules, skips=rules.skips or source.source.has_gaps)
+        elif rules.columns:
+            self.rules = [self._by_name(rules)]
+        else:
+            self.rules.insert(0, self._as_matrix(options))
+            rules.check_array(self.rules[0].width)
+        # Columns are matched by now, and scikit-learn would warn that blocks have no names.
+        self.first.__dict__.pop("feature_names_in_", None)
+
+    def _by_name(self, rules: Rules) -> Rules:
+        """The rules, with their columns spelled as the input spells them."""
+        assert self.preprocessor is not None
+        names, fitted = list(self.input.names), list(self.preprocessor.feature_names_in_)
+        known = names
+        if (
+            tuple(fitted) == numbered(len(fitted))
+            and tuple(names) == numbered(len(names))
+            and len(names) != len(fitted)
+        ):
+            # With no header, a file that lacks the target has its later columns renumbered.
+            known = [name for name in fitted if name not in markers(self.preprocessor.drop)]
+            if len(known) != len(names):
+                raise InputError(
+                    f"the input has no header and {len(names)} columns; the model needs the "
+                    f"fit's {len(fitted)}, or the {len(known)} without its targets and dropped ones"
+                )
+        places = require_places(rules.columns, known, "the model's column")
+        spelled = {old: names[place] for old, place in zip(rules.columns, places, strict=True)}
+        return replace(
+            rules,
+            numbers=tuple(replace(own, name=spelled[own.name]) for own in rules.numbers),
+            categories=tuple(replace(own, name=spelled[own.name]) for own in rules.categories),
+            spelling=self.input.spelling,
+        )
+
+    def _as_matrix(self, options: Options) -> Rules:
+        """For a model that was fitted on an array: the table's vectors, or else its numbers."""
+        source = self.input
+        assert isinstance(source, TableInput)
+        if hasattr(self.first, "feature_names_in_"):
+            places = require_places(
+                list(self.first.feature_names_in_), source.names, "the model's column"
+            )
+        else:
+            places = [
+                at for at in options.chosen(source.names) if source.holds_numbers(source.names[at])
+            ]
+        widths = {source.names[at]: source.width_of(source.names[at]) for at in places}
+        vectors = tuple(Numbers(name, width) for name, width in widths.items() if width > 1)
+        return Rules(
+            len(places),
+            np.empty(0, int),
+            vectors or tuple(map(Numbers, widths)),
+            (),
+            (),
+            source.spelling,
+        )
+
+    def plan(self, capacity: Capacity) -> dict[str, Any]:
+        width = max(own.width for own in self.rules)
+        return fit_blocks(
+            self.input, capacity, lambda: [self.input.shape(width, True).applying(USUAL_OUTPUTS)]
+        )
+
+    def _features(
+        self,
+        store: WorkStore,
+        beside: Sequence[str],
+        numbers: Sequence[str],
+        kept: Sequence[str] = (),
+    ) -> Rows:
+        """What `estimator` takes. `beside` are other columns to load, some of them `numbers`."""
+        first = self.rules[0]
+        own = [column.name for column in first.numbers]
+        self.input.load(store, [*first.columns, *beside], [*own, *numbers], kept)
+        blocks = self.input.lazy(first.columns, max(rules.width for rules in self.rules))
+        for rules in self.rules:
+            if self.preprocessor or rules.skips or rules is not self.rules[-1]:
+                blocks = prepared(rules, blocks)
+        for step in self.between:
+            blocks = step.transform(blocks)
+        return as_rows(blocks, skipping=True)
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "command": self.command,
+            "input": self.input.describe(),
+            "n_rows": self.input.n_rows,
+            "n_features": self.estimator.n_features_in_,
+            "notices": list(self.input.notices),
+        }

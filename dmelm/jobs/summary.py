@@ -1,0 +1,103 @@
+"""The plain facts about a model and a run that `run.json`, `--json` and the report share."""
+
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from dmelm.engine.running import StageProgress
+from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
+from dmelm.model.embedding import Manifold
+from dmelm.model.prediction import Predictor
+from dmelm.version import __version__
+
+
+@dataclass
+class StageTimes:
+    """A watcher that adds up each stage's seconds, tasks, and results found in the store."""
+
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __call__(self, progress: StageProgress) -> None:
+        if progress.finished:
+            totals = self.stages.setdefault(progress.stage, {"seconds": 0, "tasks": 0, "reused": 0})
+            totals["seconds"] = round(totals["seconds"] + progress.seconds, 3)
+            totals["tasks"] += progress.total
+            totals["reused"] += progress.reused
+
+
+def versions() -> dict[str, str]:
+    libraries = ("numpy", "scipy", "scikit-learn", "dask", "zarr")
+    return {
+        "dmelm": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in libraries},
+    }
+
+
+def describe_model(model: Any) -> dict[str, Any]:
+    """What a fitted model chose, how well it did, and what it warns of."""
+    described = {
+        "estimator": type(model).__name__,
+        "n_features": model.n_features_in_,
+        "parameters": plain(model),
+    }
+    if isinstance(getattr(model, "_state", None), Manifold):
+        described |= _describe_manifold(model, model._fitted)
+    if isinstance(getattr(model, "_state", None), Predictor):
+        described |= _describe_predictor(model._fitted)
+    return described
+
+
+def plain(value: Any) -> Any:
+    """An estimator's parameters, with any estimators and layers among them, as JSON values."""
+    if hasattr(value, "get_params"):
+        return {name: plain(own) for name, own in value.get_params(deep=False).items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return asdict(value) if isinstance(value, RandomLayer | KernelLayer) else value
+
+
+def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
+    """An ensemble is described by its heaviest member."""
+    used = [weight for weight in predictor.weights if weight]
+    machine = predictor.machines[used.index(max(used))]
+    layers = machine.design.layers
+    chosen = {
+        "n_layers": len(layers),
+        **(asdict(layers[-1]) if layers else {}),
+        "alpha": machine.alpha,
+        "relevance": machine.design.rounds,
+        "direct_links": machine.design.stack.direct_links,
+    }
+    weights = {"member_weights": list(predictor.weights)} if len(predictor.weights) > 1 else {}
+    return {"chosen": chosen, **weights}
+
+
+def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
+    ensemble, diagnostics = manifold.embedder.ensemble, manifold.diagnostics
+    return {
+        "n_components": model.n_components_,
+        "intrinsic_dimension": model.intrinsic_dimension_,
+        "chosen": {
+            "sample_size": model.sample_size_,
+            "principal_components": manifold.embedder.projection.width,
+            "layout": model.layout_,
+            "n_landmarks": model.n_landmarks_,
+            "seeding": manifold.search.chosen.seeding,
+            "n_neighbors": model.n_neighbors_,
+            "n_eigenvectors": manifold.search.chosen.n_vectors,
+            **asdict(manifold.hyperparameters),
+            "n_hidden": model.n_hidden_,
+            "n_members": model.n_members_,
+        },
+        "scores": {
+            "distortion": model.distortion_,
+            "trustworthiness": diagnostics.trustworthiness,
+            "pca_trustworthiness": diagnostics.pca_trustworthiness,
+            "ensemble_error": ensemble.error,
+            "inverse_error": model.inverse_error_,
+        },
+        "member_weights": list(ensemble.weights),
+        "warnings": list(manifold.warnings),
+    }

@@ -1,0 +1,158 @@
+"""A workflow's steps, with their paths settled and checked before any of them starts."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from upath import UPath
+
+from dmelm.engine.running import Capacity
+from dmelm.errors import InputError
+from dmelm.jobs import settings
+from dmelm.jobs.apply import ApplyJob
+from dmelm.jobs.embed import EmbedJob, embedder_for
+from dmelm.jobs.fit import FitJob, predictor_for
+from dmelm.jobs.inputs import open_input
+from dmelm.jobs.score import ScoreJob
+from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
+from dmelm.jobs.workers import require_same_version
+from dmelm.storage.exports import check_output
+from dmelm.storage.inputs.files import has_known_suffix
+from dmelm.storage.paths import absolute, is_url, write_text
+from dmelm.storage.run_folder import RunFolder
+
+CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
+
+
+class Job(Protocol):
+    def plan(self, capacity: Capacity) -> dict[str, Any]: ...
+
+    def run(self) -> dict[str, Any]: ...
+
+
+def read_workflow(path: UPath) -> Workflow:
+    try:
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
+    except (IsADirectoryError, ValueError) as error:
+        raise InputError(f"{path} is no TOML file in UTF-8: {error}") from None
+    return settings.checked(Workflow, given, f"{path}: ")
+
+
+class Steps:
+    """Making one checks every step as far as its input exists, and touches nothing.
+
+    Paths are relative to `folder`. A workflow file also keeps receipts and scores in its `out`.
+    """
+
+    def __init__(self, workflow: Workflow, folder: UPath, overwrite: bool, is_file: bool) -> None:
+        self._folder, self._overwrite, self._is_file = folder, overwrite, is_file
+        self._out = _within(folder, workflow.out)
+        files = {
+            key: str(_within(folder, own))
+            for key in CLUSTER_FILES
+            if (own := getattr(workflow.cluster, key))
+        }
+        self.cluster = workflow.cluster.changed(**files)
+        self._steps, self._jobs = dict[str, Step](), dict[str, Job]()
+        for step in workflow.steps:
+            name = step.name or step.command
+            if name in self._steps:
+                raise InputError(f"two steps are named {name!r}; give each a name of its own")
+            self._add(name, step, workflow.input)
+
+    def plans(self, capacity: Capacity) -> dict[str, Any]:
+        """The memory plans of the steps whose shapes are known by now."""
+        return {name: job.plan(capacity) for name, job in self._jobs.items()}
+
+    def run(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Run the steps in turn, and yield each one's name and summary."""
+        require_same_version()
+        for name, step in self._steps.items():
+            summary = (self._jobs.pop(name, None) or self._job(name, step)).run()
+            if self._is_file and isinstance(step, Score):
+                write_text(self._out / f"{name}.json", json.dumps(summary, indent=2) + "\n")
+            yield name, summary
+
+    def _add(self, name: str, step: Step, shared: settings.Input | None) -> None:
+        given = step.input or shared
+        if given is None:
+            raise InputError(f"the step {name!r} has no input, and nor has the workflow")
+        reads_step = given.path in self._steps
+        if reads_step:
+            given = given.changed(path=self._output_of(given.path))
+        else:
+            # A file of the same kind as the workflow's input is read in the same way.
+            if (
+                shared
+                and _within(self._folder, shared.path).suffix
+                == _within(self._folder, given.path).suffix
+            ):
+                given = shared.changed(
+                    **{key: getattr(given, key) for key in given.model_fields_set}
+                )
+            given = given.changed(path=str(_within(self._folder, given.path)))
+        waits = reads_step or (isinstance(step, Apply | Score) and step.model in self._steps)
+        self._steps[name] = step = step.changed(input=given, **self._paths(name, step))
+        outs = [own.out for own in self._steps.values() if not isinstance(own, Score)]
+        if len(set(outs)) < len(outs):
+            raise InputError(f"the step {name!r} would write over an earlier step's result")
+        if not waits:
+            self._jobs[name] = self._job(name, step)
+            return
+        if not reads_step:
+            open_input(given)
+        if isinstance(step, Embed):
+            embedder_for(step)
+        elif isinstance(step, Fit):
+            predictor_for(step)
+        elif isinstance(step, Apply):
+            check_output(absolute(str(step.out)), ())
+
+    def _paths(self, name: str, step: Step) -> dict[str, Any]:
+        def as_file(own: str) -> str:
+            is_file = has_known_suffix(own) and _within(self._folder, own).exists()
+            return str(_within(self._folder, own)) if is_file else own
+
+        paths: dict[str, Any] = {}
+        if not isinstance(step, Score):
+            paths["out"] = str(
+                _within(self._out, step.out or name + ".zarr" * isinstance(step, Apply))
+            )
+        if isinstance(step, Apply | Score):
+            maker = self._steps.get(step.model)
+            if isinstance(maker, Apply | Score):
+                raise InputError(f"the step {step.model!r} makes no model")
+            paths["model"] = maker.out if maker else str(_within(self._folder, step.model))
+        for key in ("target", "keep"):
+            paths |= {key: tuple(map(as_file, getattr(step, key)))} if hasattr(step, key) else {}
+        if isinstance(step, Embed) and step.color_by:
+            paths["color_by"] = as_file(step.color_by)
+        return paths
+
+    def _output_of(self, name: str) -> str:
+        step = self._steps[name]
+        if isinstance(step, Fit | Score):
+            raise InputError(
+                f"the step {name!r} writes no rows; read those of an embed or an apply"
+            )
+        out = absolute(str(step.out))
+        return str(RunFolder(out).result("embedding") if isinstance(step, Embed) else out)
+
+    def _job(self, name: str, step: Step) -> Job:
+        if isinstance(step, Embed):
+            return EmbedJob(step, self.cluster, self._overwrite)
+        if isinstance(step, Fit):
+            return FitJob(step, self.cluster, self._overwrite)
+        if isinstance(step, Apply):
+            return ApplyJob(
+                step, self._overwrite, self._out / f".{name}.receipt" if self._is_file else None
+            )
+        return ScoreJob(step, is_local=not (self.cluster.is_remote or self.cluster.slurm))
+
+
+def _within(folder: UPath, path: str) -> UPath:
+    is_whole = is_url(path) or UPath(path).expanduser().is_absolute()
+    return absolute(path if is_whole else str(folder) if path == "." else f"{folder}/{path}")

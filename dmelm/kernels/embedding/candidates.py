@@ -1,0 +1,109 @@
+"""Candidate layouts of the landmarks, and the choice among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array, first_near_minimum
+from dmelm.kernels.embedding.components import OUTLIER
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.patches import Patches, fit_patches
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.neighbors import neighborhoods
+
+NEIGHBOR_COUNTS = 5
+MAX_ISOMETRIC_DISTORTION = 0.1
+# A fold keeps local distances, so low distortion counts only near the best trustworthiness.
+FOLD_MARGIN = 0.003
+# The trustworthiness that a layout must gain if it keeps no distances.
+LOST_DISTANCES = 0.02
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The settings of one layout, and how well it did.
+
+    `thickness` is the median ratio of a patch's least tangent extent to its greatest.
+    """
+
+    layout: str
+    n_landmarks: int
+    seeding: str
+    n_neighbors: int
+    n_vectors: int
+    n_connected: int
+    n_outliers: int
+    thickness: float
+    distortion: float
+    trustworthiness: float
+    keeps_distances: bool = True
+    margin: float = 0.0
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """Candidates that share landmarks and patches. `labels` numbers each landmark's piece."""
+
+    candidates: tuple[Candidate, ...]
+    coordinates: tuple[Array, ...]
+    labels: Array
+
+
+def neighbor_grid(n_components: int, n_landmarks: int) -> list[int]:
+    """From m + 2 to 4m + 10 neighbours in even ratios, as far as the landmarks allow."""
+    counts = np.geomspace(n_components + 2, 4 * n_components + 10, NEIGHBOR_COUNTS).round()
+    return sorted({min(int(count), n_landmarks - 1) for count in counts})
+
+
+def landmark_patches(landmarks: Landmarks, n_neighbors: int, n_components: int) -> Patches:
+    members = neighborhoods(landmarks.points, n_neighbors).positions
+    return fit_patches(landmarks.points, members, n_components)
+
+
+def describe(
+    layout: str,
+    prepared: Prepared,
+    landmarks: Landmarks,
+    patches: Patches,
+    labels: Array,
+    validation: Array,
+    distortion: float,
+) -> Candidate:
+    """`validation` holds the coordinates that the layout gives to the validation rows."""
+    return Candidate(
+        layout=layout,
+        n_landmarks=len(landmarks.points),
+        seeding=landmarks.plan.seeding,
+        n_neighbors=patches.members.shape[1] - 1,
+        n_vectors=validation.shape[1],
+        n_connected=int(labels.max()) + 1,
+        n_outliers=int(np.count_nonzero(labels == OUTLIER)),
+        thickness=float(np.median(patches.extents[:, -1] / patches.extents[:, 0])),
+        distortion=distortion,
+        trustworthiness=prepared.trustworthiness(validation),
+    )
+
+
+def is_isometric(candidate: Candidate) -> bool:
+    return candidate.distortion < MAX_ISOMETRIC_DISTORTION and candidate.keeps_distances
+
+
+def choose(candidates: Sequence[Candidate]) -> int:
+    """The least distortion if some layout is near isometric, else the best trustworthiness."""
+    if not candidates:
+        raise InputError("no layout of the landmarks converged; set n_neighbors or n_landmarks")
+    distortions = np.array([candidate.distortion for candidate in candidates])
+    scores = np.array([candidate.trustworthiness - candidate.margin for candidate in candidates])
+    pieces = np.array([candidate.n_connected for candidate in candidates])
+    isometric = np.array(list(map(is_isometric, candidates))) & (
+        scores >= scores.max() - FOLD_MARGIN
+    )
+    if isometric.any():
+        whole = isometric & (pieces == pieces[isometric].min())
+        # Distortions this small are rounding, and must not decide.
+        return first_near_minimum(np.where(whole, np.maximum(distortions, 1e-6), np.inf))
+    # Distances between pieces are lost, so more pieces pay more of that margin.
+    lost = LOST_DISTANCES * (1 - pieces.min() / pieces)
+    return first_near_minimum(lost - scores, tolerance=1e-9)

@@ -1,0 +1,140 @@
+"""Whether to believe a fitted embedding: measures of the final map, and warnings in plain words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, rms_radius, squared_norms
+from dmelm.kernels.embedding.candidates import Candidate
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.quality import validation_neighbors
+from dmelm.kernels.neighbors import nearest
+
+MIN_TRUSTWORTHINESS = 0.95
+MIN_THICKNESS = 0.2
+MIN_DETAIL = 0.8
+MAX_MEMBER_ERROR = 0.3
+# Neighbours are torn apart when their gap is stretched this many times more than is usual.
+TEAR_STRETCH = 20
+TEAR_NEIGHBORS = 30
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Trustworthiness of the final map and of PCA on `n_rows` sample rows, and the warnings."""
+
+    trustworthiness: float
+    pca_trustworthiness: float
+    n_rows: int
+    n_neighbors: int
+    warnings: tuple[str, ...]
+
+
+def misfit(n_components: int, candidates: Sequence[Candidate], is_torn: bool) -> str | None:
+    """Why the data is no manifold of this dimension, if it is not."""
+    verdict = f"The data does not look like a manifold of dimension {n_components}"
+    # Anything fits once it is cut small enough, so only the layouts that cut least count.
+    aligned = [candidate for candidate in candidates if candidate.layout == candidates[0].layout]
+    best = min(aligned, key=lambda one: (one.n_connected, -one.trustworthiness))
+    if best.trustworthiness < MIN_TRUSTWORTHINESS:
+        return (
+            f"{verdict}: laid out whole, its best trustworthiness is {best.trustworthiness:.3f}, "
+            f"under {MIN_TRUSTWORTHINESS}. It must be cut, or rows that differ land together. "
+            "Try more dimensions."
+        )
+    if is_torn:
+        return (
+            f"{verdict}: it was torn open to lie flat, as a closed ring or a sphere must be, so "
+            "some neighbours land far apart. Try one more dimension."
+        )
+    return None
+
+
+def diagnose(
+    prepared: Prepared,
+    ensemble: Callable[[Array], Array],
+    error: float,
+    chosen: Candidate,
+    candidates: Sequence[Candidate],
+    component_shares: Sequence[float],
+    is_torn: bool,
+) -> Diagnostics:
+    coordinates = ensemble(prepared.validation)
+    n_rows, n_components = coordinates.shape
+    warnings = list(filter(None, [misfit(n_components, candidates, is_torn)]))
+    if len(component_shares) > 1:
+        warnings.append(components_warning([f"{share:.1%}" for share in component_shares]))
+    if _is_too_thin(prepared, ensemble, chosen, coordinates):
+        warnings.append(
+            f"In some direction the data is thinner than the gaps between its landmarks, so "
+            f"coordinate {n_components} may show bending or noise and not a true width. "
+            "Try more landmarks or fewer dimensions."
+        )
+    if error > MAX_MEMBER_ERROR:
+        warnings.append(
+            f"The networks miss the landmarks' layout by {error:.0%} of its spread on "
+            "held-out rows, so new rows are placed only roughly. Try more rows or hidden units."
+        )
+    return Diagnostics(
+        prepared.trustworthiness(coordinates),
+        prepared.pca_trustworthiness,
+        n_rows,
+        validation_neighbors(n_rows),
+        tuple(warnings),
+    )
+
+
+def exclusion_notes(n_copies: int, n_outliers: int) -> list[str]:
+    """What an exact LTSA set aside before it solved."""
+    notes = [
+        f"Repeated rows: {n_copies:,}. Each has the coordinates of the row that it repeats.",
+        f"Outliers: {n_outliers:,}. No patch holds them firmly, so they were left out of the "
+        "alignment and placed from the rows near them.",
+    ]
+    return [note for note, count in zip(notes, (n_copies, n_outliers), strict=True) if count]
+
+
+def components_warning(sizes: Sequence[str]) -> str:
+    listed = ", ".join(sizes[:8]) + (", ..." if len(sizes) > 8 else "")
+    return (
+        f"The data falls into {len(sizes)} separate pieces, with {listed} of the rows. Each is "
+        "laid out on its own, since they do not touch or only hinge on one another, and the "
+        "distances between them mean nothing."
+    )
+
+
+def _is_too_thin(
+    prepared: Prepared, ensemble: Callable[[Array], Array], chosen: Candidate, coordinates: Array
+) -> bool:
+    """Whether the patches are flat in some direction while the map drops local detail."""
+    if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances:
+        return False
+    if chosen.thickness == 0:
+        return True
+    rows = prepared.validation
+    closest = prepared.points[nearest(rows, prepared.points, 2).positions[:, 1]]
+    stretches = squared_norms(ensemble(closest) - coordinates) / squared_norms(closest - rows)
+    # A map that keeps every direction stretches the gaps to nearest rows evenly.
+    return bool(np.quantile(stretches, 0.25) < MIN_DETAIL * np.quantile(stretches, 0.75))
+
+
+def has_tear(prepared: Prepared, coordinates: Array) -> bool:
+    """Whether rows that follow one another along the data land across the picture."""
+    rows, (n_rows, n_components) = prepared.validation, coordinates.shape
+    first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
+    lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
+    gaps = np.linalg.norm(rows[first] - rows[second], axis=1)
+    usual_stretch = np.median(lengths) / (np.median(gaps) or 1.0)
+    is_far = lengths > np.maximum(TEAR_STRETCH * usual_stretch * gaps, 2 * rms_radius(coordinates))
+    suspects = np.flatnonzero(is_far)
+    # Pairs across a tear are few beside those across the sheets of a roll, and nearer.
+    suspects = suspects[np.argsort(prepared.ranks[first[suspects], second[suspects]])[:500]]
+    # The sheets of a roll are near each other too, but across the data and not along it.
+    for row, far in zip(first[suspects], second[suspects], strict=True):
+        patch = rows[prepared.ranks[row] <= 2 * n_components + 2]
+        tangents = np.linalg.svd(patch - patch.mean(axis=0), full_matrices=False)[2][:n_components]
+        step = rows[far] - rows[row]
+        if squared_norms(tangents @ step) > 0.9 * squared_norms(step):
+            return True
+    return False

@@ -1,0 +1,107 @@
+"""What the ensemble learns from: the landmarks' layout, carried over to the sample's rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.blend import blend_of
+from dmelm.kernels.embedding.candidates import Layouts
+from dmelm.kernels.embedding.components import OUTLIER, OUTLIER_RADIUS
+from dmelm.kernels.embedding.diagnostics import has_tear
+from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
+from dmelm.kernels.embedding.patches import alignment_matrix, fit_patches
+from dmelm.kernels.embedding.placement import place
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.neighbors import nearest
+
+MAX_PLACED_ROWS = 24_000
+MAX_PENALTY_ROWS = 8000
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The alignment matrix of patches on the landmarks at `positions`, in CSR form."""
+
+    positions: Array
+    values: Array
+    columns: Array
+    starts: Array
+
+    def penalty(self, features: Features, landmarks: Array) -> Array:
+        """``H' Phi H`` for each unit of weight: how far the features bend within the patches."""
+        phi = sparse.csr_array((self.values, self.columns, self.starts))
+        values = hidden(features, landmarks[self.positions])
+        values -= values.mean(axis=0)
+        return np.asarray(values.T @ (phi @ values) / max(phi.trace(), 1.0))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Inputs and targets for the members. The first `n_landmarks` rows are the landmarks.
+
+    `kept` marks those of the layout's landmarks that are no outliers.
+    """
+
+    inputs: Array
+    targets: Array
+    n_landmarks: int
+    alignment: Alignment
+    component_shares: tuple[float, ...]
+    kept: Array
+    is_torn: bool
+
+    @property
+    def landmarks(self) -> Array:
+        return self.inputs[: self.n_landmarks]
+
+    @property
+    def has_placed_rows(self) -> bool:
+        return len(self.inputs) > self.n_landmarks
+
+
+def make_training_set(
+    prepared: Prepared, landmarks: Landmarks, layouts: Layouts, index: int
+) -> TrainingSet:
+    """Leave the outliers out, and place the sample's rows by candidate `index`."""
+    kept = layouts.labels != OUTLIER
+    inputs, targets = landmarks.points[kept], layouts.coordinates[index][kept]
+    labels, n_landmarks = layouts.labels[kept], len(inputs)
+    n_neighbors, n_components = layouts.candidates[index].n_neighbors, targets.shape[1]
+    alignment = alignment_of(inputs, n_neighbors, n_components)
+    is_blended = not layouts.candidates[index].keeps_distances
+    validation = place(prepared.validation, inputs, n_components, n_neighbors).of(targets)
+    if landmarks.plan.seeding != "rows":
+        rows = prepared.points[
+            : min(MAX_PLACED_ROWS, len(prepared.points) - n_reserved(len(prepared.points)))
+        ]
+        placement = place(rows, inputs, n_components, n_neighbors)
+        owners = placement.positions[:, 0]
+        radii = nearest(inputs, inputs, n_neighbors + 1).distances[:, -1]
+        usual = placement.gaps <= OUTLIER_RADIUS * radii[owners]
+        labels = labels[owners[usual]]
+        placed = blend_of(inputs, targets)(rows) if is_blended else placement.of(targets)
+        targets = np.vstack([targets, placed[usual]])
+        inputs = np.vstack([inputs, rows[usual]])
+    shares = np.sort(np.bincount(labels))[::-1] / len(labels)
+    return TrainingSet(
+        inputs,
+        targets,
+        n_landmarks,
+        alignment,
+        tuple(shares.tolist()),
+        kept,
+        not is_blended and has_tear(prepared, validation),
+    )
+
+
+def alignment_of(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:
+    """All patches, or an even share of them where the landmarks are many."""
+    is_few = len(landmarks) <= MAX_PENALTY_ROWS
+    step = 1 if is_few else -(-len(landmarks) * (n_neighbors + 1) // MAX_PENALTY_ROWS)
+    members = nearest(landmarks[::step], landmarks, n_neighbors + 1).positions
+    positions, renumbered = np.unique(members, return_inverse=True)
+    phi = alignment_matrix(fit_patches(landmarks[positions], renumbered, n_components))
+    return Alignment(positions, phi.data, phi.indices, phi.indptr)

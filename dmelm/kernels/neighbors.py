@@ -1,0 +1,132 @@
+"""Exact nearest neighbours, and finding rows that are copies of one another."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from dmelm.kernels.arrays import Array, rms_radius, squared_norms, tiles
+from dmelm.kernels.randomness import generator
+
+# Above this many columns a tree visits most of its leaves, and matrix products are faster.
+MAX_TREE_COLUMNS = 10
+COPY_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """For each query, positions of reference rows and the distances to them, nearest first."""
+
+    positions: Array
+    distances: Array
+
+
+class NeighborIndex(Protocol):
+    """A search among fixed reference rows."""
+
+    def query(self, queries: Array, count: int) -> Neighbors:
+        """Return the `count` nearest references of each query, or all if they are fewer."""
+
+
+class TreeIndex:
+    """Exact search in a k-d tree, for rows of few columns."""
+
+    def __init__(self, references: Array) -> None:
+        self._tree = cKDTree(references, balanced_tree=False)
+
+    def query(self, queries: Array, count: int) -> Neighbors:
+        ranks = list(range(1, min(count, self._tree.n) + 1))
+        return Neighbors(*self._tree.query(queries, ranks)[::-1])
+
+
+class BruteForceIndex:
+    """Exact search by matrix products, a tile of queries at a time."""
+
+    def __init__(self, references: Array) -> None:
+        self._centre = references.mean(axis=0, dtype=np.float64)
+        self._centred = references - self._centre
+        self._half_norms = squared_norms(self._centred) / 2
+
+    def query(self, queries: Array, count: int) -> Neighbors:
+        count = min(count, len(self._centred))
+        positions = np.empty((len(queries), count), np.intp)
+        squares = np.empty((len(queries), count))
+        for span in tiles(len(queries), len(self._centred), min_rows=256):
+            tile = queries[span] - self._centre
+            scores = tile @ self._centred.T
+            np.subtract(self._half_norms, scores, out=scores)
+            positions[span] = _smallest(scores, count)
+            squares[span] = 2 * np.take_along_axis(scores, positions[span], 1)
+            squares[span] += squared_norms(tile)[:, None]
+        return Neighbors(positions, np.sqrt(np.maximum(squares, 0)))
+
+
+def exact_index(references: Array) -> NeighborIndex:
+    """Return the quicker exact search for rows of this width."""
+    return (TreeIndex if references.shape[1] <= MAX_TREE_COLUMNS else BruteForceIndex)(references)
+
+
+def nearest(queries: Array, references: Array, count: int, offset: int = 0) -> Neighbors:
+    """Return the `count` nearest references of each query, with `offset` added to positions."""
+    found = exact_index(references).query(queries, count)
+    return Neighbors(found.positions + offset, found.distances)
+
+
+def _smallest(scores: Array, count: int) -> Array:
+    """Columns of each row's `count` smallest scores, in rising order."""
+    if count == 1:
+        return np.asarray(scores.argmin(axis=1)[:, None])
+    columns = np.argpartition(scores, count - 1, axis=1)[:, :count]
+    order = np.argsort(np.take_along_axis(scores, columns, 1), axis=1, kind="stable")
+    return np.take_along_axis(columns, order, 1)
+
+
+def merge_neighbors(*parts: Neighbors, count: int) -> Neighbors:
+    """The nearest of the neighbours that the same queries have among several sets of references."""
+    distances = np.hstack([part.distances for part in parts])
+    order = np.argsort(distances, axis=1, kind="stable")[:, :count]
+    positions = np.hstack([part.positions for part in parts])
+    return Neighbors(
+        np.take_along_axis(positions, order, 1), np.take_along_axis(distances, order, 1)
+    )
+
+
+def with_self_first(found: Neighbors, own_positions: Array) -> Neighbors:
+    """Put each query first among its own neighbours, where rounding put a near copy there."""
+    positions = found.positions.copy()
+    for row in np.flatnonzero(positions[:, 0] != own_positions):
+        others = positions[row][positions[row] != own_positions[row]]
+        positions[row] = np.r_[own_positions[row], others[: positions.shape[1] - 1]]
+    return Neighbors(positions, found.distances)
+
+
+def neighborhoods(rows: Array, n_neighbors: int) -> Neighbors:
+    """Each row itself, then its `n_neighbors` nearest other rows."""
+    return with_self_first(nearest(rows, rows, n_neighbors + 1), np.arange(len(rows)))
+
+
+def signatures(rows: Array) -> Array:
+    """Four fixed random projections: rows that agree in these are copies, but for a fluke."""
+    return np.asarray(rows @ generator(0, "signature").standard_normal((rows.shape[1], 4)))
+
+
+@dataclass(frozen=True)
+class Copies:
+    """`originals` are the first positions of the distinct rows; row i copies number `owner[i]`."""
+
+    originals: Array
+    owner: Array
+
+
+def find_copies(row_signatures: Array) -> Copies:
+    """Group the rows that agree to within a billionth of the data's spread."""
+    order = np.argsort(row_signatures[:, 0], kind="stable")
+    steps = np.sqrt(squared_norms(np.diff(row_signatures[order], axis=0)))
+    # The second term is the rounding of the signatures themselves, for data far from zero.
+    tolerance = COPY_TOLERANCE * rms_radius(row_signatures) + 1e-14 * np.abs(row_signatures).max()
+    groups = np.empty(len(order), np.intp)
+    groups[order] = np.r_[0, np.cumsum(steps > tolerance)]
+    firsts = np.unique(groups, return_index=True)[1]
+    originals = np.sort(firsts)
+    return Copies(originals, np.searchsorted(originals, firsts[groups]))

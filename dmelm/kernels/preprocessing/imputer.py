@@ -1,0 +1,69 @@
+"""Filling a row's gaps from its other values, by probabilistic principal components."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.projection import Projection, principal_axes
+
+MAX_FACTORS = 16
+MAX_OUTER_VALUES = 2**23
+ROUNDS = 4
+# Columns that are exact mixes of others would otherwise make a row's solve singular.
+MIN_NOISE = 1e-4
+
+
+@dataclass(frozen=True)
+class Imputer:
+    """Standardised rows are taken as ``loadings @ z`` plus unit noise times ``sqrt(noise)``.
+
+    A gap gets its mean given the rest of the row, kept between `low` and `high`.
+    """
+
+    mean: Array
+    scale: Array
+    low: Array
+    high: Array
+    loadings: Array
+    noise: float
+
+    def __call__(self, values: Array) -> Array:
+        gappy = np.flatnonzero(np.isnan(values).any(axis=1))
+        if not len(gappy):
+            return values
+        filled, (n_columns, rank) = values.copy(), self.loadings.shape
+        outer = np.einsum("ij,ik->ijk", self.loadings, self.loadings).reshape(n_columns, -1)
+        for span in tiles(len(gappy), n_columns + rank**2, min_rows=16):
+            rows = values[gappy[span]]
+            is_known = ~np.isnan(rows)
+            known = np.where(is_known, (rows - self.mean) / self.scale, 0)
+            precision = (is_known @ outer).reshape(len(rows), rank, rank) + self.noise * np.eye(
+                rank
+            )
+            factors = np.linalg.solve(precision, (known @ self.loadings)[..., None])[..., 0]
+            guesses = factors @ self.loadings.T * self.scale + self.mean
+            filled[gappy[span]] = np.where(is_known, rows, np.clip(guesses, self.low, self.high))
+        return filled
+
+
+def fit_imputer(sample: Array) -> Imputer:
+    """Alternate principal components with filling. A column with no value is filled with 0."""
+    sample = np.where(np.isnan(sample).all(axis=0), 0.0, sample.astype(np.float64))
+    n_columns, is_gap = sample.shape[1], np.isnan(sample)
+    mean, deviation = np.nanmean(sample, axis=0), np.nanstd(sample, axis=0)
+    varies = deviation > 1e-12 * np.abs(mean)
+    ranges = (mean, np.where(varies, deviation, 1.0), np.nanmin(sample, 0), np.nanmax(sample, 0))
+    rank = min(MAX_FACTORS, n_columns - 1, math.isqrt(MAX_OUTER_VALUES // max(n_columns, 1)))
+    imputer = Imputer(*ranges, np.zeros((n_columns, 0)), 1.0)
+    if rank < 1:
+        return imputer
+    for _ in range(ROUNDS if is_gap.any() else 1):
+        standard = (imputer(sample) - imputer.mean) / imputer.scale
+        unchanged = Projection(np.zeros(n_columns), None, None)
+        variances, axes = principal_axes(standard, unchanged, rank, seed=0)
+        rest = np.einsum("ij,ij->", standard, standard) / len(standard) - variances.sum()
+        noise = max(float(rest) / (n_columns - rank), MIN_NOISE)
+        imputer = Imputer(*ranges, axes * np.sqrt(np.maximum(variances - noise, 0)), noise)
+    return imputer

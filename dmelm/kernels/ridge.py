@@ -1,0 +1,174 @@
+"""From features and targets to a readout, with its ridge chosen out of sample."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, first_near_minimum, tiles
+from dmelm.kernels.dual import DualPath
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.moments import Moments, accumulate
+from dmelm.kernels.readout import Readout, RidgePath, solve_readout
+from dmelm.kernels.tsqr import TSQR, tsqr
+
+# The ridge where no rows are left to judge it, as a share of the largest that is tried.
+FALLBACK_RIDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class ReadoutSpec:
+    """An `alpha` of None is tuned."""
+
+    alpha: float | None
+    center: bool
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A readout of all the rows, and the evidence for its ridge.
+
+    `errors` is the out-of-sample mean squared error at each of `alphas`, summed over targets;
+    both may be empty where the ridge was given.
+    `predictions` are out of sample, for the validation rows: the fold's, or all if there is none.
+    """
+
+    readout: Readout
+    alpha: float
+    alphas: Array
+    errors: Array
+    predictions: Array
+
+
+Part = TypeVar("Part", Moments, TSQR)
+
+
+@dataclass(frozen=True)
+class Tally(Generic[Part]):
+    """All that a readout needs of some rows, with the held-out fold's share kept apart."""
+
+    kept: Part
+    fold: Part
+
+    def __add__(self, other: "Tally[Part]") -> "Tally[Part]":
+        return Tally(self.kept + other.kept, self.fold + other.fold)
+
+
+AnyTally = Tally[Any]
+
+
+def validation_part(examples: Examples) -> Examples:
+    return examples[examples.aside] if examples.has_fold else examples
+
+
+def tally(features: Features, examples: Examples, spec: ReadoutSpec) -> AnyTally:
+    def summarise(part: Examples) -> Any:
+        if spec.alpha == 0:
+            return tsqr(features, part.rows, part.targets, part.weights, spec.dtype)
+        weights = None if (part.weights == 1).all() else part.weights
+        return accumulate(features, part.rows, part.targets, weights, spec.dtype)
+
+    return Tally(summarise(examples[~examples.aside]), summarise(examples[examples.aside]))
+
+
+def solve_examples(
+    features: Features,
+    examples: Examples,
+    spec: ReadoutSpec,
+    penalty: Array | None = None,
+    first_scored: int = 0,
+) -> Solution:
+    """Fit rows in memory, and tune the ridge on their fold or else by exact leave-one-out.
+
+    `penalty` is added to the Gram matrix. Leave-one-out scores only rows from `first_scored` on.
+    """
+    if spec.alpha != 0 and len(examples) <= features.width and penalty is None:
+        return _solve_dual(features, examples, spec)
+    if spec.alpha == 0 or examples.has_fold:
+        return solve_tally(
+            features, tally(features, examples, spec), validation_part(examples).rows, spec, penalty
+        )
+    moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
+    path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
+    examples = examples[first_scored:]
+    alphas = _with_given(path.alphas(spec.dtype), spec)
+    residuals = np.empty((len(examples), len(alphas), examples.targets.shape[1]))
+    for span in tiles(len(examples), features.width, min_rows=1024):
+        part = examples[span]
+        values = hidden(features, part.rows, spec.dtype)
+        residuals[span] = path.leave_one_out(
+            values, part.targets, alphas, part.weights, spec.center
+        )
+    errors = _mean_squares(residuals, examples.weights)
+    best = _pick(alphas, errors, spec)
+    predictions = examples.targets - np.nan_to_num(residuals[:, best], posinf=0)
+    return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
+
+
+def solve_tally(
+    features: Features,
+    total: AnyTally,
+    validation_rows: Array,
+    spec: ReadoutSpec,
+    penalty: Array | None = None,
+) -> Solution:
+    """Tune on the fold, then merge it back."""
+    kept, fold = total.kept, total.fold
+    if isinstance(kept, TSQR):
+        trial = (kept if len(kept.factor) else fold).readout(spec.center)
+        predictions = trial.predict(features, validation_rows, spec.dtype)
+        return Solution(
+            (kept + fold).readout(spec.center), 0.0, np.empty(0), np.empty(0), predictions
+        )
+    if not spec.center:
+        kept, fold = kept.uncentred(), fold.uncentred()
+    if kept.weight == 0:
+        kept, fold = fold, kept
+    if spec.alpha is not None:
+        predictions = solve_readout(kept, spec.alpha).predict(features, validation_rows, spec.dtype)
+        readout = solve_readout(kept + fold, spec.alpha)
+        return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions)
+    path = RidgePath.solve(kept, penalty)
+    alphas = path.alphas(spec.dtype)
+    errors = path.held_out_errors(fold, alphas) if fold.weight else np.full(len(alphas), np.inf)
+    alpha = alphas[_pick(alphas, errors, spec)]
+    predictions = path.readout(alpha).predict(features, validation_rows, spec.dtype)
+    return Solution(solve_readout(kept + fold, alpha, penalty), alpha, alphas, errors, predictions)
+
+
+def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> Solution:
+    def path_of(part: Examples) -> DualPath:
+        values = hidden(features, part.rows, spec.dtype)
+        return DualPath.solve(values, part.targets, part.weights, spec.center)
+
+    path, fold = path_of(examples), validation_part(examples)
+    alphas = _with_given(path.alphas(spec.dtype), spec)
+    if examples.has_fold:
+        values = hidden(features, fold.rows, spec.dtype)
+        residuals = fold.targets[:, None] - path_of(examples[~examples.aside]).predictions(
+            values, alphas
+        )
+    else:
+        residuals = path.leave_one_out(alphas)
+    errors = _mean_squares(residuals, fold.weights)
+    best = _pick(alphas, errors, spec)
+    predictions = fold.targets - residuals[:, best]
+    return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
+
+
+def _with_given(alphas: Array, spec: ReadoutSpec) -> Array:
+    return alphas if spec.alpha is None else np.unique(np.r_[alphas, spec.alpha])[::-1]
+
+
+def _mean_squares(residuals: Array, weights: Array) -> Array:
+    return np.asarray(np.average((residuals**2).sum(axis=2), 0, weights))
+
+
+def _pick(alphas: Array, errors: Array, spec: ReadoutSpec) -> int:
+    if spec.alpha is not None:
+        return int(np.argmax(alphas == spec.alpha))
+    if not np.isfinite(errors).any():
+        return int(np.argmax(alphas <= FALLBACK_RIDGE * alphas[0]))
+    return first_near_minimum(errors)

@@ -1,0 +1,1 @@
+"""What a fitted model is: its records, how each is applied, and the stored schema."""

@@ -1,0 +1,15 @@
+"""The root of a stored model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SavedEstimator:
+    """An estimator's parameters, and its fitted state unless it is only another's parameter."""
+
+    name: str
+    parameters: dict[str, Any]
+    n_features: int | None = None
+    feature_names: tuple[str, ...] | None = None
+    state: Any = None

@@ -1,0 +1,88 @@
+"""A fitted regressor or classifier: one stack and its readout, or a weighted ensemble of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.ensembles import weighted_mean
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.layers import hidden
+from dmelm.kernels.prediction.calibration import Link
+from dmelm.kernels.prediction.targets import Labels, Values, shaped
+from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.readout import Readout
+from dmelm.kernels.ridge import AnyTally
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A tuned stack, its readout and the ridge of that."""
+
+    design: Design
+    readout: Readout
+    alpha: float
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What `partial_fit` goes on from: the rows' tally, their count, and a few held-out rows."""
+
+    total: AnyTally
+    n_rows: int
+    validation: Examples
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`weights` has an entry for every member, and `machines` only for those in use.
+
+    `noise` is the out-of-sample RMS error of each coded target.
+    """
+
+    machines: tuple[Machine, ...]
+    weights: tuple[float, ...]
+    targets: Values | Labels
+    links: tuple[Link, ...]
+    noise: Array
+    dtype: str
+    stream: Stream | None = None
+
+    def predict(self, rows: Array) -> Array:
+        return self.targets.decode(self._mixed(self._member_scores(rows)))
+
+    def probabilities(self, rows: Array, output: int) -> Array:
+        return self._probabilities(self._mixed(self._member_scores(rows)), output)
+
+    def deviations(self, rows: Array) -> Array:
+        """For values, the members' spread and the noise together.
+
+        For labels, the members' spread in the probability of the label that is predicted.
+        """
+        by_member = self._member_scores(rows)
+        if isinstance(self.targets, Values):
+            return self.targets.decode(np.sqrt(self._variance(by_member) + self.noise**2))
+        columns = []
+        for output, scores in enumerate(self.targets.split(self._mixed(by_member))):
+            chosen = (np.arange(len(rows)), scores.argmax(axis=1))
+            votes = np.array([self._probabilities(own, output)[chosen] for own in by_member])
+            columns.append(np.sqrt(self._variance(votes)))
+        return shaped(np.column_stack(columns), self.targets.is_flat)
+
+    def hidden(self, rows: Array) -> Array:
+        return hidden(self.machines[0].design.stack, rows, self.dtype)
+
+    def _member_scores(self, rows: Array) -> Array:
+        return np.array(
+            [own.readout.predict(own.design.stack, rows, self.dtype) for own in self.machines]
+        )
+
+    def _mixed(self, by_member: Array) -> Array:
+        return weighted_mean(self.weights, by_member)
+
+    def _variance(self, by_member: Array) -> Array:
+        return self._mixed((by_member - self._mixed(by_member)) ** 2)
+
+    def _probabilities(self, scores: Array, output: int) -> Array:
+        assert isinstance(self.targets, Labels)
+        return np.exp(self.links[output].log_probabilities(self.targets.split(scores)[output]))

@@ -1,0 +1,148 @@
+"""The learnt rules that turn a block of a table or an array into finite features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.preprocessing.imputer import Imputer
+from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.values import Spelling, vectors
+
+NORMALIZATIONS = ("l2", "log1p")
+# What `log1p` scales each row's counts to, as is usual for single cells.
+COUNT_TOTAL = 10_000
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of numbers, or of vectors if it has a `width`. `gaps` is a share of the sample."""
+
+    name: str
+    width: int | None = None
+    gaps: float = 0.0
+
+    def read(self, cells: Any, spelling: Spelling, first_row: int) -> Array:
+        if self.width is None:
+            return spelling.numbers(cells, self.name, first_row)[:, None]
+        return spelling.masked(vectors(cells, self.width, self.name, first_row))
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A column of zeros and ones for each label. A gap or any other label is all zeros."""
+
+    name: str
+    labels: tuple[str, ...]
+
+    def read(self, cells: Any, spelling: Spelling) -> Array:
+        words, labels = spelling.words(cells), pa.array(self.labels, pa.string())
+        # A spreadsheet saves true as TRUE.
+        loose = pc.index_in(pc.utf8_lower(words), pc.utf8_lower(labels))
+        codes = pc.coalesce(pc.index_in(words, labels), loose).fill_null(-1)
+        return np.asarray(np.asarray(codes)[:, None] == np.arange(len(labels)))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The features are the numbers, filled and normalised, and then the categories.
+
+    `places` are those of the number columns among the fit's `n_inputs`. Rules from an array have
+    no named columns. With `skips`, a row that is mostly gaps comes out wholly masked.
+    """
+
+    n_inputs: int
+    places: Array
+    numbers: tuple[Numbers, ...]
+    categories: tuple[Categories, ...]
+    left_out: tuple[tuple[str, str], ...]
+    spelling: Spelling
+    imputer: Imputer | None = None
+    normalize: str | None = None
+    skips: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that a table must have."""
+        return [own.name for own in self.numbers] + [own.name for own in self.categories]
+
+    @property
+    def n_numbers(self) -> int:
+        return sum(own.width or 1 for own in self.numbers) or len(self.places)
+
+    @property
+    def width(self) -> int:
+        return self.n_numbers + sum(len(own.labels) for own in self.categories)
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = [] if self.columns else [f"x{place}" for place in self.places]
+        for own in self.numbers:
+            names += [f"{own.name}[{at}]" for at in numbered(own.width or 0)] or [own.name]
+        return names + [f"{own.name}={label}" for own in self.categories for label in own.labels]
+
+    def __call__(self, start: int, block: Any) -> Array:
+        """The features of an Arrow table or an array, whose first row is row `start`."""
+        values = self.numbers_of(start, block)
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            raise InputError(
+                f"column {self.feature_names[column]!r} holds infinity in row {start + row + 1:,} "
+                "(counting from 1); mend it, or make it a gap with --missing inf"
+            )
+        is_skipped = mostly_gaps(values) & self.skips
+        values = _normalized(
+            self.imputer(values) if self.imputer else values, self.normalize, start
+        )
+        if self.categories:
+            cells = _columns(block, [own.name for own in self.categories])
+            pairs = zip(self.categories, cells, strict=True)
+            values = np.hstack([values, *(own.read(text, self.spelling) for own, text in pairs)])
+        return masking_rows(values, is_skipped)
+
+    def numbers_of(self, start: int, block: Any) -> Array:
+        """The number columns as float64, with NaN for a gap."""
+        if isinstance(block, pa.Table):
+            cells = _columns(block, [own.name for own in self.numbers])
+            pairs = zip(self.numbers, cells, strict=True)
+            columns = [own.read(text, self.spelling, start + 1) for own, text in pairs]
+            return np.ascontiguousarray(np.hstack([np.empty((len(block), 0)), *columns]))
+        self.check_array(block.shape[1])
+        block = block if block.shape[1] == self.n_numbers else block[:, self.places]
+        floats = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+        return np.ascontiguousarray(self.spelling.masked(floats), np.float64)
+
+    def check_array(self, n_columns: int) -> None:
+        """An array has no names, so it must hold the number columns alone, or all of the fit's."""
+        if self.categories:
+            names = listed([own.name for own in self.categories])
+            raise InputError(f"the model needs a table with the text columns {names}, not an array")
+        has_all = n_columns == self.n_inputs and len(self.places) == self.n_numbers
+        if n_columns != self.n_numbers and not has_all:
+            raise InputError(
+                f"the input has {n_columns:,} columns, but the model was fitted on "
+                f"{self.n_numbers:,}"
+            )
+
+
+def mostly_gaps(values: Array) -> Array:
+    return np.asarray(2 * np.isnan(values).sum(axis=1) > values.shape[1])
+
+
+def _columns(table: Any, names: list[str]) -> list[Any]:
+    return [table[at] for at in require_places(names, table.column_names, "the model's column")]
+
+
+def _normalized(values: Array, how: str | None, start: int) -> Array:
+    if how is None:
+        return values
+    if how == "log1p" and (values < 0).any():
+        row = start + np.argwhere(values < 0)[0, 0] + 1
+        raise InputError(f"log1p needs counts, but row {row:,} (counting from 1) has a negative")
+    sizes = np.linalg.norm(values, axis=1) if how == "l2" else values.sum(axis=1) / COUNT_TOTAL
+    scaled = values / np.where(sizes > 0, sizes, 1)[:, None]
+    return np.asarray(scaled if how == "l2" else np.log1p(scaled, out=scaled))

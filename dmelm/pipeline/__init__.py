@@ -1,1 +1,0 @@
-"""Whole jobs from files to files: run folders, resuming and the report."""

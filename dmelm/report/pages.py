@@ -1,0 +1,75 @@
+"""`report.html`: one self-contained page that shows whether to believe a run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.candidates import MAX_ISOMETRIC_DISTORTION
+from dmelm.model.embedding import Manifold
+from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
+from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
+from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
+from dmelm.stages.embedding.row_diagnostics import RowDiagnostics
+from dmelm.stages.prediction.fit import Fit
+from dmelm.stages.prediction.validation import Validation
+
+
+def embedding_report(
+    summary: Mapping[str, Any],
+    manifold: Manifold,
+    caption: str,
+    drawn: Array,
+    colors: Mapping[str, Array],
+    row_diagnostics: RowDiagnostics,
+    image_shape: tuple[int, ...] | None,
+) -> str:
+    """The page for an `embed` run. `drawn` holds the coordinates of the rows in its picture."""
+    return _render(
+        "embedding.html",
+        summary,
+        manifold=manifold,
+        caption=caption,
+        picture=embedding_picture(drawn, colors),
+        evidence=evidence_picture(row_diagnostics, manifold.search.dimension),
+        distortion_map=distortion_picture(row_diagnostics),
+        thumbnails=image_shape and thumbnail_picture(row_diagnostics, image_shape),
+        n_drawn=len(drawn),
+        is_density=len(drawn) > MAX_POINTS,
+        max_distortion=MAX_ISOMETRIC_DISTORTION,
+    )
+
+
+def prediction_report(
+    summary: Mapping[str, Any], fit: Fit, held_out: Validation, names: Sequence[str]
+) -> str:
+    """The page for a `fit` run. `names` are those of the outputs."""
+    return _render(
+        "prediction.html",
+        summary,
+        names=names,
+        n_validation=len(held_out.truth),
+        has_fold=fit.sample.has_fold,
+        picture=held_out_picture(held_out, names, has_labels=bool(fit.predictor.links)),
+        ridge_path=ridge_path_picture(fit.solutions) if len(fit.solutions[0].alphas) else None,
+    )
+
+
+def _brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("dmelm.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["commas"] = "{:,}".format
+    environment.filters["brief"] = _brief
+    title = Path(summary["input"]["path"]).name
+    return environment.get_template(template).render(run=summary, title=title, **values)

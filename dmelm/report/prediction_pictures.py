@@ -1,0 +1,66 @@
+"""A predictor's out-of-sample results as pictures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.ridge import Solution
+from dmelm.report.figures import ACCENT, INK, WIDTH_INCHES, inlined, short_label
+from dmelm.stages.prediction.validation import Validation
+
+MAX_OUTPUTS = 3
+MAX_CLASSES = 30
+
+
+@inlined
+def held_out_picture(held_out: Validation, names: Sequence[str], has_labels: bool) -> Figure:
+    """For each of the first outputs, predicted against true values or a confusion matrix."""
+    shown = names[:MAX_OUTPUTS]
+    side = min(WIDTH_INCHES / len(shown), 5.5)
+    figure = Figure((side * len(shown), side), layout="constrained")
+    for output, axes in enumerate(figure.subplots(1, len(shown), squeeze=False)[0]):
+        draw = _draw_confusion if has_labels else _draw_values
+        draw(axes, held_out.truth[:, output], held_out.predicted[:, output])
+        axes.set(title=short_label(shown[output]), xlabel="true", ylabel="predicted")
+    return figure
+
+
+def _draw_values(axes: Axes, truth: Array, predicted: Array) -> None:
+    axes.axline((truth[0], truth[0]), slope=1, color=ACCENT, linewidth=1)
+    axes.scatter(truth, predicted, s=np.clip(8000 / len(truth), 3, 20), c=INK, alpha=0.4, lw=0)
+
+
+def _draw_confusion(axes: Axes, truth: Array, predicted: Array) -> None:
+    labels, codes = np.unique(np.r_[truth, predicted], return_inverse=True)
+    counts = np.zeros((len(labels), len(labels)), int)
+    np.add.at(counts, (codes[len(truth) :], codes[: len(truth)]), 1)
+    commonest = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:MAX_CLASSES])
+    counts, names = counts[np.ix_(commonest, commonest)], list(map(short_label, labels[commonest]))
+    shades = np.sqrt(counts / np.maximum(counts.sum(axis=0), 1))
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
+    axes.set_yticks(range(len(names)), names)
+    for row, column in np.argwhere(counts):
+        color, size = "white" if shades[row, column] > 0.6 else "black", min(140 / len(names), 10)
+        axes.text(
+            column, row, str(counts[row, column]), ha="center", va="center", c=color, size=size
+        )
+
+
+@inlined
+def ridge_path_picture(solutions: Sequence[Solution]) -> Figure:
+    figure = Figure((WIDTH_INCHES * 0.6, 2.6), layout="constrained")
+    axes = figure.subplots()
+    for solution in solutions:
+        usable = np.isfinite(solution.errors)
+        axes.plot(np.log10(solution.alphas[usable]), np.sqrt(solution.errors[usable]), c=INK, lw=1)
+        chosen = usable & (solution.alphas == solution.alpha)
+        axes.plot(
+            np.log10(solution.alphas[chosen]), np.sqrt(solution.errors[chosen]), "o", c=ACCENT
+        )
+    axes.set(xlabel="log10 of the ridge", ylabel="held-out RMS error")
+    axes.set_ylim(0, min(axes.get_ylim()[1], 1.5))
+    return figure

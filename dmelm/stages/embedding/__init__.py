@@ -1,0 +1,1 @@
+"""The fit of an embedding, as passes and tasks."""

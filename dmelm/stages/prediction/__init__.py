@@ -1,0 +1,1 @@
+"""The fit of a regressor or a classifier, as passes and tasks."""

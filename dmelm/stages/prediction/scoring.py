@@ -1,0 +1,26 @@
+"""A predictor's errors on a table, in one pass."""
+
+import numpy as np
+
+from dmelm.engine.running import shared
+from dmelm.errors import InputError
+from dmelm.kernels.prediction.scoring import Errors, measure_errors
+from dmelm.kernels.sample import Sample
+from dmelm.model.prediction import Predictor
+from dmelm.stages.prediction.table import Splitter, Table
+
+
+def score_table(predictor: Predictor, table: Table) -> dict[str, float]:
+    runner, splitter = table.rows.runner, Splitter(True, table.rows.n_rows, 0, 0)
+    scoring = table.per_batch(_score, splitter, shared(predictor))
+    errors: Errors = runner.fetch(scoring.reduce(runner, "score"))[0]
+    return errors.scores(table.has_labels)
+
+
+def _score(_start: int, batch: Sample, predictor: Predictor) -> Errors:
+    predicted = np.reshape(predictor.predict(batch.rows), (len(batch.rows), -1))
+    if predicted.shape != batch.targets.shape:
+        raise InputError(
+            f"the target has {batch.targets.shape[1]} columns, not {predicted.shape[1]}"
+        )
+    return measure_errors(batch.targets, predicted, batch.weights, bool(predictor.links))

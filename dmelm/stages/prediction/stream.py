@@ -1,0 +1,59 @@
+"""`partial_fit`: starting a stream from a fit, and taking a further batch into it."""
+
+from dataclasses import replace
+from functools import partial
+
+from dmelm.engine.running import shared
+from dmelm.errors import InputError
+from dmelm.kernels.examples import Examples, join_examples
+from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
+from dmelm.kernels.ridge import ReadoutSpec, tally
+from dmelm.kernels.sample import Sample
+from dmelm.model.prediction import Predictor, Stream
+from dmelm.stages.prediction.fit import Fit, PredictorSpec
+from dmelm.stages.prediction.online import advance, first_validation, with_labels
+from dmelm.stages.prediction.survey import survey
+from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.stages.prediction.training import KEPT_SHARE, CodedTable
+from dmelm.storage.work import WorkStore
+
+
+def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
+    """What a fit leaves for `partial_fit` to go on from, if its rows' tally can be had."""
+    stack = fit.predictor.machines[0].design.stack
+    total = tally(stack, fit.sample, spec) if fit.sample_is_whole else fit.total
+    return None if total is None else Stream(total, fit.n_rows, first_validation(fit.sample))
+
+
+def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorSpec) -> Predictor:
+    splitter = Splitter(spec.by_time, table.rows.n_rows, stream.n_rows, spec.seed)
+    predictor, targets = replace(predictor, stream=stream), predictor.targets
+    n_outputs = len(targets.outputs if isinstance(targets, Labels) else targets.spreads)
+    if table.targets.size != table.rows.n_rows * n_outputs:
+        raise InputError(
+            f"y has shape {table.targets.shape}, but the model has {n_outputs} outputs"
+        )
+    coding = Coding(targets)
+    if isinstance(targets, Labels):
+        [classes] = table.rows.runner.fetch(survey(table, splitter, 0, WorkStore()).value.classes)
+        predictor = with_labels(predictor, classes)
+        assert isinstance(predictor.targets, Labels)
+        factors = class_weights(spec.class_weight, predictor.targets.outputs, ())
+        coding = Coding(predictor.targets, factors)
+    own = shared(predictor.machines[0].design)
+    added = CodedTable(table, splitter, coding, KEPT_SHARE).tally(own, spec.readout)
+    runner, holding = (
+        table.rows.runner,
+        table.per_batch(partial(_held_out, coding=coding), splitter),
+    )
+    total, validation = runner.fetch(added, holding.reduce(runner, "sample", _first_of))
+    batch = Stream(total, table.rows.n_rows, validation)
+    return advance(predictor, batch, spec.readout, latest_only=spec.by_time)
+
+
+def _held_out(_start: int, batch: Sample, coding: Coding) -> Examples:
+    return first_validation(coding.examples(batch, KEPT_SHARE))
+
+
+def _first_of(*parts: Examples) -> Examples:
+    return first_validation(join_examples(*parts))

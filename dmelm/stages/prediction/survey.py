@@ -1,0 +1,103 @@
+"""The first pass over a table: it checks every value, counts the labels and draws the sample."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dmelm.engine.running import task
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.scaling import mean_and_deviation
+from dmelm.kernels.prediction.targets import Classes, Coding, Labels, Values, class_weights
+from dmelm.kernels.randomness import sample_positions
+from dmelm.kernels.sample import Sample, join_samples
+from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.storage.records import digest
+from dmelm.storage.work import Stage, Work, WorkStore
+
+USUAL_SAMPLE_ROWS = 16_384
+MIN_SAMPLE_ROWS = 4096
+USUAL_SAMPLE_VALUES = 12_000_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A sample in row order; each output's labels with their total weights; a hash of it all."""
+
+    sample: Sample
+    classes: tuple[Classes, ...]
+    totals: tuple[Array, ...]
+    content: str
+
+    def coding(self, is_flat: bool, class_weight: Any) -> Coding:
+        if not self.sample.weights.any():
+            raise InputError("every sample_weight in the sample is zero; drop rows with no weight")
+        if self.classes:
+            factors = class_weights(class_weight, self.classes, self.totals)
+            return Coding(Labels(self.classes, is_flat), factors)
+        deviations = mean_and_deviation(self.sample.targets, self.sample.weights)[1]
+        varies = deviations > 1e-12 * np.abs(self.sample.targets).max(axis=0)
+        return Coding(Values(np.where(varies, deviations, 1.0), is_flat))
+
+
+SURVEY = Stage("survey", 1, Survey)
+
+
+def sample_rows(n_columns: int, least: int) -> int:
+    """The sample's size. It has at least `least` rows, to draw that many exemplars from."""
+    return max(min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns), MIN_SAMPLE_ROWS, least)
+
+
+def survey(table: Table, splitter: Splitter, size: int, store: WorkStore) -> Work:
+    """A finished `Survey`.
+
+    A fingerprint, which must cover the targets too, lets a stored one stand in for the pass.
+    Without one, a store's members are keyed by a hash of every row.
+    """
+    positions = task(sample_positions, n_rows=table.rows.n_rows, size=size, seed=splitter.seed)
+    hashed = store.path is not None and table.rows.fingerprint is None
+    function = partial(_survey, has_labels=table.has_labels, hashed=hashed)
+    surveying, settings = (
+        table.per_batch(function, splitter, positions),
+        (table.has_labels, splitter, size),
+    )
+    return surveying.stored(table.rows, store, SURVEY, settings, _joined, title="sample")
+
+
+def _survey(_start: int, batch: Sample, positions: Array, has_labels: bool, hashed: bool) -> Survey:
+    counted = [_counted(column, batch.weights) for column in batch.targets.T if has_labels]
+    classes = tuple(own for own, _ in counted)
+    content = ""
+    if hashed:
+        codes = [own.codes(column) for own, column in zip(classes, batch.targets.T, strict=False)]
+        content = digest(
+            [batch.rows, codes or batch.targets, classes, batch.weights, batch.split_keys]
+        )
+    sample = batch.take(positions)
+    return Survey(sample, classes, tuple(totals for _, totals in counted), content)
+
+
+def _counted(labels: Array, weights: Array) -> tuple[Classes, Array]:
+    try:
+        distinct, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"the target mixes labels of different types: {error}") from error
+    return Classes.of(distinct), np.bincount(codes, weights)
+
+
+def _joined(*parts: Survey) -> Survey:
+    counted = [
+        _counted(
+            np.concatenate([part.classes[output].array for part in parts]),
+            np.concatenate([part.totals[output] for part in parts]),
+        )
+        for output in range(len(parts[0].classes))
+    ]
+    return Survey(
+        join_samples(*(part.sample for part in parts)),
+        tuple(classes for classes, _ in counted),
+        tuple(totals for _, totals in counted),
+        digest([part.content for part in parts]),
+    )

@@ -1,0 +1,107 @@
+"""A table made ready for fitting: its coding, its held-out fold, its sample, and passes over it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from dask.delayed import Delayed
+
+from dmelm.engine.running import task
+from dmelm.errors import InputError
+from dmelm.kernels.examples import Examples, canonical
+from dmelm.kernels.prediction.targets import Coding
+from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.ridge import AnyTally, ReadoutSpec, tally
+from dmelm.kernels.sample import Sample
+from dmelm.stages.prediction.memory import tally_bytes
+from dmelm.stages.prediction.survey import Survey, survey
+from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.storage.records import digest
+from dmelm.storage.work import Checkpoints, WorkStore
+
+KEPT_SHARE = 0.8
+MAX_LEAVE_ONE_OUT_ROWS = 8192
+MAX_LEAVE_ONE_OUT_VALUES = 500_000
+
+
+@dataclass(frozen=True)
+class CodedTable:
+    """Rows whose lot is at least `threshold` are held out; infinity means leave-one-out."""
+
+    table: Table
+    splitter: Splitter
+    coding: Coding
+    threshold: float
+
+    def tally(
+        self, design: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None = None
+    ) -> Delayed:
+        """The finished tally of all rows."""
+        function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
+        moments = self.table.per_batch(function, self.splitter, design)
+        runner = self.table.rows.runner
+        size = tally_bytes(runner.fetch(design.stack.width)[0])
+        return moments.reduce(runner, "moments", checkpoints=checkpoints, result_bytes=size)
+
+
+@dataclass(frozen=True)
+class Training:
+    """The sample is both here and, as `lazy_sample`, on the workers. `key` covers every row."""
+
+    coded: CodedTable
+    sample: Examples
+    lazy_sample: Delayed
+    is_whole: bool
+    class_counts: tuple[int, ...]
+    key: str
+
+    @property
+    def n_rows(self) -> int:
+        """Copies count once, as far as they are known."""
+        return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
+
+
+def prepare_training(
+    table: Table, splitter: Splitter, size: int, class_weight: object, store: WorkStore
+) -> Training:
+    runner, is_whole = table.rows.runner, size == table.rows.n_rows
+    surveyed = survey(table, splitter, size, store)
+    [found] = runner.fetch(surveyed.value)
+    coding = found.coding(table.targets.ndim == 1, class_weight)
+    threshold = _threshold(table, splitter, found.sample, coding, is_whole)
+    sample = _sample_of(found, coding, threshold)
+    if not is_whole and not sample.has_fold:
+        raise InputError("no row with any weight is held out, or none is kept; use another split")
+    return Training(
+        CodedTable(table, splitter, coding, threshold),
+        sample,
+        task(_sample_of, surveyed.value, coding=coding, threshold=threshold),
+        is_whole,
+        tuple(len(output.labels) for output in found.classes),
+        digest([surveyed.key, size, coding, threshold]),
+    )
+
+
+def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:
+    return canonical(coding.examples(found.sample, threshold))
+
+
+def _threshold(
+    table: Table, splitter: Splitter, sample: Sample, coding: Coding, is_whole: bool
+) -> float:
+    if not coding.weigh(sample.targets, sample.weights).any():
+        raise InputError("class_weight leaves every sampled row with zero weight")
+    if table.groups is not None:
+        split_keys = np.unique(sample.split_keys[sample.weights > 0])
+        if len(split_keys) < 2:
+            raise InputError("holding out whole groups needs at least two groups")
+        return float(split_keys[min(int(KEPT_SHARE * len(split_keys) + 0.5), len(split_keys) - 1)])
+    n_targets = coding.targets.encode(sample.targets[:1]).shape[1]
+    is_few = len(sample.rows) <= min(MAX_LEAVE_ONE_OUT_ROWS, MAX_LEAVE_ONE_OUT_VALUES / n_targets)
+    return np.inf if is_whole and is_few and not splitter.by_time else KEPT_SHARE
+
+
+def _moments(
+    _start: int, batch: Sample, design: Design, coding: Coding, threshold: float, spec: ReadoutSpec
+) -> AnyTally:
+    return tally(design.stack, coding.examples(batch, threshold), spec)

@@ -1,0 +1,1 @@
+"""Reading tables, and learning the rules that turn them into features."""

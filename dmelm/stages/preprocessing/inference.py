@@ -1,0 +1,158 @@
+"""Learning from a sample what each column is, and which columns are no features."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing import values as kinds
+from dmelm.kernels.preprocessing.imputer import fit_imputer
+from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.model.preprocessing import Categories, Numbers, Rules, mostly_gaps
+
+MAX_CATEGORIES = 100
+# Fewer distinct values than this say nothing about being an id.
+MIN_ID_VALUES = 20
+ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: 0$|^__index_level_\d+__$)|[a-z]I[dD]$"
+)
+AN_ID = "an id"
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user said of the columns. No `columns` means all that look like features."""
+
+    columns: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    spelling: Spelling = Spelling()  # noqa: RUF009  It is frozen.
+    normalize: str | None = None
+
+    def chosen(self, names: Sequence[str]) -> list[int]:
+        """The places of the columns that may be features."""
+        dropped = set(require_places(self.drop, names, "--drop"))
+        wanted = require_places(self.columns, names, "--columns") or range(len(names))
+        places = [place for place in dict.fromkeys(wanted) if place not in dropped]
+        if not places:
+            raise InputError("no column is left as a feature")
+        return places
+
+
+def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
+    """`sample` is an Arrow table or an array: a uniform sample of `n_rows` rows, in their order."""
+    if isinstance(sample, pa.Table):
+        rules, sample = _table_rules(sample, n_rows, options)
+        values = rules.numbers_of(0, sample)
+    else:
+        if options.categorical:
+            raise InputError("--categorical needs a table, and the input is an array")
+        places = np.array(options.chosen(numbered(sample.shape[1])))
+        rules = Rules(sample.shape[1], places, (), (), (), options.spelling)
+        values = rules.numbers_of(0, sample[:, places])
+        rules = replace(rules, skips=bool(options.spelling.missing or np.isnan(values).any()))
+    if any(own.width for own in rules.numbers):
+        rules = replace(rules, skips=not rules.categories)
+    values = values[~mostly_gaps(values)] if rules.skips else values
+    if not len(values):
+        raise InputError("every sampled row is mostly gaps; is the marker of gaps right?")
+    imputer = fit_imputer(np.where(np.isinf(values), np.nan, values))
+    return replace(rules, imputer=imputer, normalize=options.normalize)
+
+
+def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
+    """The rules, and the sample's number columns with any stray word as a gap.
+
+    A stray word is reported later, by the pass that knows its row.
+    """
+    names, spelling = sample.column_names, options.spelling
+    labels = set(require_places(options.categorical, names, "--categorical"))
+    found: dict[int, Numbers | Categories | str] = {}
+    for place in options.chosen(names):
+        cells, name = sample[place], names[place]
+        is_named = bool(options.columns) or place in labels
+        found[place] = _kind_of(cells, name, spelling, place in labels)
+        if not is_named and _is_id(cells, found[place], spelling, n_rows):
+            found[place] = AN_ID
+    if not options.columns and any(getattr(own, "width", None) for own in found.values()):
+        for place, own in found.items():
+            if not isinstance(own, str) and not getattr(own, "width", None) and place not in labels:
+                found[place] = "beside a column of vectors"
+    numbers = {place: own for place, own in found.items() if isinstance(own, Numbers)}
+    categories = tuple(own for own in found.values() if isinstance(own, Categories))
+    left_out = tuple((names[place], own) for place, own in found.items() if isinstance(own, str))
+    if not numbers and not categories:
+        reasons = listed([f"{name!r} is {reason}" for name, reason in left_out])
+        raise InputError(f"no column is left as a feature: {reasons}; name some with --columns")
+    places = np.array(list(numbers), int)
+    rules = Rules(len(names), places, tuple(numbers.values()), categories, left_out, spelling)
+    for place in numbers:
+        sample = sample.set_column(place, names[place], _lenient(sample[place], spelling))
+    return rules, sample
+
+
+def _kind_of(
+    cells: Any, name: str, spelling: Spelling, is_label: bool
+) -> Numbers | Categories | str:
+    """The rule for a column, or the reason why it is no feature."""
+    kind = cells.type
+    if kinds.is_vector(kind):
+        width = kinds.vector_width(cells)
+        return Numbers(name, width) if width else "empty"
+    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
+        return "neither numbers nor text"
+    if not is_label:
+        words = spelling.words(cells) if kinds.is_text(kind) else None
+        if kinds.is_numeric(kind) or (words is not None and kinds.holds_numbers(words)):
+            gaps = float(np.isnan(spelling.numbers(_lenient(cells, spelling), name, 1)).mean())
+            return Numbers(name, None, gaps) if gaps < 1 else "empty"
+        if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
+            return "a date or time"
+    counts = pc.value_counts(spelling.words(cells).drop_null()).to_pylist()
+    commonest = sorted(counts, key=lambda own: (-own["counts"], own["values"]))[:MAX_CATEGORIES]
+    return (
+        Categories(name, tuple(sorted(own["values"] for own in commonest))) if counts else "empty"
+    )
+
+
+def _holds_dates(words: Any) -> bool:
+    return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words) - words.null_count)
+
+
+def _lenient(cells: Any, spelling: Spelling) -> Any:
+    if not kinds.is_text(cells.type):
+        return cells
+    words = spelling.words(cells)
+    is_number = kinds.matches(words, kinds.number_pattern(spelling.decimal or "."))
+    if spelling.decimal is None:
+        is_number = is_number & ~kinds.matches(words, ",")
+    return pc.if_else(is_number, words, None) if is_number.any() else _all_unreadable(words)
+
+
+def _all_unreadable(words: Any) -> Any:
+    """Zeros keep the column in use, so that the pass over it says what is wrong with it."""
+    return pc.if_else(words.is_valid(), 0.0, None)
+
+
+def _is_id(cells: Any, rule: Numbers | Categories | str, spelling: Spelling, n_rows: int) -> bool:
+    if isinstance(rule, Categories):
+        words = spelling.words(cells).drop_null()
+        return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
+    if isinstance(rule, str) or rule.width:
+        return False
+    values = spelling.numbers(_lenient(cells, spelling), rule.name, 1)
+    is_whole = bool((np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all())
+    return is_whole and (bool(ID_NAME.search(rule.name)) or _counts_rows(values, n_rows))
+
+
+def _counts_rows(values: Array, n_rows: int) -> bool:
+    """Whether a sample in row order could be of 0, 1, 2 ... or 1, 2, 3 ..."""
+    is_rising = len(values) >= MIN_ID_VALUES and bool((np.diff(values) > 0).all())
+    return is_rising and values[0] >= 0 and values[-1] <= n_rows

@@ -1,0 +1,103 @@
+"""`read`: any input as a lazy dask array or dataframe."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dmelm.engine.rows import map_with_starts
+from dmelm.kernels.arrays import spans
+from dmelm.kernels.preprocessing.values import is_vector, markers, vector_width, vectors
+from dmelm.stages.preprocessing.parsing import load_table
+from dmelm.storage.inputs.files import find_files
+from dmelm.storage.inputs.opening import is_table, open_array, open_table, rows_of
+from dmelm.storage.inputs.parquet_files import ParquetTable
+from dmelm.storage.inputs.text_files import Needs
+from dmelm.storage.inputs.text_layout import Dialect
+from dmelm.storage.paths import PathLike
+from dmelm.storage.work import WorkStore
+
+
+def read(
+    path: PathLike,
+    array: str | None = None,
+    *,
+    feature_axes: Sequence[int | str] | None = None,
+    missing: Any = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    store: PathLike | None = None,
+) -> Any:
+    """Open a file, a folder of files or a glob: an array as a dask array, a table as a dataframe.
+
+    Parameters
+    ----------
+    path : str or path
+        On a disk or at a URL such as ``s3://``. Workers open it themselves, so they must see it.
+    array : str, optional
+        Which array or worksheet, where there are several. The default is the only one, or ``X``.
+    feature_axes : sequence of int or str, optional
+        The axes of a cube that make up a row. The default is all but the first.
+    missing : number, str or a list of them, optional
+        Values that stand for a gap. They are read as NaN, as a NetCDF ``_FillValue`` is.
+    separator, decimal : str, optional
+        Those of a text table, where its first lines leave a doubt.
+    header : bool, optional
+        Whether a text table or a worksheet has one. Columns without one are named 0, 1, 2.
+    skip : int, optional
+        The lines above the header.
+    store : path, optional
+        Text tables and workbooks are parsed at once, into this folder, where later calls find
+        them. The default is a temporary folder, which workers on other hosts cannot see.
+
+    Returns
+    -------
+    dask array or dask dataframe
+        Parquet that holds only a column of vectors gives an array.
+    """
+    files = find_files(path)
+    if not is_table(files):
+        cube = open_array(files, array, markers(missing))
+        return (cube if cube.ndim == 1 else rows_of(cube, feature_axes)[0]).lazy()
+    found = open_table(files, array, Dialect(separator, decimal, header, skip, markers(missing)))
+    numbers = tuple(filter(found.holds_numbers, found.names))
+    needs = Needs(numbers, tuple(name for name in found.names if name not in numbers))
+    table = load_table(found, needs, WorkStore.open(store or _scratch())).select(found.names)
+    if len(table.schema) == 1 and is_vector(table.schema[0].type):
+        like = np.empty((0, vector_width(found.head[0])))
+        return map_with_starts(
+            _matrix, table.lazy(table.height()), like.shape[1], found.spelling, like=like
+        )
+    import dask.dataframe as dd
+
+    rows = list(spans(table.shape[0], table.height()))
+    divisions = (*(span.start for span in rows), table.shape[0] - 1)
+    gaps = list(found.spelling.missing_numbers)
+    meta = _frame(slice(0, 0), table, gaps)
+    return dd.from_map(
+        _frame, rows, args=(table, gaps), meta=meta, divisions=divisions, enforce_metadata=False
+    )
+
+
+@cache
+def _scratch() -> str:
+    folder = tempfile.mkdtemp(prefix="dmelm-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _matrix(start: int, table: Any, width: int, spelling: Any) -> Any:
+    return spelling.masked(vectors(table[0], width, table.column_names[0], start + 1))
+
+
+def _frame(rows: slice, table: ParquetTable, gaps: list[float]) -> Any:
+    frame = table[rows].to_pandas().set_axis(range(rows.start, rows.stop))
+    for name in frame.select_dtypes("number") if gaps else ():
+        frame[name] = frame[name].astype(float).mask(frame[name].isin(gaps))
+    return frame
