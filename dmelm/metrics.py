@@ -138,9 +138,9 @@ def procrustes_error(
     def disparity(truth: Array, coordinates: Array) -> float:
         truth, coordinates = (values - values.mean(axis=0) for values in (truth, coordinates))
         overlap = np.linalg.norm(truth.T @ coordinates, "nuc")
-        size, own_size = np.sum(truth**2), np.sum(coordinates**2)
+        size, found_size = np.sum(truth**2), np.sum(coordinates**2)
         return max(
-            float(1 - (overlap**2 / own_size if scaling else 2 * overlap - own_size) / size), 0
+            float(1 - (overlap**2 / found_size if scaling else 2 * overlap - found_size) / size), 0
         )
 
     return _jackknife(disparity, *_sample(truth, embedding, sample_size, random_state))

@@ -15,7 +15,7 @@ RowFunction = Callable[[Array], Array]
 
 
 def apply_to_rows(function: RowFunction, data: Any) -> Array | da.Array:
-    """`function` of every row: a lazy array for lazy `data`, else a NumPy array made on threads.
+    """Return `function` of every row: lazily for lazy `data`, else as a NumPy array.
 
     A wholly masked row gives NaN, or a masked entry where the results are no floats.
     """
@@ -33,7 +33,7 @@ def apply_to_rows(function: RowFunction, data: Any) -> Array | da.Array:
 def apply_to_pairs(
     function: Callable[[Array, Array], Array], data: Any, beside: Any
 ) -> Array | da.Array:
-    """As `apply_to_rows`, for a function of a row and the matching row of `beside`."""
+    """Return `function` of every row and the matching row of `beside`, as `apply_to_rows` does."""
     rows, others = as_rows(data), as_rows(beside)
     result = map_with_starts(
         _apply_to_pair, rows.array, others.array, shared(function), like=np.empty(0)

@@ -23,7 +23,7 @@ CHECKPOINT_SECONDS = 10.0
 
 
 def total(first: Any, *others: Any) -> Any:
-    """The parts added from left to right."""
+    """Return the parts added from left to right."""
     return sum(others, start=first)
 
 
@@ -33,12 +33,12 @@ def tree_reduce(
     """Combine in a fixed tree over positions, so that the sums round alike in every run."""
     while len(leaves) > 1:
         groups = (leaves[first : first + fan_in] for first in range(0, len(leaves), fan_in))
-        leaves = [task(combine, *own) if len(own) > 1 else own[0] for own in groups]
+        leaves = [task(combine, *group) if len(group) > 1 else group[0] for group in groups]
     return leaves[0]
 
 
 def blocks_each(result_bytes: int) -> int:
-    """The blocks that a wave has for each thread."""
+    """Return how many blocks a wave has for each thread."""
     return max(min(WAITING_BYTES // max(result_bytes, 1), MOST_BLOCKS_EACH), FEWEST_BLOCKS_EACH)
 
 
@@ -51,11 +51,11 @@ class Pass:
         self._function, self._array, self._others, self._name = function, array, others, name
 
     def tasks(self) -> list[Delayed]:
-        """All tasks at once, for data that is small enough to hold."""
+        """Return all tasks at once, for data that is small enough to hold."""
         return list(self._mapped(self._array).to_delayed())
 
     def each(self, runner: Runner, stage: str, only: Sequence[int] | None = None) -> list[Any]:
-        """The blocks' results. Blocks that are not among `only` count as reused."""
+        """Return the blocks' results. Blocks that are not among `only` count as reused."""
         n_blocks = self._array.numblocks[0]
         places = range(n_blocks) if only is None else only
         progress = Progress(stage, n_blocks, n_blocks - len(places), n_blocks - len(places))
@@ -73,7 +73,7 @@ class Pass:
         checkpoints: Checkpoints | None = None,
         result_bytes: int = 0,
     ) -> Delayed:
-        """The blocks' results combined in order, finished and left on the workers."""
+        """Return the blocks' results combined in order, finished and left on the workers."""
         n_done, result = checkpoints.latest() if checkpoints else (0, None)
         # An earlier run may have cut its blocks elsewhere.
         edges = sorted({0, n_done, *accumulate(self._array.chunks[0])})
@@ -128,7 +128,7 @@ class Pass:
     def _waves(
         self, runner: Runner, array: da.Array, places: Sequence[int], each: int
     ) -> Iterator[tuple[int, list[Delayed]]]:
-        """The place of each wave's last block, and its tasks."""
+        """Yield the place of each wave's last block, and its tasks."""
         mapped = self._mapped(array)
         while len(places):
             size = each * max(runner.capacity().all_threads, 1)
@@ -137,7 +137,7 @@ class Pass:
 
 
 def _checkpoint(runner: Runner, checkpoints: Checkpoints, n_rows: int, result: Delayed) -> Delayed:
-    """Going on from the stored copy lets the scheduler forget every task before it."""
+    """Store a partial result and return its loading, so that earlier tasks can be forgotten."""
     runner.fetch(task(_nothing, checkpoints.keeping(n_rows, result)))
     checkpoints.drop(but=n_rows)
     return checkpoints.loading(n_rows)

@@ -51,12 +51,12 @@ class Rows:
 
 
 def is_lazy(data: Any) -> bool:
-    """Whether `data` must be read a block at a time."""
+    """Return whether `data` must be read a block at a time."""
     return isinstance(data, da.Array | zarr.Array | Rows) or is_dask_frame(data)
 
 
 def may_skip(array: da.Array) -> bool:
-    """Whether some rows may be wholly masked, which means that they are left out."""
+    """Return whether some rows may be wholly masked, which means that they are left out."""
     return isinstance(array._meta, np.ma.MaskedArray)
 
 
@@ -66,7 +66,7 @@ def is_dask_frame(data: Any) -> bool:
 
 
 def as_rows(data: Any, skipping: bool = False) -> Rows:
-    """Row blocks of a NumPy, sparse, dask or zarr array, or of a dask dataframe.
+    """Return checked row blocks of a NumPy, sparse, dask or zarr array, or a dask dataframe.
 
     With `skipping`, wholly masked rows pass the check, and the caller must leave them out.
     """
@@ -80,7 +80,7 @@ def as_rows(data: Any, skipping: bool = False) -> Rows:
 
 
 def as_matrix(data: Any) -> da.Array:
-    """Row blocks of real numbers, whose values are not checked."""
+    """Return row blocks of real numbers, whose values are not checked."""
     array = as_blocks(data)
     if array.ndim != 2:
         raise InputError(
@@ -95,7 +95,7 @@ def as_matrix(data: Any) -> da.Array:
 
 
 def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
-    """A dask array of any shape and type, in non-empty blocks of whole rows of known sizes."""
+    """Return a dask array of any shape and type, in non-empty blocks of whole rows."""
     if sparse.issparse(data):
         return lazy_blocks(_Densified(data.tocsr()), block_rows(data.shape))
     if isinstance(data, zarr.Array):
@@ -126,7 +126,7 @@ class _Densified:
 
 
 def _views(values: Array) -> da.Array:
-    """Blocks that are views; `da.from_array` would copy the whole array first."""
+    """Return blocks that are views, since `da.from_array` would copy the whole array."""
     share = max(-(-len(values) // MIN_BLOCKS_IN_MEMORY), MIN_BLOCK_ROWS)
     step = min(block_rows(values.shape), share)
     blocks = [values[start : start + step] for start in range(0, max(len(values), 1), step)]
@@ -137,7 +137,7 @@ def _views(values: Array) -> da.Array:
 
 
 def checked(start: int, block: Any, name: str = "input", skipping: bool = False) -> Array:
-    """The block, whose first row is row `start` of the input, if all its values are finite."""
+    """Return the block, which starts at row `start`, or raise if a value is not finite."""
     if np.ma.is_masked(block):
         is_skipped = np.asarray(np.ma.getmaskarray(block).all(axis=1) & skipping)
         values = np.where(is_skipped[:, None], 0, block.astype(np.float64).filled(np.nan))
@@ -160,7 +160,7 @@ def map_with_starts(
     like: Array | None = None,
     name: str | None = None,
 ) -> da.Array:
-    """Lazy blocks of ``function(first_row_position, block, *others)``, fused with their reading.
+    """Return lazy blocks of ``function(first_row_position, block, *others)``.
 
     An array among `others` has a row for each row of `array`, and is cut at the same places.
     Anything else, such as a Delayed, goes whole to every task. `like` has the type and the
@@ -193,11 +193,11 @@ def _at_start(function: Callable[..., Any], place: tuple[slice], *arguments: Any
 
 
 def _unwrapped(argument: Any) -> Any:
-    """dask wraps a block in a list for each axis but the first; asking it not to stops fusion."""
+    """Return a block without the lists that dask wraps it in; asking for none stops fusion."""
     return _unwrapped(argument[0]) if isinstance(argument, list) else argument
 
 
 def ruler(heights: tuple[int, ...]) -> da.Array:
-    """Blocks of these heights that hold nothing, for tasks that need only their rows' places."""
+    """Return empty blocks of these heights, for tasks that need only their rows' positions."""
     blocks: da.Array = da.zeros(sum(heights), chunks=(heights,), dtype=bool)
     return blocks

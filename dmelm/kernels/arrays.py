@@ -13,13 +13,13 @@ TILE_VALUES = 2**18
 
 
 def spans(n_rows: int, step: int) -> Iterator[slice]:
-    """Consecutive slices of at most `step` rows."""
+    """Yield consecutive slices of at most `step` rows."""
     for start in range(0, n_rows, step):
         yield slice(start, min(start + step, n_rows))
 
 
 def tile_height(values_per_row: int, min_rows: int = 1) -> int:
-    """How many rows' temporaries fit in cache."""
+    """Return how many rows' temporaries fit in cache."""
     return max(1, min_rows, TILE_VALUES // max(values_per_row, 1))
 
 
@@ -28,17 +28,17 @@ def tiles(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slice
 
 
 def squared_norms(rows: Array) -> Array:
-    """Squared lengths along the last axis."""
+    """Return squared lengths along the last axis."""
     return np.asarray(np.einsum("...i,...i->...", rows, rows))
 
 
 def rms_radius(rows: Array) -> float:
-    """The root mean square distance of the rows from their mean."""
+    """Return the root mean square distance of the rows from their mean."""
     return float(np.sqrt(rows.var(axis=0, dtype=np.float64).sum()))
 
 
 def first_near_minimum(values: Array, tolerance: float = 1e-6) -> int:
-    """The earliest position within a relative tolerance of the least value; NaN never wins.
+    """Return the first position within a relative tolerance of the least value; NaN never wins.
 
     Rounding differs between machines and chunkings, and must not decide between candidates.
     """
@@ -48,13 +48,13 @@ def first_near_minimum(values: Array, tolerance: float = 1e-6) -> int:
 
 
 def stacked(blocks: list[Array]) -> Array:
-    """The blocks as one array, which is masked only if one of them is."""
+    """Return the blocks as one array, which is masked only if one of them is."""
     joined: Array = (np.ma if any(map(np.ma.is_masked, blocks)) else np).concatenate(blocks)
     return joined
 
 
 def masking_rows(values: Array, is_skipped: Array) -> Array:
-    """`values` with these rows wholly masked, or as they are if there are none."""
+    """Return `values` with these rows wholly masked, or as they are if there are none."""
     if not is_skipped.any():
         return values
     mask = np.zeros(values.shape, bool)

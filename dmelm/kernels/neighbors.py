@@ -74,7 +74,7 @@ def nearest(queries: Array, references: Array, count: int, offset: int = 0) -> N
 
 
 def _smallest(scores: Array, count: int) -> Array:
-    """Columns of each row's `count` smallest scores, in rising order."""
+    """Return the columns of each row's `count` smallest scores, in rising order."""
     if count == 1:
         return np.asarray(scores.argmin(axis=1)[:, None])
     columns = np.argpartition(scores, count - 1, axis=1)[:, :count]
@@ -83,7 +83,7 @@ def _smallest(scores: Array, count: int) -> Array:
 
 
 def merge_neighbors(*parts: Neighbors, count: int) -> Neighbors:
-    """The nearest of the neighbours that the same queries have among several sets of references."""
+    """Return the nearest of the neighbours that the same queries have in several sets."""
     distances = np.hstack([part.distances for part in parts])
     order = np.argsort(distances, axis=1, kind="stable")[:, :count]
     positions = np.hstack([part.positions for part in parts])
@@ -92,22 +92,22 @@ def merge_neighbors(*parts: Neighbors, count: int) -> Neighbors:
     )
 
 
-def with_self_first(found: Neighbors, own_positions: Array) -> Neighbors:
+def with_self_first(found: Neighbors, selves: Array) -> Neighbors:
     """Put each query first among its own neighbours, where rounding put a near copy there."""
     positions = found.positions.copy()
-    for row in np.flatnonzero(positions[:, 0] != own_positions):
-        others = positions[row][positions[row] != own_positions[row]]
-        positions[row] = np.r_[own_positions[row], others[: positions.shape[1] - 1]]
+    for row in np.flatnonzero(positions[:, 0] != selves):
+        others = positions[row][positions[row] != selves[row]]
+        positions[row] = np.r_[selves[row], others[: positions.shape[1] - 1]]
     return Neighbors(positions, found.distances)
 
 
 def neighborhoods(rows: Array, n_neighbors: int) -> Neighbors:
-    """Each row itself, then its `n_neighbors` nearest other rows."""
+    """Return each row itself, then its `n_neighbors` nearest other rows."""
     return with_self_first(nearest(rows, rows, n_neighbors + 1), np.arange(len(rows)))
 
 
 def signatures(rows: Array) -> Array:
-    """Four fixed random projections: rows that agree in these are copies, but for a fluke."""
+    """Return four fixed random projections, in which only copies agree, but for a fluke."""
     return np.asarray(rows @ generator(0, "signature").standard_normal((rows.shape[1], 4)))
 
 

@@ -36,7 +36,7 @@ class Projection:
         return projected
 
     def leftovers(self, rows: Array, points: Array) -> Array:
-        """The squared length that each row loses in being projected to its point."""
+        """Return the squared length that each row loses in being projected to its point."""
         squares = np.zeros(len(rows))
         if self.width < len(self.mean):
             centred = Projection(self.mean, self.scale, None)
@@ -48,13 +48,13 @@ class Projection:
         return points if self.axes is None else points @ self.axes.T
 
     def restore(self, points: Array) -> Array:
-        """The rows, in the input's own columns and units, that project to `points`."""
+        """Return the rows, in the input's columns and units, that project to `points`."""
         rows = self.lift(points)
         return np.asarray((rows if self.scale is None else rows * self.scale) + self.mean)
 
 
 def centring(sample: Array, standardize: bool) -> Projection:
-    """A projection that keeps every column."""
+    """Return a projection that keeps every column."""
     centred = Projection(sample.mean(axis=0, dtype=np.float64), None, None)
     if not standardize:
         return centred
@@ -64,7 +64,7 @@ def centring(sample: Array, standardize: bool) -> Projection:
 
 
 def fit_projection(sample: Array, centred: Projection, n_components: int, seed: int) -> Projection:
-    """About 40 principal components, or more if `n_components` needs them, less those of noise."""
+    """Return the projection on the leading principal components, less those of noise."""
     most = max(USUAL_COMPONENTS, 4 * n_components)
     variances, axes = principal_axes(sample, centred, most, seed)
     total = float(_column_variances(sample, centred).sum())
@@ -75,7 +75,7 @@ def fit_projection(sample: Array, centred: Projection, n_components: int, seed: 
 def principal_axes(
     sample: Array, centred: Projection, count: int, seed: int
 ) -> tuple[Array, Array]:
-    """The largest variances and their axes. Wide rows get no square covariance matrix."""
+    """Return the largest variances and their axes, with no square matrix for wide rows."""
     n_rows, n_columns = sample.shape
 
     def covariance_times(basis: Array | None) -> Array:
@@ -107,7 +107,7 @@ def _column_variances(sample: Array, centred: Projection) -> Array:
 
 
 def _above_noise(variances: Array, total: float, n_rows: int, n_columns: int) -> int:
-    """How many components come before a tail that is rounding, or as flat as white noise."""
+    """Return how many components come before a tail that is rounding or white noise."""
     rank = int(np.count_nonzero(variances > 1e-12 * variances[0]))
     for kept in range(
         1, min(rank, n_columns - MIN_NOISE_COLUMNS + 1, n_columns // 3 + 1, n_rows // 2)

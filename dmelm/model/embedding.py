@@ -45,7 +45,7 @@ class Ensemble:
             layers.append(network.units)
             coefficients.append(weight * network.readout.coefficients)
             intercepts.append(weight * network.readout.intercept)
-        units = replace(layers[0], weights=np.hstack([own.weights for own in layers]))
+        units = replace(layers[0], weights=np.hstack([layer.weights for layer in layers]))
         return [(1.0, Network(units, Readout(np.vstack(coefficients), np.sum(intercepts, axis=0))))]
 
 
@@ -100,7 +100,7 @@ class Manifold:
 
 @dataclass(frozen=True)
 class LTSAResult:
-    """Coordinates and piece numbers of all rows; eigenvalues and residuals of the largest piece."""
+    """Coordinates and component numbers of all rows, and the largest component's eigenvalues."""
 
     embedding: Array
     labels: Array

@@ -38,7 +38,7 @@ class Blend:
         return self._from(nearest(points, self.landmarks, self.n_active + 1))
 
     def leave_one_out(self) -> Array:
-        """Where each landmark would be put by the others."""
+        """Return where the other landmarks would put each landmark."""
         found = neighborhoods(self.landmarks, self.n_active + 1)
         return self._from(Neighbors(found.positions[:, 1:], found.distances[:, 1:]))
 

@@ -41,10 +41,16 @@ class Candidate:
     keeps_distances: bool = True
     margin: float = 0.0
 
+    def __str__(self) -> str:
+        return (
+            f"{self.layout} on {self.n_landmarks:,} landmarks with {self.n_neighbors} neighbours: "
+            f"distortion {self.distortion:.3f}, trustworthiness {self.trustworthiness:.3f}"
+        )
+
 
 @dataclass(frozen=True)
 class Layouts:
-    """Candidates that share landmarks and patches. `labels` numbers each landmark's piece."""
+    """Candidates that share landmarks and patches. `labels` numbers each landmark's component."""
 
     candidates: tuple[Candidate, ...]
     coordinates: tuple[Array, ...]
@@ -52,7 +58,7 @@ class Layouts:
 
 
 def neighbor_grid(n_components: int, n_landmarks: int) -> list[int]:
-    """From m + 2 to 4m + 10 neighbours in even ratios, as far as the landmarks allow."""
+    """Return m + 2 to 4m + 10 neighbours in even ratios, as far as the landmarks allow."""
     counts = np.geomspace(n_components + 2, 4 * n_components + 10, NEIGHBOR_COUNTS).round()
     return sorted({min(int(count), n_landmarks - 1) for count in counts})
 
@@ -71,7 +77,7 @@ def describe(
     validation: Array,
     distortion: float,
 ) -> Candidate:
-    """`validation` holds the coordinates that the layout gives to the validation rows."""
+    """Return the `Candidate` of a layout that gives the validation rows these coordinates."""
     return Candidate(
         layout=layout,
         n_landmarks=len(landmarks.points),
@@ -91,19 +97,19 @@ def is_isometric(candidate: Candidate) -> bool:
 
 
 def choose(candidates: Sequence[Candidate]) -> int:
-    """The least distortion if some layout is near isometric, else the best trustworthiness."""
+    """Return the index of the least distorted isometric candidate, else of the most trustworthy."""
     if not candidates:
         raise InputError("no layout of the landmarks converged; set n_neighbors or n_landmarks")
     distortions = np.array([candidate.distortion for candidate in candidates])
     scores = np.array([candidate.trustworthiness - candidate.margin for candidate in candidates])
-    pieces = np.array([candidate.n_connected for candidate in candidates])
+    components = np.array([candidate.n_connected for candidate in candidates])
     isometric = np.array(list(map(is_isometric, candidates))) & (
         scores >= scores.max() - FOLD_MARGIN
     )
     if isometric.any():
-        whole = isometric & (pieces == pieces[isometric].min())
+        whole = isometric & (components == components[isometric].min())
         # Distortions this small are rounding, and must not decide.
         return first_near_minimum(np.where(whole, np.maximum(distortions, 1e-6), np.inf))
-    # Distances between pieces are lost, so more pieces pay more of that margin.
-    lost = LOST_DISTANCES * (1 - pieces.min() / pieces)
+    # Distances between components are lost, so more components pay more of that margin.
+    lost = LOST_DISTANCES * (1 - components.min() / components)
     return first_near_minimum(lost - scores, tolerance=1e-9)

@@ -1,4 +1,4 @@
-"""The pieces of a neighbour graph: finding them, and placing them side by side."""
+"""The rigid components of a neighbour graph: finding them, and placing them side by side."""
 
 import numpy as np
 from scipy import sparse
@@ -9,42 +9,42 @@ from dmelm.kernels.embedding.eigensolver import GraphShape
 from dmelm.kernels.embedding.patches import Patches, patch_graph
 
 OUTLIER = -1
-# How many times wider than its neighbours' patches a stray's patch is.
+# How many times wider than its neighbours' patches an outlier's patch is.
 OUTLIER_RADIUS = 4.0
 MIN_RIGID_SHARE = 0.8
 MIN_THICKNESS = 1e-3
 
 
 def label_components(patches: Patches) -> Array:
-    """Number each row's piece, largest first. Outliers are labelled `OUTLIER`.
+    """Number each row's rigid component, largest first. Outliers are labelled `OUTLIER`.
 
-    Parts that share no more than m rows hinge freely, so they are separate pieces too.
+    Parts that share no more than m rows hinge freely, so they are separate components too.
     """
     _, size, n_components = patches.bases.shape
-    kept = np.flatnonzero(~_strays(patches))
+    kept = np.flatnonzero(~_outliers(patches))
     members = (
         patches.members
         if len(kept) == len(patches.members)
         else np.searchsorted(kept, patches.members[kept])
     )
     is_full = patches.extents[kept, -1] > MIN_THICKNESS * patches.extents[kept, 0]
-    pieces = _rigid_bodies(members, is_full, n_components + 1)
-    is_large = np.bincount(pieces)[pieces] >= size
+    components = _rigid_bodies(members, is_full, n_components + 1)
+    is_large = np.bincount(components)[components] >= size
     if is_large.mean() < MIN_RIGID_SHARE:
         # In many dimensions few patches share that many rows, and hold one another in groups.
-        pieces, is_large = _components(patch_graph(members)), np.ones(len(kept), bool)
+        components, is_large = _connected(patch_graph(members)), np.ones(len(kept), bool)
     labels = np.full(len(patches.members), OUTLIER)
-    labels[kept[is_large]] = by_size(pieces[is_large])
+    labels[kept[is_large]] = by_size(components[is_large])
     return labels
 
 
 def by_size(labels: Array) -> Array:
-    """The same groups, numbered from 0 by falling size."""
+    """Return the same groups, numbered from 0 by falling size."""
     _, dense, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.asarray(np.argsort(np.argsort(-sizes, kind="stable"))[dense])
 
 
-def _components(graph: sparse.sparray) -> Array:
+def _connected(graph: sparse.sparray) -> Array:
     return np.asarray(csgraph.connected_components(graph, connection="weak")[1])
 
 
@@ -65,38 +65,38 @@ def _rigid_bodies(members: Array, is_full: Array, needed: int) -> Array:
             shared[span] = (pairs[:, 1:] == pairs[:, :-1]).sum(axis=1)
         rows = rows[shared >= needed]
         edges = (bodies[rows], bodies[members[rows, column]])
-        bodies = _components(
-            sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2)
-        )[bodies]
+        bodies = _connected(sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2))[
+            bodies
+        ]
     while bodies.max() > 0:
         entries = (np.repeat(bodies[is_full], size), members[is_full].ravel())
         shape = (bodies.max() + 1, n_rows)
         holds = sparse.csr_array((np.ones(len(entries[0]), bool), entries), shape).astype(np.int32)
-        joined = _components(holds @ holds.T >= needed)
+        joined = _connected(holds @ holds.T >= needed)
         if joined.max() == bodies.max():
             break
         bodies = joined[bodies]
     return bodies
 
 
-def _strays(patches: Patches) -> Array:
-    """Rows far from the rest that no other patch holds.
+def _outliers(patches: Patches) -> Array:
+    """Return a mask of the outliers: rows far from the rest that no other patch holds.
 
     Such a row spans its own patch's first tangent, so it moves freely and takes an eigenvector.
     """
     members = patches.members
-    strays = np.asarray(patches.radii > OUTLIER_RADIUS * patches.radii[members[:, -1]])
-    while strays.any():
-        held = np.zeros_like(strays)
-        held[members[~strays]] = True
-        if not (strays & held).any():
+    outliers = np.asarray(patches.radii > OUTLIER_RADIUS * patches.radii[members[:, -1]])
+    while outliers.any():
+        held = np.zeros_like(outliers)
+        held[members[~outliers]] = True
+        if not (outliers & held).any():
             break
-        strays &= ~held
-    return strays
+        outliers &= ~held
+    return outliers
 
 
 def graph_shape(members: Array) -> tuple[GraphShape, Array]:
-    """The shape of a connected graph, and an order of its rows in which neighbours lie near."""
+    """Return a connected graph's shape, and an order of its rows that keeps neighbours near."""
     graph = patch_graph(members)
     rim = csgraph.breadth_first_order(graph, 0, directed=False, return_predecessors=False)[-1]
     levels = csgraph.dijkstra(graph, directed=False, indices=rim, unweighted=True)
@@ -106,21 +106,21 @@ def graph_shape(members: Array) -> tuple[GraphShape, Array]:
 
 
 def arrange(coordinates: Array, labels: Array) -> Array:
-    """Shift centred pieces into a grid of boxes that do not overlap, the largest piece first."""
+    """Shift centred components into a grid of boxes that do not overlap, the largest first."""
     count = labels.max() + 1
     if count == 1:
         return coordinates
-    pieces = [np.flatnonzero(labels == label) for label in range(count)]
-    lows = np.array([coordinates[piece].min(axis=0) for piece in pieces])
-    sides = np.array([np.ptp(coordinates[piece], axis=0) for piece in pieces])[:, :2]
+    components = [np.flatnonzero(labels == label) for label in range(count)]
+    lows = np.array([coordinates[component].min(axis=0) for component in components])
+    sides = np.array([np.ptp(coordinates[component], axis=0) for component in components])[:, :2]
     sides += 0.2 * np.median(sides[:, 0])
     shelf_length = np.inf if sides.shape[1] == 1 else np.sqrt(sides.prod(axis=1).sum())
     placed = coordinates.copy()
     corner, shelf_height = np.zeros(sides.shape[1]), 0.0
-    for piece, low, side in zip(pieces, lows, sides, strict=True):
+    for component, low, side in zip(components, lows, sides, strict=True):
         if corner[0] >= shelf_length:
             corner, shelf_height = np.array([0, corner[1] + shelf_height]), 0.0
-        placed[piece, :2] += corner - low[:2]
+        placed[component, :2] += corner - low[:2]
         corner[0] += side[0]
         shelf_height = max(shelf_height, side[-1])
     return placed

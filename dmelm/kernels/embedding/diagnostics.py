@@ -32,7 +32,7 @@ class Diagnostics:
 
 
 def misfit(n_components: int, candidates: Sequence[Candidate], is_torn: bool) -> str | None:
-    """Why the data is no manifold of this dimension, if it is not."""
+    """Return why the data is no manifold of this dimension, or None if it is one."""
     verdict = f"The data does not look like a manifold of dimension {n_components}"
     # Anything fits once it is cut small enough, so only the layouts that cut least count.
     aligned = [candidate for candidate in candidates if candidate.layout == candidates[0].layout]
@@ -86,7 +86,7 @@ def diagnose(
 
 
 def exclusion_notes(n_copies: int, n_outliers: int) -> list[str]:
-    """What an exact LTSA set aside before it solved."""
+    """Return notes on the copies and outliers that an exact LTSA left out of its solve."""
     notes = [
         f"Repeated rows: {n_copies:,}. Each has the coordinates of the row that it repeats.",
         f"Outliers: {n_outliers:,}. No patch holds them firmly, so they were left out of the "
@@ -107,7 +107,7 @@ def components_warning(sizes: Sequence[str]) -> str:
 def _is_too_thin(
     prepared: Prepared, ensemble: Callable[[Array], Array], chosen: Candidate, coordinates: Array
 ) -> bool:
-    """Whether the patches are flat in some direction while the map drops local detail."""
+    """Return whether the patches are flat in some direction while the map drops local detail."""
     if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances:
         return False
     if chosen.thickness == 0:
@@ -120,7 +120,7 @@ def _is_too_thin(
 
 
 def has_tear(prepared: Prepared, coordinates: Array) -> bool:
-    """Whether rows that follow one another along the data land across the picture."""
+    """Return whether rows that follow one another along the data land across the picture."""
     rows, (n_rows, n_components) = prepared.validation, coordinates.shape
     first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
     lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)

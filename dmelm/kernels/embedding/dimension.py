@@ -34,8 +34,8 @@ class Dimension:
 
 
 def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
-    """`landmark_sets` go from fine to coarse."""
-    scales = [own.points for own in landmark_sets if own.plan.seeding != "random"]
+    """Return the intrinsic dimension, from sets of landmarks that go from fine to coarse."""
+    scales = [scale.points for scale in landmark_sets if scale.plan.seeding != "random"]
     if len(scales[-1]) >= 2 * COARSE_COUNT:
         scales.append(k_means(points[: 60 * COARSE_COUNT], scales[-1][:COARSE_COUNT]))
     scales = [scale[:20_000] for scale in scales]
@@ -48,7 +48,7 @@ def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
     # Images along a path bend at every scale, so only their neighbour graph shows the path.
     if _is_chain(scales[0]):
         return Dimension(1, "chain", counts, spectra)
-    least = min(int(np.searchsorted(np.cumsum(own), HELD_SHARE)) + 1 for own in spectra)
+    least = min(int(np.searchsorted(np.cumsum(scale), HELD_SHARE)) + 1 for scale in spectra)
     return Dimension(least, "variance", counts, spectra)
 
 
@@ -61,7 +61,7 @@ def _mean_spectrum(points: Array) -> Array:
 
 
 def _cliff(spectrum: Array) -> int:
-    """How many components come before the steepest cliff, or 0 if there is none."""
+    """Return how many components come before the spectrum's steepest cliff, or 0 for none."""
     # The last few components of any small patch fall steeply.
     head = np.maximum(spectrum[: 2 * PATCH_SIZE // 3], 1e-4)
     falls = np.where(np.cumsum(head)[:-1] >= CLIFF_SHARE, head[:-1] / head[1:], 0)
@@ -69,7 +69,7 @@ def _cliff(spectrum: Array) -> int:
 
 
 def _is_chain(points: Array) -> bool:
-    """Whether each further hop reaches only a few more rows, as it does along a curve."""
+    """Return whether each further hop reaches only a few more rows, as it does along a curve."""
     graph = patch_graph(neighborhoods(points, CHAIN_NEIGHBORS).positions)
     starts = np.arange(0, len(points), -(-len(points) // 50))
     hops = csgraph.dijkstra(

@@ -49,7 +49,7 @@ def bottom_eigenpairs(
     seed: int,
     memory: float = np.inf,
 ) -> Eigenpairs:
-    """The `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant vector.
+    """Return the `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant.
 
     No route is taken that needs more than `memory` bytes, and to save them `phi` is overwritten.
     """
@@ -75,7 +75,7 @@ Route = Callable[[sparse.csr_array, Array, int, np.random.Generator], Array]
 
 
 def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape, memory: float) -> list[Route]:
-    """The ways to solve, cheapest first."""
+    """Return the eigensolvers that suit the matrix, cheapest first."""
     if matrix.shape[0] <= max(MAX_DENSE_ROWS, 4 * count):
         return [_dense]
     # The factor ends in a dense block as wide as a cut through the graph, while Lanczos needs
@@ -91,7 +91,7 @@ def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape, memory: flo
 
 
 def factor_bytes(n_rows: int, n_entries: float, width: float) -> float:
-    """The peak of a solve: the matrix's copies, a sheet's fill, and the last dense block."""
+    """Return a solve's peak bytes: the matrix's copies, a sheet's fill, and a last dense block."""
     return float(n_entries * (60 + 6 * np.log2(n_rows)) + 24 * width**2)
 
 
@@ -147,7 +147,7 @@ def _largest(
     width: int,
     tolerance: float,
 ) -> Array:
-    """An orthonormal basis of the operator's top eigenvectors that are orthogonal to `known`."""
+    """Return an orthonormal basis of the operator's top eigenvectors orthogonal to `known`."""
     size = len(known)
 
     def beside_known(vectors: Array) -> Array:

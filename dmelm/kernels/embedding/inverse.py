@@ -1,4 +1,4 @@
-"""What ties the coordinates back to the input's space: trust, and the inverse map."""
+"""Fitting the inverse map, and the trust that shares its projection."""
 
 from dataclasses import dataclass
 
@@ -76,14 +76,14 @@ def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
     solutions = [
         solve_examples(units, examples, ReadoutSpec(None, True, "float64")) for units in layers
     ]
-    best = first_near_minimum(np.array([own.errors.min() for own in solutions]), 1e-3)
+    best = first_near_minimum(np.array([fit.errors.min() for fit in solutions]), 1e-3)
     return Network(layers[best], solutions[best].readout)
 
 
 def round_trip_error(
     backward: TrustAndInverse, prepared: Prepared, coordinates: Array, rows: slice
 ) -> float:
-    """The RMS distance of these sample rows from where they return to, over the radius."""
+    """Return the RMS distance of these sample rows from their round trips, over the radius."""
     points, returned = prepared.points[rows], backward.inverse(coordinates)
     if prepared.projection.axes is None:
         returned = backward.trust.projection.lift(returned)

@@ -15,7 +15,7 @@ STRESS_ROUNDS = 10
 
 
 def geodesics(points: Array, n_neighbors: int, sources: Array) -> Array:
-    """Lengths of the shortest paths from `sources` to every point, through the neighbour graph."""
+    """Return the lengths of the shortest paths from `sources` through the neighbour graph."""
     found = neighborhoods(points, n_neighbors)
     graph = patch_graph(found.positions)
     # A stored zero would be read as no edge.
@@ -30,7 +30,7 @@ def isomap(points: Array, n_neighbors: int, n_components: int) -> Array:
     step = 1 if len(points) <= 2 * USUAL_PIVOTS else -(-len(points) // USUAL_PIVOTS)
     pivots = np.arange(0, len(points), step)
     lengths = geodesics(points, n_neighbors, pivots)
-    # Ties among neighbours can cut a piece once it stands alone.
+    # Ties among neighbours can cut a component once it stands alone.
     lengths[np.isinf(lengths)] = lengths[np.isfinite(lengths)].max()
     products = -(lengths**2 - np.mean(lengths[:, pivots] ** 2, axis=1, keepdims=True)) / 2
     products -= products.mean(axis=0)

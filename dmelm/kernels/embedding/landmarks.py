@@ -33,7 +33,7 @@ class Landmarks:
 
 
 def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[LandmarkPlan]:
-    """The sets worth trying for `n_rows` distinct rows, none of fewer than `least` landmarks."""
+    """Return the sets worth trying for `n_rows` distinct rows, each of `least` or more."""
     themselves = [LandmarkPlan(n_rows, "rows")]
     if wanted is not None:
         counts = [wanted] if wanted < n_rows else []
@@ -48,7 +48,7 @@ def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[Landmark
 
 
 def n_reserved(n_rows: int) -> int:
-    """How many of the last rows take no part in the landmarks, so that they are as new rows are."""
+    """Return how many of the last rows are held out of the landmarks, to stand for new rows."""
     return int(np.clip(n_rows // 8, 1, MAX_RESERVED_ROWS))
 
 
@@ -57,7 +57,7 @@ def _unreserved(rows: Array, count: int) -> Array:
 
 
 def find_landmarks(rows: Array, farthest: Array, plan: LandmarkPlan) -> Landmarks:
-    """Carry out a plan on `rows`, which are in random order; `farthest` indexes them."""
+    """Return a plan's landmarks for shuffled `rows`; `farthest` holds positions of seeds."""
     if plan.seeding == "rows":
         return Landmarks(plan, rows)
     rows = _unreserved(rows, plan.count)
@@ -72,7 +72,7 @@ def farthest_seeds(rows: Array, count: int) -> Array:
 
 
 def farthest_points(rows: Array, count: int) -> Array:
-    """Positions of rows, each as far as can be from those before. Any prefix covers the data."""
+    """Return positions of rows, each the farthest from those before, so any prefix covers all."""
     rows = rows[: max(SEEDING_ROWS, 2 * count)]
     columns = np.ascontiguousarray(rows.T)
     half_norms = squared_norms(rows) / 2
@@ -91,7 +91,7 @@ def farthest_points(rows: Array, count: int) -> Array:
 
 
 def k_means(rows: Array, seeds: Array) -> Array:
-    """A few rounds of Lloyd's method from `seeds`. Centres that lose all their rows are dropped."""
+    """Return the centres after a few rounds of Lloyd's method, less those with no rows."""
     centres = seeds
     for _ in range(LLOYD_ROUNDS):
         owners = nearest(rows, centres, 1).positions[:, 0]

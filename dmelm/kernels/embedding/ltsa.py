@@ -19,37 +19,37 @@ class Component:
     eigenpairs: Eigenpairs
 
     @property
-    def own_vectors(self) -> Array:
-        """The eigenvectors at `positions`."""
+    def vectors(self) -> Array:
+        """The eigenvectors' entries at `positions`."""
         return np.asarray(self.eigenpairs.vectors[self.patches.members[:, 0]])
 
 
 def align(
     patches: Patches, n_vectors: int, *, balanced: bool, seed: int, memory: float
 ) -> tuple[Array, list[Component]]:
-    """Each row's piece number, and the pieces with up to `n_vectors` eigenvectors each."""
+    """Return each row's component number, and the components with `n_vectors` eigenvectors."""
     labels = label_components(patches)
-    pieces = []
+    components = []
     for label in range(labels.max() + 1):
         positions = np.flatnonzero(labels == label)
-        own = patches.within(positions)
-        counts = patch_counts(own)
+        local = patches.within(positions)
+        counts = patch_counts(local)
         masses = counts if balanced else np.ones_like(counts)
-        shape, order = graph_shape(own.members)
+        shape, order = graph_shape(local.members)
         # In this order the factorisation's updates stay in cache.
-        phi = alignment_matrix(own)[order][:, order]
+        phi = alignment_matrix(local)[order][:, order]
         count = min(n_vectors, len(masses) - 1)
         solved = bottom_eigenpairs(phi, masses[order], count, shape, seed, memory)
         vectors = solved.vectors[np.argsort(order)]
-        pieces.append(
-            Component(positions, own, Eigenpairs(solved.values, vectors, solved.residuals))
+        components.append(
+            Component(positions, local, Eigenpairs(solved.values, vectors, solved.residuals))
         )
-    return labels, pieces
+    return labels, components
 
 
-def unit_coordinates(piece: Component, n_components: int) -> Array:
-    """The paper's coordinates: the first eigenvectors, with zero mean and unit variance."""
-    vectors = piece.own_vectors[:, :n_components]
+def unit_coordinates(component: Component, n_components: int) -> Array:
+    """Return the paper's coordinates: the first eigenvectors, standardised."""
+    vectors = component.vectors[:, :n_components]
     return with_fixed_signs((vectors - vectors.mean(axis=0)) / vectors.std(axis=0))
 
 
@@ -65,10 +65,10 @@ def with_fixed_signs(coordinates: Array) -> Array:
     return np.asarray(coordinates * np.where(leading < 0, -1, 1))
 
 
-def assemble(patches: Patches, labels: Array, piece_coordinates: list[Array]) -> Array:
-    """Centred coordinates for all rows: pieces side by side, and strays among their neighbours."""
-    coordinates = np.zeros((len(labels), piece_coordinates[0].shape[1]))
-    for label, values in enumerate(piece_coordinates):
+def assemble(patches: Patches, labels: Array, by_component: list[Array]) -> Array:
+    """Return centred coordinates: components side by side, and outliers at their neighbours."""
+    coordinates = np.zeros((len(labels), by_component[0].shape[1]))
+    for label, values in enumerate(by_component):
         coordinates[labels == label] = values
     coordinates = arrange(coordinates, labels)
     is_placed = labels != OUTLIER

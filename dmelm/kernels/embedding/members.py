@@ -72,14 +72,14 @@ def relative_error(residuals: Array) -> float:
 def fit_member(
     training: TrainingSet, hyperparameters: Hyperparameters, *, index: int, dtype: str, seed: int
 ) -> Member:
-    """Member number `index`. All members hold out the same rows, so their residuals compare."""
+    """Return member number `index`. All hold out the same rows, so their residuals compare."""
     if hyperparameters.units == "blend":
         targets = training.targets[: training.n_landmarks]
         blend = blend_of(training.landmarks, targets)
         return Member(blend, (targets - blend.leave_one_out()) / targets.std(axis=0))
     n_rows = training.n_landmarks + ROWS_PER_UNIT * hyperparameters.n_hidden
-    own = replace(hyperparameters, scale=hyperparameters.scale * member_stretch(seed, index))
-    units = _draw(training, own, derive_seed(seed, "member", index))
+    stretched = replace(hyperparameters, scale=hyperparameters.scale * member_stretch(seed, index))
+    units = _draw(training, stretched, derive_seed(seed, "member", index))
     return _fit(
         training, np.arange(min(n_rows, len(training.inputs))), units, hyperparameters, dtype, seed
     )
@@ -135,7 +135,7 @@ def _draw(training: TrainingSet, hyperparameters: Hyperparameters, seed: int) ->
 
 
 def gaussians_on(centres: Array, scale: float) -> NormalizedGaussians:
-    """Each as wide as the gap to its fourth neighbour, over `scale`."""
+    """Return Gaussian units, each as wide as the gap to its fourth neighbour over `scale`."""
     spacing = neighborhoods(centres, 4).distances[:, -1]
     spacing = np.maximum(spacing, np.median(spacing) / 100 or 1.0)
     return NormalizedGaussians(centres, spacing / scale)

@@ -11,7 +11,7 @@ MAX_PATCHES = 5000
 
 
 def jacobians(patches: Patches, values: Array, most: int = MAX_PATCHES) -> Array:
-    """Slopes of `values` (n, q) along the tangents of evenly spaced patches: (count, m, q)."""
+    """Return slopes of `values` (n, q) along evenly spaced patches' tangents, as (count, m, q)."""
     step = -(-len(patches.members) // most)
     bases, members = patches.bases[::step], patches.members[::step]
     extents = patches.extents[::step]
@@ -21,18 +21,18 @@ def jacobians(patches: Patches, values: Array, most: int = MAX_PATCHES) -> Array
 
 
 def distortion(slopes: Array) -> float:
-    """The RMS of ``singular value - 1`` over square Jacobians."""
+    """Return the RMS of ``singular value - 1`` over square Jacobians."""
     return float(np.sqrt(np.mean((_polar(slopes)[1] - 1) ** 2)))
 
 
 def best_scale(slopes: Array) -> float:
-    """The factor that gives square Jacobians their least distortion."""
+    """Return the factor that gives square Jacobians their least distortion."""
     stretches = _polar(slopes)[1]
     return float(stretches.sum() / (stretches**2).sum())
 
 
 def fit_metric(slopes: Array) -> tuple[Array, float]:
-    """The (q, m) map A that brings every ``J @ A`` nearest to a rotation, and the distortion."""
+    """Return the (q, m) map A that brings each ``J @ A`` nearest a rotation, and the distortion."""
     count, n_components, n_vectors = slopes.shape
     # Whitening keeps the fit well conditioned when one coordinate is far shorter than another.
     flat = slopes.reshape(-1, n_vectors)
@@ -76,7 +76,7 @@ def _factor_of_metric(slopes: Array) -> Array:
 
 
 def _polar(matrices: Array) -> tuple[Array, Array]:
-    """The nearest orthogonal matrices, and the singular values."""
+    """Return the nearest orthogonal matrices, and the singular values."""
     if matrices.shape[1] == 2:
         return _polar_2d(matrices)
     squares, axes = np.linalg.eigh(matrices.mT @ matrices)

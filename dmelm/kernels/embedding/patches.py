@@ -34,7 +34,7 @@ class Patches:
     radii: Array
 
     def within(self, positions: Array) -> "Patches":
-        """The patches of these rows, with the rows that they hold numbered from 0."""
+        """Return the patches of these rows, with the rows that they hold numbered from 0."""
         if len(positions) == len(self.members):
             return self
         members = np.unique(self.members[positions], return_inverse=True)[1]
@@ -49,7 +49,7 @@ def join_patches(*parts: Patches) -> Patches:
 
 
 def fit_patches(rows: Array, members: Array, n_components: int) -> Patches:
-    """The tangent spaces of the patches ``rows[members]``, a tile of patches at a time."""
+    """Return the tangent spaces of the patches ``rows[members]``."""
     count, size = members.shape
     bases = np.zeros((count, size, n_components))
     extents = np.zeros((count, n_components))
@@ -64,7 +64,7 @@ def fit_patches(rows: Array, members: Array, n_components: int) -> Patches:
 
 
 def _leading_directions(patches: Array, rank: int) -> tuple[Array, Array]:
-    """Left singular vectors and values, by way of whichever Gram matrix is smaller."""
+    """Return left singular vectors and values, by way of the smaller Gram matrix."""
     is_tall = patches.shape[2] < patches.shape[1]
     squares, vectors = np.linalg.eigh(patches.mT @ patches if is_tall else patches @ patches.mT)
     extents = np.sqrt(np.maximum(squares[:, : -rank - 1 : -1], 0))
@@ -98,12 +98,12 @@ def alignment_matrix(patches: Patches) -> sparse.csr_array:
 
 
 def patch_counts(patches: Patches) -> Array:
-    """How many patches hold each row: the diagonal of D."""
+    """Return how many patches hold each row: the diagonal of D."""
     return np.bincount(patches.members.ravel()).astype(np.float64)
 
 
 def patch_graph(members: Array) -> sparse.csr_array:
-    """An edge from each row that has a patch to its members. Patches are in row order."""
+    """Return the graph with an edge from each row that has a patch to that patch's members."""
     n_rows = members.max() + 1
     lengths = np.zeros(n_rows + 1, np.intp)
     lengths[members[:, 0] + 1] = members.shape[1]

@@ -20,12 +20,12 @@ class Placement:
     gaps: Array
 
     def of(self, coordinates: Array) -> Array:
-        """The rows' coordinates, given the landmarks'."""
+        """Return the rows' coordinates, given the landmarks'."""
         return np.asarray(np.einsum("nk,nkm->nm", self.weights, coordinates[self.positions]))
 
 
 def place(rows: Array, landmarks: Array, n_components: int, n_neighbors: int) -> Placement:
-    """Local linear weights, on no more landmarks than a patch of the layout had."""
+    """Return local linear weights, on no more landmarks than a patch of the layout had."""
     found = nearest(rows, landmarks, min(n_neighbors + 1, 2 * n_components + 4))
     count = found.positions.shape[1]
     weights = np.empty((len(rows), count))

@@ -11,12 +11,12 @@ VALIDATION_ROWS = 2000
 
 
 def validation_neighbors(n_rows: int) -> int:
-    """Ten neighbours, or fewer where ten would span much of the data."""
+    """Return 10, or fewer where ten neighbours would span much of the data."""
     return int(np.clip(n_rows // 50, 1, 10))
 
 
 def _remoteness(rows: Array) -> Iterator[tuple[slice, Array]]:
-    """For a tile of rows at a time, scores that rise with distance. A row's own is the least."""
+    """Yield, for each tile of rows, scores that rise with distance and are least for itself."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)
     half_norms = squared_norms(centred) / 2
     for span in tiles(len(rows), len(rows), min_rows=64):
@@ -26,7 +26,7 @@ def _remoteness(rows: Array) -> Iterator[tuple[slice, Array]]:
 
 
 def neighbor_ranks(rows: Array) -> Array:
-    """Entry (i, j) is the place of row j among the neighbours of row i; the nearest has 1."""
+    """Return the matrix of row j's rank among the neighbours of row i; the nearest has 1."""
     ranks = np.empty((len(rows), len(rows)), np.min_scalar_type(len(rows)))
     for span, scores in _remoteness(rows):
         np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(len(rows)), 1)
@@ -40,19 +40,19 @@ def trustworthiness(ranks: Array, coordinates: Array, n_neighbors: int) -> float
 
 
 def rank_scores(ranks: Array) -> Array:
-    """Each row's share of trustworthiness, from the true ranks of the neighbours it is shown."""
+    """Return each row's trustworthiness, from the true ranks of the neighbours it is shown."""
     n_rows, n_neighbors = ranks.shape
     excess = np.maximum(ranks.astype(np.int64) - n_neighbors, 0).sum(axis=1)
     return np.asarray(1 - excess / (n_neighbors * max(2 * n_rows - 3 * n_neighbors - 1, 1) / 2))
 
 
 def cross_ranks(truth: Array, shown: Array, n_neighbors: int) -> Array:
-    """For each row's nearest in `shown`, their places among its neighbours in `truth`."""
+    """Return the ranks in `truth` of each row's nearest neighbours in `shown`."""
     positions = neighborhoods(shown, n_neighbors).positions[:, 1:]
     ranks = np.empty_like(positions)
     for span, scores in _remoteness(truth):
-        for column, own in enumerate(np.take_along_axis(scores, positions[span], 1).T):
-            ranks[span, column] = np.count_nonzero(scores < own[:, None], axis=1)
+        for column, score in enumerate(np.take_along_axis(scores, positions[span], 1).T):
+            ranks[span, column] = np.count_nonzero(scores < score[:, None], axis=1)
     return ranks
 
 
@@ -63,7 +63,7 @@ def local_distortion(
     found = nearest(rows, others, n_neighbors + 1)
     is_self = found.distances[:, :1] <= 1e-6 * found.distances[:, -1:]
     positions, distances = (
-        np.where(is_self, own[:, 1:], own[:, :-1]) for own in (found.positions, found.distances)
+        np.where(is_self, part[:, 1:], part[:, :-1]) for part in (found.positions, found.distances)
     )
     shown = np.linalg.norm(their_coordinates[positions] - coordinates[:, None], axis=2)
     stretches = np.divide(shown, distances, out=np.ones_like(shown), where=distances > 0)

@@ -1,4 +1,4 @@
-"""What the ensemble learns from: the landmarks' layout, carried over to the sample's rows."""
+"""The ensemble's training set: the landmarks' layout, carried over to the sample's rows."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class Alignment:
     starts: Array
 
     def penalty(self, features: Features, landmarks: Array) -> Array:
-        """``H' Phi H`` for each unit of weight: how far the features bend within the patches."""
+        """Return ``H' Phi H`` for each unit of weight: how far the features bend in the patches."""
         phi = sparse.csr_array((self.values, self.columns, self.starts))
         values = hidden(features, landmarks[self.positions])
         values -= values.mean(axis=0)
@@ -65,7 +65,7 @@ class TrainingSet:
 def make_training_set(
     prepared: Prepared, landmarks: Landmarks, layouts: Layouts, index: int
 ) -> TrainingSet:
-    """Leave the outliers out, and place the sample's rows by candidate `index`."""
+    """Return candidate `index`'s landmarks, less outliers, and sample rows placed among them."""
     kept = layouts.labels != OUTLIER
     inputs, targets = landmarks.points[kept], layouts.coordinates[index][kept]
     labels, n_landmarks = layouts.labels[kept], len(inputs)
@@ -98,7 +98,7 @@ def make_training_set(
 
 
 def alignment_of(landmarks: Array, n_neighbors: int, n_components: int) -> Alignment:
-    """All patches, or an even share of them where the landmarks are many."""
+    """Return the alignment of all patches, or of an even share where landmarks are many."""
     is_few = len(landmarks) <= MAX_PENALTY_ROWS
     step = 1 if is_few else -(-len(landmarks) * (n_neighbors + 1) // MAX_PENALTY_ROWS)
     members = nearest(landmarks[::step], landmarks, n_neighbors + 1).positions

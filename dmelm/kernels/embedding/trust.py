@@ -35,11 +35,11 @@ class Trust:
         owners = nearest(points, self.anchors, rank + 1).positions[:, rank]
         squares = leftovers.copy()
         for span in tiles(len(points), self.tangents[0].size):
-            own = owners[span]
-            offsets = points[span] - self.anchors[own]
-            along = np.einsum("nmd,nd->nm", self.tangents[own], offsets)
-            across = offsets - np.einsum("nmd,nm->nd", self.tangents[own], along)
-            beyond = np.maximum(np.sqrt(squared_norms(along)) - self.radii[own], 0)
+            anchor = owners[span]
+            offsets = points[span] - self.anchors[anchor]
+            along = np.einsum("nmd,nd->nm", self.tangents[anchor], offsets)
+            across = offsets - np.einsum("nmd,nm->nd", self.tangents[anchor], along)
+            beyond = np.maximum(np.sqrt(squared_norms(along)) - self.radii[anchor], 0)
             squares[span] += (
                 squared_norms(across) + beyond**2 + self.within_patch * squared_norms(along)
             )
@@ -56,7 +56,7 @@ def fit_trust(
     n_components: int,
     n_neighbors: int,
 ) -> Trust:
-    """`points` set the scale. They must have had no part in the anchors, or else be the anchors."""
+    """Return the trust calibrated on `points`, which are held-out rows or the anchors."""
     found = neighborhoods(anchors, n_neighbors)
     rank = min(n_components, anchors.shape[1])
     tangents = np.empty((len(anchors), rank, anchors.shape[1]), np.float32)

@@ -76,13 +76,13 @@ def repulsion(places: Array) -> Array:
     across = np.ascontiguousarray(right.T)
     sums, buffer = np.zeros_like(left), np.empty(STRIP_ROWS * count, np.float32)
     for strip in spans(count, STRIP_ROWS):
-        own, first = left[strip], strip.start
-        squares = buffer[: len(own) * (count - first)].reshape(len(own), -1)
-        np.matmul(own, across[:, first:], out=squares)
+        rows, first = left[strip], strip.start
+        squares = buffer[: len(rows) * (count - first)].reshape(len(rows), -1)
+        np.matmul(rows, across[:, first:], out=squares)
         np.divide(1, np.square(squares, out=squares), out=squares)
         np.fill_diagonal(squares, 0)
         sums[strip] += squares @ left[first:]
-        sums[strip.stop :] += squares[:, len(own) :].T @ own
+        sums[strip.stop :] += squares[:, len(rows) :].T @ rows
     # The sum of w is that of w^2 / w.
     total = np.einsum("ij,ij->", sums, right, dtype=np.float64)
     return np.asarray((sums[:, -2:-1] * places - sums[:, :-2]) / total)

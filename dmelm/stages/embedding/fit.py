@@ -1,5 +1,6 @@
 """The fit of a `ManifoldELM`, from a sample of the rows to a weighted ensemble."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -28,6 +29,7 @@ MIN_SAMPLE_ROWS = 2500
 USUAL_SAMPLE_VALUES = 25_000_000
 MAX_SAMPLE_VALUES = 2**29
 MAX_EXTRA_COMPONENTS = 2
+log = logging.getLogger(__name__)
 DIMENSION = Stage("dimension", 1, Dimension)
 PREPARED = Stage("prepared", 1, Prepared)
 TUNING = Stage("tuning", 1, Hyperparameters)
@@ -59,10 +61,11 @@ def fit_manifold(rows: Rows, spec: ManifoldSpec, store: WorkStore) -> Manifold:
     size = sample_size(rows.n_rows, rows.n_columns, spec)
     sample = sample_work(rows, size, seed, store)
     sets = _landmark_sets(rows, store, sample, spec, spec.layout)
-    inputs = [sets.prepared.value.points, *(own.value for own in sets.landmarks.values())]
-    keys = [own.key for own in sets.landmarks.values()]
+    inputs = [sets.prepared.value.points, *(work.value for work in sets.landmarks.values())]
+    keys = [work.key for work in sets.landmarks.values()]
     work = store.get_or_compute(DIMENSION, keys, partial(task, estimate_dimension, *inputs))
     [dimension] = runner.fetch(runner.finish("dimension", [work])[0].value)
+    log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
     if spec.finds_dimension:
         sets, choice = _least_fitting(rows, store, sample, spec, dimension.estimate)
     else:
@@ -82,6 +85,8 @@ def fit_manifold(rows: Rows, spec: ManifoldSpec, store: WorkStore) -> Manifold:
         dtype=spec.dtype,
     )
     manifold: Manifold = runner.compute("selection", [final])[0]
+    error = manifold.embedder.ensemble.error
+    log.info("the map has %s, and a validation error of %.3g", manifold.hyperparameters, error)
     store.drop_checkpoints()
     return manifold
 
@@ -107,7 +112,7 @@ def _landmark_sets(
 def _least_fitting(
     rows: Rows, store: WorkStore, sample: Work, spec: ManifoldSpec, intrinsic: int
 ) -> tuple[LandmarkSets, Choice]:
-    """A closed shape needs more coordinates than it has dimensions, so add some until it fits."""
+    """Return the layout in the fewest coordinates that fit: a closed shape needs extra ones."""
     most = min(intrinsic + MAX_EXTRA_COMPONENTS, 2 * intrinsic, rows.n_columns)
     most = min(most, (spec.layout.n_neighbors or most + 1) - 1)
     for n_components in range(min(intrinsic, most), most + 1):
@@ -122,7 +127,7 @@ def _least_fitting(
 
 
 def sample_size(n_rows: int, n_columns: int, spec: ManifoldSpec) -> int:
-    """How many rows the fit draws. Settings that cannot work on this shape are refused."""
+    """Return how many rows the fit draws, and refuse settings that cannot work on this shape."""
     layout = spec.layout
     usual = min(USUAL_SAMPLE_ROWS, max(USUAL_SAMPLE_VALUES // n_columns, MIN_SAMPLE_ROWS))
     wanted = spec.sample_size or max(usual, 4 * (layout.n_landmarks or 0))
@@ -151,7 +156,7 @@ def sample_size(n_rows: int, n_columns: int, spec: ManifoldSpec) -> int:
 
 
 def _train(sets: LandmarkSets, choice: Choice, spec: ManifoldSpec) -> tuple[Work, Work, list[Work]]:
-    """The members' hyperparameters, the trust and inverse, and the members."""
+    """Return the finished hyperparameters, trust and inverse, and members."""
     store, training, seed = sets.store, choice.training, spec.layout.seed
     common = {"dtype": spec.dtype, "seed": seed}
     options = {"n_hidden": spec.n_hidden, "manifold_penalty": spec.manifold_penalty, **common}

@@ -65,11 +65,11 @@ def _originals(start: int, block: Array, is_original: Array) -> Array:
 
 def _unroll(*parts: Patches, spec: LTSASpec, memory: float) -> LTSAResult:
     patches = join_patches(*parts)
-    labels, pieces = align(
+    labels, components = align(
         patches, spec.n_components, balanced=spec.balanced, seed=spec.seed, memory=memory
     )
-    by_piece = [unit_coordinates(piece, spec.n_components) for piece in pieces]
-    largest = pieces[0].eigenpairs
+    by_component = [unit_coordinates(component, spec.n_components) for component in components]
+    largest = components[0].eigenpairs
     return LTSAResult(
-        assemble(patches, labels, by_piece), labels, largest.values, largest.residuals
+        assemble(patches, labels, by_component), labels, largest.values, largest.residuals
     )

@@ -17,8 +17,8 @@ def embedding_needs(
     n_hidden: int,
     is_exact: bool,
 ) -> list[Need]:
-    """`is_exact` says that every row is a landmark, in all its columns."""
-    # Not all the memory that the sample's pieces took is given back.
+    """Return each stage's need. With `is_exact` every row is a landmark, in all its columns."""
+    # Not all the memory that the sample's components took is given back.
     width, sample = blocks.n_columns, 3 * blocks.bytes_of(sample_size) // 2
     validation = min(VALIDATION_ROWS, sample_size)
     kept_axes = width if is_exact else min(width, max(USUAL_COMPONENTS, 4 * n_components))

@@ -21,7 +21,7 @@ QUERIES_PER_BLOCK = 8
 
 
 def reference_rows(n_columns: int) -> int:
-    """The height of the blocks in which rows are searched."""
+    """Return the height of the blocks in which rows are searched."""
     return max(REFERENCE_VALUES // n_columns, MIN_QUERY_ROWS)
 
 
@@ -37,7 +37,7 @@ def patch_tasks(
     n_neighbors: int,
     n_components: int,
 ) -> list[Delayed]:
-    """The patches of the rows in `blocks`, in order and in parts.
+    """Return tasks for the patches of the rows in `blocks`, in order and in parts.
 
     A task holds one block and one part's neighbours, so its memory does not grow with the rows.
     """
@@ -47,15 +47,15 @@ def patch_tasks(
     most = min(max(REFERENCE_VALUES // (count * n_columns), MIN_QUERY_ROWS), MAX_QUERY_ROWS)
     step = min(most, max(max(heights) // QUERIES_PER_BLOCK, MIN_QUERY_ROWS))
     parts = []
-    for own, own_offset, height in zip(blocks, offsets, heights, strict=True):
+    for source, start, height in zip(blocks, offsets, heights, strict=True):
         for span in spans(height, step):
-            queries = task(_cut, own, span=span)
+            queries = task(_cut, source, span=span)
             searches = [
                 task(nearest, queries, block, count=count, offset=offset)
                 for block, offset in zip(blocks, offsets, strict=True)
             ]
             found = tree_reduce(searches, partial(merge_neighbors, count=count))
-            members = task(_members, found, first=own_offset + span.start)
+            members = task(_members, found, first=start + span.start)
             gathered = [
                 task(_take_members, block, members, offset=offset)
                 for block, offset in zip(blocks, offsets, strict=True)

@@ -1,5 +1,6 @@
 """Landmarks, their candidate layouts as parallel tasks, and the choice of one."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +23,7 @@ from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.layouts.base import MANY_LANDMARKS, LandmarkSets, Layout, LayoutSpec
 from dmelm.storage.work import Stage, Work, WorkStore
 
+log = logging.getLogger(__name__)
 LANDMARKS = Stage("landmarks", 1, Landmarks)
 CANDIDATES = Stage("layouts", 1, Layouts)
 PLACEMENT = Stage("placement", 1, TrainingSet)
@@ -66,6 +68,7 @@ def lay_out(sets: LandmarkSets, spec: LayoutSpec) -> Choice:
             if could_win and spec.n_components <= layout.max_components:
                 entries += _try(sets, spec, layout)
     best = _best(entries)
+    _log_choice(best.candidate, len(entries))
     inputs = (sets.prepared.value, best.landmarks.value, best.layouts.value)
     build = partial(task, make_training_set, *inputs, index=best.index)
     training = sets.store.get_or_compute(PLACEMENT, (best.layouts.key, best.index), build)
@@ -90,6 +93,13 @@ def _try(sets: LandmarkSets, spec: LayoutSpec, layout: Layout) -> list[_Entry]:
     ]
     groups = sets.runner.finish("layouts", work)
     found = sets.runner.fetch(*(group.value.candidates for group in groups))
+    for (plan, size), candidates in zip(trials, found, strict=True):
+        if not candidates:
+            log.warning(
+                "%s did not converge: %d landmarks, %d neighbours", layout.name, plan.count, size
+            )
+    if tried := [candidate for candidates in found for candidate in candidates]:
+        log.info("tried %d layouts; the best was %s", len(tried), tried[choose(tried)])
     return [
         _Entry(candidate, sets.landmarks[plan], group, index)
         for (plan, _), group, candidates in zip(trials, groups, found, strict=True)
@@ -109,3 +119,8 @@ def _landmark_work(store: WorkStore, prepared: Work, plans: list[LandmarkPlan]) 
         )
         for plan in plans
     ]
+
+
+def _log_choice(chosen: Candidate, n_tried: int) -> None:
+    reason = "least distorted of the near isometric" if is_isometric(chosen) else "most faithful"
+    log.info("of %d layouts, the %s is %s", n_tried, reason, chosen)

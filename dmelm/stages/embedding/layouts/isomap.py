@@ -38,11 +38,11 @@ def isomap_layout(
     labels = by_size(
         csgraph.connected_components(patch_graph(patches.members), connection="weak")[1]
     )
-    by_piece = [
+    by_component = [
         isomap(points[labels == label], n_neighbors, n_components)
         for label in range(labels.max() + 1)
     ]
-    coordinates = assemble(patches, labels, by_piece)
+    coordinates = assemble(patches, labels, by_component)
     validation = place(prepared.validation, points, n_components, n_neighbors).of(coordinates)
     error = distortion(jacobians(patches, coordinates))
     candidate = describe(IsomapLayout.name, prepared, landmarks, patches, labels, validation, error)

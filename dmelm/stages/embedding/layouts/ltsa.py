@@ -73,29 +73,31 @@ def ltsa_layouts(
     seed: int,
     memory: float,
 ) -> Layouts:
-    """One candidate for each number of extra eigenvectors; none if the solve fails."""
+    """Return a candidate for each number of extra eigenvectors, or none if the solve fails."""
     _, size, n_components = patches.bases.shape
     extras = EXTRA_VECTORS if metric_fit else (0,)
     try:
-        labels, pieces = align(
+        labels, components = align(
             patches, n_components + extras[-1], balanced=True, seed=seed, memory=memory
         )
     except UnsolvedError:
         return Layouts((), (), np.zeros(len(patches.members), np.intp))
     placed = labels != OUTLIER
     placement = place(prepared.validation, landmarks.points[placed], n_components, size - 1)
-    slopes = [jacobians(piece.patches, piece.eigenpairs.vectors) for piece in pieces]
-    sizes = [len(piece.positions) for piece in pieces]
+    slopes = [
+        jacobians(component.patches, component.eigenpairs.vectors) for component in components
+    ]
+    sizes = [len(component.positions) for component in components]
     candidates, layouts = [], []
     for extra in extras:
-        fits = [fit_metric(own[:, :, : n_components + extra]) for own in slopes]
-        by_piece = [
-            on_principal_axes(piece.own_vectors[:, : len(mapping)] @ mapping)
+        fits = [fit_metric(slope[:, :, : n_components + extra]) for slope in slopes]
+        by_component = [
+            on_principal_axes(component.vectors[:, : len(mapping)] @ mapping)
             if metric_fit
-            else unit_coordinates(piece, n_components)
-            for piece, (mapping, _) in zip(pieces, fits, strict=True)
+            else unit_coordinates(component, n_components)
+            for component, (mapping, _) in zip(components, fits, strict=True)
         ]
-        layouts.append(assemble(patches, labels, by_piece))
+        layouts.append(assemble(patches, labels, by_component))
         error = np.sqrt(np.average([distortion**2 for _, distortion in fits], weights=sizes))
         validation = placement.of(layouts[-1][placed])
         candidate = describe(
