@@ -56,24 +56,25 @@ def swiss_roll(
     """
     if density_ratio <= 0:
         raise InputError(f"density_ratio={density_ratio} must be above 0")
-    return _generate(partial(_roll, density_ratio=density_ratio), 2, n_samples, **options)
+    shape = partial(_roll, density_ratio=density_ratio)
+    return _Generator(shape, 2, n_samples, **options).arrays()
 
 
 def s_curve(n_samples: int, **options: Unpack[_Options]) -> tuple[Any, Any]:
-    """A sheet bent into an S. The coordinates are arc length and height."""
-    return _generate(_s_curve, 2, n_samples, **options)
+    """Return a sheet bent into an S. The coordinates are arc length and height."""
+    return _Generator(_s_curve, 2, n_samples, **options).arrays()
 
 
 def ring(n_samples: int, **options: Unpack[_Options]) -> tuple[Any, Any]:
-    """The unit circle. The one coordinate is the angle."""
-    return _generate(_ring, 1, n_samples, **options)
+    """Return the unit circle. The one coordinate is the angle."""
+    return _Generator(_ring, 1, n_samples, **options).arrays()
 
 
 def plane(
     n_samples: int, *, sides: tuple[float, ...] = (2, 1), **options: Unpack[_Options]
 ) -> tuple[Any, Any]:
-    """A flat box with these `sides`, in as many dimensions as there are sides."""
-    return _generate(partial(_box, sides=sides), len(sides), n_samples, **options)
+    """Return a flat box with these `sides`, in as many dimensions as there are sides."""
+    return _Generator(partial(_box, sides=sides), len(sides), n_samples, **options).arrays()
 
 
 def _arc_length(turn: Array) -> Array:
@@ -110,18 +111,41 @@ def _box(uniform: Array, sides: tuple[float, ...]) -> tuple[Array, Array]:
 class _Generator:
     shape: _Shape
     n_coordinates: int
-    rotation: Array
-    noise: float
-    dtype: Any
-    seed: int
+    n_samples: int
+    noise: float = 0
+    n_features: int | None = None
+    chunks: int | None = None
+    dtype: Any = "float64"
+    random_state: int = 0
 
-    def rows(self, start: int, stop: int) -> Array:
-        rows = self._shaped(start, stop)[0] @ self.rotation
+    def arrays(self) -> tuple[Any, Any]:
+        native = self.shape(np.zeros((1, self.n_coordinates)))[0].shape[1]
+        width = self.n_features or native
+        if self.n_samples < 1 or width < native:
+            raise InputError(f"this shape needs at least 1 row and {native} columns")
+        rotation = np.eye(native)
+        if width > native:
+            rotation = np.linalg.qr(generator(0, "rotation").standard_normal((width, native)))[0].T
+        X = self._array(partial(self._rows, rotation), width, self.dtype)
+        return X, self._array(self._coordinates, self.n_coordinates, np.float64)
+
+    def _array(self, make: Callable[[int, int], Array], width: int, dtype: Any) -> Any:
+        if self.chunks is None:
+            return make(0, self.n_samples)
+        sizes = da.core.normalize_chunks((self.chunks, -1), (self.n_samples, width))
+        block = partial(self._block, make, self.chunks)
+        return da.map_blocks(block, chunks=sizes, meta=np.empty((0, 0), dtype))
+
+    def _block(self, make: Callable[[int, int], Array], height: int, block_id: Any) -> Array:
+        return make(block_id[0] * height, min((block_id[0] + 1) * height, self.n_samples))
+
+    def _rows(self, rotation: Array, start: int, stop: int) -> Array:
+        rows = self._shaped(start, stop)[0] @ rotation
         if self.noise:
             rows += self.noise * self._draw("standard_normal", start, stop, rows.shape[1])
         return np.asarray(rows, self.dtype)
 
-    def coordinates(self, start: int, stop: int) -> Array:
+    def _coordinates(self, start: int, stop: int) -> Array:
         return self._shaped(start, stop)[1]
 
     def _shaped(self, start: int, stop: int) -> tuple[Array, Array]:
@@ -129,50 +153,7 @@ class _Generator:
 
     def _draw(self, method: str, start: int, stop: int, width: int) -> Array:
         pages = [
-            getattr(generator(self.seed, method, page), method)((_PAGE_ROWS, width))
+            getattr(generator(self.random_state, method, page), method)((_PAGE_ROWS, width))
             for page in range(start // _PAGE_ROWS, (stop - 1) // _PAGE_ROWS + 1)
         ]
         return np.concatenate(pages)[start % _PAGE_ROWS :][: stop - start]
-
-
-def _generate(
-    shape: _Shape,
-    n_coordinates: int,
-    n_samples: int,
-    *,
-    noise: float = 0,
-    n_features: int | None = None,
-    chunks: int | None = None,
-    dtype: Any = "float64",
-    random_state: int = 0,
-) -> tuple[Any, Any]:
-    own_width = shape(np.zeros((1, n_coordinates)))[0].shape[1]
-    width = n_features or own_width
-    if n_samples < 1 or width < own_width:
-        raise InputError(f"this shape needs at least 1 row and {own_width} columns")
-    rotation = np.eye(own_width)
-    if width > own_width:
-        rotation = np.linalg.qr(generator(0, "rotation").standard_normal((width, own_width)))[0].T
-    source = _Generator(shape, n_coordinates, rotation, noise, dtype, random_state)
-    if chunks is None:
-        return source.rows(0, n_samples), source.coordinates(0, n_samples)
-    return (
-        _lazy(source.rows, (n_samples, width), chunks, dtype),
-        _lazy(source.coordinates, (n_samples, n_coordinates), chunks, np.float64),
-    )
-
-
-def _lazy(
-    make: Callable[[int, int], Array], shape: tuple[int, int], chunks: int, dtype: Any
-) -> da.Array:
-    sizes = da.core.normalize_chunks((chunks, -1), shape)
-    array: da.Array = da.map_blocks(
-        partial(_block, make, chunks, shape[0]), chunks=sizes, meta=np.empty((0, 0), dtype)
-    )
-    return array
-
-
-def _block(
-    make: Callable[[int, int], Array], chunks: int, n_rows: int, block_id: tuple[int, int]
-) -> Array:
-    return make(block_id[0] * chunks, min((block_id[0] + 1) * chunks, n_rows))

@@ -52,7 +52,7 @@ class Blocks:
         return min(n_rows, self.n_rows) * self.n_columns * self.itemsize
 
     def sampling(self, stage: str, size: int) -> Need:
-        """Joining holds the sample twice."""
+        """Return the need of drawing a sample, which is held twice while it is joined."""
         return Need(stage, self.count, self.reading_bytes, 2 * self.bytes_of(size))
 
     def applying(self, n_outputs: int, kept_bytes: int = 0) -> Need:

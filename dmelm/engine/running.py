@@ -67,7 +67,7 @@ class Progress:
 
 
 def task(function: Callable[..., Any], *inputs: Any, **settings: Any) -> Delayed:
-    """A call of `function` on lazy `inputs`. dask does not look inside `settings`."""
+    """Return a call of `function` on lazy `inputs`. dask does not look inside `settings`."""
     call = partial(function, **settings)
     key = f"{task_name(call)}-{uuid.uuid4().hex}"
     lazy: Delayed = delayed(call, name=key, traverse=False)(*inputs, dask_key_name=key)
@@ -75,12 +75,12 @@ def task(function: Callable[..., Any], *inputs: Any, **settings: Any) -> Delayed
 
 
 def task_name(function: Callable[..., Any]) -> str:
-    """What the dashboard calls the function's tasks."""
+    """Return the name of the function's tasks on the dashboard."""
     return str(getattr(function, "func", function).__name__).strip("_")
 
 
 def shared(value: Any) -> Delayed:
-    """One copy of `value` in a graph, however many tasks use it."""
+    """Return one copy of `value` in a graph, however many tasks use it."""
     return task(_given, value=value)
 
 
@@ -123,7 +123,7 @@ one_blas_thread = _OneBlasThread()
 
 
 def current_client() -> Any:
-    """The dask Client that computations go to, if there is one."""
+    """Return the dask Client that computations go to, if there is one."""
     if "distributed" not in sys.modules:
         return None
     scheduler = dask.base.get_scheduler()
@@ -148,22 +148,23 @@ class Runner:
     one_thread_each: bool = True
 
     def on_all_cores(self) -> "Runner":
-        """For a stage that is one large solve, which BLAS should spread over the cores."""
+        """Return a runner that lets BLAS use every core, for a stage that is one large solve."""
         return replace(self, one_thread_each=False)
 
     def finish(self, stage: str, work: Sequence[Work]) -> list[Work]:
         """Compute the work and leave the results where they are, for later stages to use."""
-        values = self._stage(stage, [own.value for own in work], sum(own.reused for own in work))
+        n_reused = sum(item.reused for item in work)
+        values = self._stage(stage, [item.value for item in work], n_reused)
         return [replace(item, value=value) for item, value in zip(work, values, strict=True)]
 
     def settle(self, stage: str, work: Work) -> Work:
-        """As `finish`, for the result of a pass that has reported its own progress if it ran."""
+        """Finish the result of a pass, which has reported its own progress if it ran."""
         if work.reused:
             return self.finish(stage, [work])[0]
         return replace(work, value=self.persist([work.value], (), None)[0])
 
     def compute(self, stage: str, tasks: Sequence[Delayed]) -> list[Any]:
-        """The tasks' results, fetched to this process."""
+        """Return the tasks' results, fetched to this process."""
         return self.fetch(*self._stage(stage, tasks, reused=0))
 
     def capacity(self) -> Capacity:
@@ -171,12 +172,12 @@ class Runner:
         if client is None:
             return Capacity(psutil.virtual_memory().total, CPU_COUNT, CPU_COUNT)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        sizes = [(own["memory_limit"] or math.inf, own["nthreads"]) for own in workers]
-        memory, threads = min(sizes, key=lambda own: own[0] / own[1], default=(math.inf, 1))
+        sizes = [(worker["memory_limit"] or math.inf, worker["nthreads"]) for worker in workers]
+        memory, threads = min(sizes, key=lambda size: size[0] / size[1], default=(math.inf, 1))
         return Capacity(memory, threads, sum(count for _, count in sizes))
 
     def fetch(self, *tasks: Delayed) -> list[Any]:
-        """The results of quick tasks that are no stage of their own."""
+        """Return the results of quick tasks that are no stage of their own."""
         with one_blas_thread:
             return list(dask.compute(*tasks, scheduler=self._scheduler))
 
@@ -194,20 +195,15 @@ class Runner:
             if client is not None:
                 return _persist_on_cluster(client, tasks, steps, advance)
             counted = {step.key for step in steps}
-            return self._persist_locally(tasks, lambda key: advance() if key in counted else None)
+            # Passed callbacks, unlike registered ones, do not leak into other threads' runs.
+            hook = (None, None, None, lambda key, *_: advance() if key in counted else None, None)
+            return list(dask.persist(*tasks, scheduler=self._scheduler, callbacks=[hook]))
 
     def _stage(self, stage: str, tasks: Sequence[Delayed], reused: int) -> list[Delayed]:
         progress = Progress(stage, len(tasks), reused)
         results = self.persist(tasks, tasks, progress)
         progress.finish()
         return results
-
-    def _persist_locally(
-        self, tasks: Sequence[Delayed], after_task: Callable[[Any], None]
-    ) -> list[Delayed]:
-        # Callbacks that are passed, unlike registered ones, do not leak into other threads' runs.
-        callbacks = [(None, None, None, lambda key, *_: after_task(key), None)]
-        return list(dask.persist(*tasks, scheduler=self._scheduler, callbacks=callbacks))
 
 
 def _persist_on_cluster(
@@ -216,9 +212,9 @@ def _persist_on_cluster(
     from distributed import as_completed, futures_of
 
     # Holding a step's own future would pin its result in memory; a marker of it is free.
-    held = {own.key for own in tasks}
+    held = {item.key for item in tasks}
     markers = [task(_mark, step) for step in steps if step.key not in held]
-    counted = {own.key for own in (*steps, *markers)}
+    counted = {item.key for item in (*steps, *markers)}
     persisted = client.persist([*tasks, *markers])
     futures = futures_of(persisted)
     try:

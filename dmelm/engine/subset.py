@@ -36,19 +36,18 @@ CENSUS = Stage("census", 1, Census)
 def complete_rows(
     rows: Rows, store: WorkStore, targets: da.Array | None = None, beside: Sequence[Any] = ()
 ) -> tuple[Rows, list[Any], Census]:
-    """The rows that can be used, and the same rows of each array `beside` them that is not None.
+    """Return the usable rows, the same rows of each array `beside` them, and their census.
 
     NaN or None in `targets` leaves its row out. Counting reads only what can leave a row out.
     """
     heights = rows.array.chunks[0]
     deciding = (rows.array if may_skip(rows.array) else None, targets)
-    if all(own is None for own in deciding):
+    if all(array is None for array in deciding):
         return rows, list(beside), Census(np.zeros((0, 2), int))
 
     def counting() -> Any:
-        return shared(
-            Census(np.array(Pass(_count, ruler(heights), *deciding).each(rows.runner, "count")))
-        )
+        counts = Pass(_count, ruler(heights), *deciding).each(rows.runner, "count")
+        return shared(Census(np.array(counts)))
 
     store = store if rows.fingerprint else WorkStore()
     work = store.get_or_compute(CENSUS, (rows.fingerprint, heights), counting)
@@ -63,9 +62,8 @@ def complete_rows(
         if not census.counts.any() and not may_skip(array):
             return array
         taken = map_with_starts(_taken, is_used, array, like=like)
-        sized = da.Array(
-            taken.dask, taken.name, (tuple(kept.tolist()), *taken.chunks[1:]), meta=like
-        )
+        chunks = (tuple(kept.tolist()), *taken.chunks[1:])
+        sized = da.Array(taken.dask, taken.name, chunks, meta=like)
         filled: da.Array = sized if kept.all() else sized.blocks[np.flatnonzero(kept)]
         return filled
 
@@ -73,7 +71,7 @@ def complete_rows(
     return Rows(subset(rows.array), rows.runner, rows.fingerprint), others, census
 
 
-def _flaws(places: Array, rows: Array | None, targets: Array | None) -> tuple[Array, Array]:
+def _unusable(places: Array, rows: Array | None, targets: Array | None) -> tuple[Array, Array]:
     from pandas import isna
 
     none = np.zeros(len(places), bool)
@@ -85,11 +83,11 @@ def _flaws(places: Array, rows: Array | None, targets: Array | None) -> tuple[Ar
 
 
 def _count(_start: int, *blocks: Any) -> list[int]:
-    return [int(own.sum()) for own in _flaws(*blocks)]
+    return [int(flags.sum()) for flags in _unusable(*blocks)]
 
 
 def _is_used(_start: int, *blocks: Any) -> Array:
-    return np.asarray(~np.logical_or(*_flaws(*blocks)))
+    return np.asarray(~np.logical_or(*_unusable(*blocks)))
 
 
 def _taken(_start: int, is_used: Array, block: Array) -> Array:

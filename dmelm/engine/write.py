@@ -20,7 +20,7 @@ def write_rows(
 
     `key` stands for all that decides the results. Whole chunks from the same key are kept.
     """
-    results = {name: _with_room_for_gaps(own) for name, own in results.items()}
+    results = {name: _nan_for_masked(result) for name, result in results.items()}
     lacking = None
     if output.is_for(key):
         lacking = [place for place, fault in enumerate(faults_of(output)) if fault]
@@ -35,13 +35,13 @@ def write_rows(
 
 
 def faults_of(output: Output) -> list[str | None]:
-    """For each chunk, what is wrong with it, if anything."""
+    """Return each chunk's fault, or None where it is whole."""
     chunks = output.chunks()
     return Pass(partial(_check, chunks), ruler(chunks.heights)).each(Runner(), "check")
 
 
-def _with_room_for_gaps(result: da.Array) -> da.Array:
-    """Whole numbers have no NaN."""
+def _nan_for_masked(result: da.Array) -> da.Array:
+    """Return masked integers as floats with NaN, and any other result as it is."""
     is_lacking = may_skip(result) and result.dtype.kind in "biu"
     filled: da.Array = da.ma.filled(result.astype(np.float64), np.nan) if is_lacking else result
     return filled

@@ -15,24 +15,14 @@ def _sigmoid(tile: Array) -> None:
     tile += 0.5
 
 
-def _gaussian(tile: Array) -> None:
-    _decay(np.square(tile, out=tile))
-
-
-def _multiquadric(tile: Array) -> None:
-    np.square(tile, out=tile)
-    tile += 1
-    np.sqrt(tile, out=tile)
-
-
 ACTIVATIONS: dict[str, Callable[[Array], object]] = {
     "tanh": lambda tile: np.tanh(tile, out=tile),
     "sigmoid": _sigmoid,
     "relu": lambda tile: np.maximum(tile, 0, out=tile),
     "sine": lambda tile: np.sin(tile, out=tile),
     "hardlim": lambda tile: np.greater_equal(tile, 0, out=tile),
-    "gaussian": _gaussian,
-    "multiquadric": _multiquadric,
+    "gaussian": lambda tile: _decay(np.square(tile, out=tile)),
+    "multiquadric": lambda tile: np.sqrt(np.add(np.square(tile, out=tile), 1, out=tile), out=tile),
 }
 
 
@@ -43,17 +33,13 @@ def _decay(tile: Array) -> None:
     np.exp(tile, out=tile)
 
 
-def _thin_plate(tile: Array) -> None:
-    tile *= np.log(tile) / 2
-
-
 # Functions of the scaled squared distance to an exemplar.
 RADIAL_KERNELS: dict[str, Callable[[Array], object]] = {
     "gaussian": _decay,
     "laplace": lambda tile: _decay(np.sqrt(tile, out=tile)),
     "multiquadric": lambda tile: np.sqrt(1 + tile, out=tile),
     "inverse_multiquadric": lambda tile: np.divide(1, np.sqrt(1 + tile), out=tile),
-    "thin_plate": _thin_plate,
+    "thin_plate": lambda tile: np.multiply(tile, np.log(tile) / 2, out=tile),
 }
 # Functions of the scaled inner product with an exemplar.
 PRODUCT_KERNELS: dict[str, Callable[[Array], object]] = {
@@ -64,7 +50,7 @@ KERNELS = RADIAL_KERNELS | PRODUCT_KERNELS
 
 
 def slope(function: Callable[[Array], object], values: Array, step: Array | float) -> Array:
-    """A central difference, which serves every function here and gives steps a slope too."""
+    """Return the central-difference slope of `function`, which step functions have too."""
     above, below = values + step, values - step
     function(above)
     function(below)

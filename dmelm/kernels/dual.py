@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.readout import Readout, ridge_grid
+from dmelm.kernels.readout import Readout
 
 
 @dataclass(frozen=True)
@@ -36,24 +36,20 @@ class DualPath:
         rotated = vectors.T @ (roots * (targets - target_mean))
         return cls(design, roots, hidden_mean, target_mean, values, vectors, rotated)
 
-    def alphas(self, dtype: str = "float64") -> Array:
-        return ridge_grid(self.eigenvalues, dtype)
-
     def readout(self, alpha: float) -> Readout:
         coefficients = self.design.T @ self._duals(np.array([alpha]))[:, 0]
         return Readout(coefficients, self.target_mean - self.hidden_mean @ coefficients)
 
     def predictions(self, features: Array, alphas: Array) -> Array:
-        """Outputs for other rows, of shape (n_rows, n_alphas, n_targets)."""
+        """Return outputs for other rows, of shape (n_rows, n_alphas, n_targets)."""
         products = (features - self.hidden_mean) @ self.design.T
         return np.asarray(np.tensordot(products, self._duals(alphas), 1) + self.target_mean)
 
     def leave_one_out(self, alphas: Array) -> Array:
-        """Exact residuals, (n_rows, n_alphas, n_targets). Nothing cancels, however small alpha."""
+        """Return exact residuals, (n_rows, n_alphas, n_targets), stable however small alpha is."""
         diagonal = self.eigenvectors**2 @ (1 / np.add.outer(self.eigenvalues, alphas))
-        return np.asarray(
-            self._duals(alphas) / np.maximum(self.roots * diagonal, 1e-300)[..., None]
-        )
+        divisors = np.maximum(self.roots * diagonal, 1e-300)
+        return np.asarray(self._duals(alphas) / divisors[..., None])
 
     def _duals(self, alphas: Array) -> Array:
         shrunk = self.rotated_targets[:, None] / np.add.outer(self.eigenvalues, alphas)[..., None]

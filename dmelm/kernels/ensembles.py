@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def member_weights(residuals: Sequence[Array]) -> Array:
-    """Non-negative weights that sum to one and minimise ``w'Sw``.
+    """Return non-negative weights that sum to one and minimise ``w'Sw``.
 
     S holds the products of the members' out-of-sample residuals, all on the same rows.
     """

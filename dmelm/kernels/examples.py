@@ -21,9 +21,7 @@ class Examples:
         return len(self.rows)
 
     def __getitem__(self, index: Array | slice) -> "Examples":
-        return Examples(
-            self.rows[index], self.targets[index], self.weights[index], self.aside[index]
-        )
+        return Examples(*(column[index] for column in vars(self).values()))
 
     @property
     def has_fold(self) -> bool:
@@ -31,14 +29,14 @@ class Examples:
 
 
 def join_examples(*parts: Examples) -> Examples:
-    fields = zip(*((p.rows, p.targets, p.weights, p.aside) for p in parts), strict=True)
+    fields = zip(*(vars(part).values() for part in parts), strict=True)
     return Examples(*map(np.concatenate, fields))
 
 
 def canonical(examples: Examples) -> Examples:
-    """The rows that have weight, with copies merged, in an order that follows from their values.
+    """Return the rows that have weight, with copies merged, in an order set by their values.
 
-    So a weight of 2 is exactly a repeated row, and no row is validation by its own copy.
+    So a weight of 2 is exactly a repeated row, and no row is validated by its own copy.
     """
     examples = examples[examples.weights > 0]
     hashes = row_hashes(examples.rows, np.column_stack([examples.targets, examples.aside]))
@@ -49,7 +47,3 @@ def canonical(examples: Examples) -> Examples:
     keys = np.einsum("ij,j->i", distinct.rows, direction / np.where(high > low, high - low, np.inf))
     merged = Examples(distinct.rows, distinct.targets, weights, distinct.aside)
     return merged[np.argsort(keys, kind="stable")]
-
-
-def shuffled(examples: Examples, seed: int) -> Examples:
-    return examples[generator(seed, "shuffle").permutation(len(examples))]

@@ -23,7 +23,7 @@ class Features(Protocol):
 
 
 def hidden(features: Features, rows: Array, dtype: str = "float64") -> Array:
-    """The features of a few rows, as a new array."""
+    """Return the features of a few rows, as a new array."""
     out = np.empty((len(rows), features.width), dtype)
     features.fill(rows, out)
     return out
@@ -48,10 +48,9 @@ class RandomUnits:
         ACTIVATIONS[self.activation](out)
 
     def pull_back(self, rows: Array, upstream: Array) -> Array:
-        """For each row, the gradient of ``upstream . features`` with respect to that row."""
-        slopes = slope(
-            ACTIVATIONS[self.activation], rows @ self.weights[:-1] + self.weights[-1], 0.05
-        )
+        """Return each row's gradient of ``upstream . features`` with respect to that row."""
+        inputs = rows @ self.weights[:-1] + self.weights[-1]
+        slopes = slope(ACTIVATIONS[self.activation], inputs, 0.05)
         return np.asarray((upstream * slopes) @ self.weights[:-1].T)
 
 
@@ -70,7 +69,7 @@ class KernelUnits:
 
     @cached_property
     def _weights(self) -> Array:
-        """What turns ``[x, |x|^2, 1]`` into the kernel's argument."""
+        """The weights that turn ``[x, |x|^2, 1]`` into the kernel's argument."""
         exemplars = (self.exemplars - self.centre) / self.length
         if self.kernel not in RADIAL_KERNELS:
             return np.vstack([exemplars.T, np.zeros((2, self.width))])
@@ -90,7 +89,7 @@ class KernelUnits:
         KERNELS[self.kernel](out)
 
     def pull_back(self, rows: Array, upstream: Array) -> Array:
-        """For each row, the gradient of ``upstream . features`` with respect to that row."""
+        """Return each row's gradient of ``upstream . features`` with respect to that row."""
         arguments = np.empty((len(rows), self.width))
         scaled = self._arguments(rows, arguments)
         step = arguments / 100 if self.kernel in RADIAL_KERNELS else 0.01
@@ -99,7 +98,7 @@ class KernelUnits:
 
 
 def draw_exemplars(sample: Array, n_units: int, *, scale: float, kernel: str) -> KernelUnits:
-    """A kernel layer on the first rows of a shuffled sample.
+    """Return a kernel layer on the first rows of a shuffled sample.
 
     At a `scale` of 1, two typical rows are about one length apart.
     """

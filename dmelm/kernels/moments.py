@@ -27,7 +27,7 @@ class Moments:
     cross: Array
 
     def __add__(self, other: "Moments") -> "Moments":
-        """The moments of both sets of rows together (Chan, Golub and LeVeque's update)."""
+        """Return the moments of both sets of rows together (Chan, Golub and LeVeque's update)."""
         if self.weight == 0 or other.weight == 0:
             return other if self.weight == 0 else self
         weight = self.weight + other.weight
@@ -38,12 +38,12 @@ class Moments:
         return Moments(self.n_hidden, weight, self.mean + step * (other.weight / weight), cross)
 
     def uncentred(self) -> "Moments":
-        """The same rows with products taken about zero, for a readout with no intercept."""
+        """Return the same rows with products taken about zero, for a readout with no intercept."""
         cross = self.cross + self.weight * np.outer(self.mean, self.mean)
         return Moments(self.n_hidden, self.weight, np.zeros_like(self.mean), cross)
 
     def with_zero_targets(self, places: Array) -> "Moments":
-        """The same rows with targets that are zero throughout put before those at `places`."""
+        """Return a copy with all-zero targets inserted before those at `places`."""
         at = self.n_hidden + places
         cross = np.insert(np.insert(self.cross, at, 0, axis=0), at, 0, axis=1)
         return Moments(self.n_hidden, self.weight, np.insert(self.mean, at, 0), cross)
@@ -56,7 +56,7 @@ def accumulate(
     weights: Array | None = None,
     dtype: str = "float64",
 ) -> Moments:
-    """The moments of ``[features(rows), targets]``, holding one tile of features at a time.
+    """Return the moments of ``[features(rows), targets]``, holding one tile of features at a time.
 
     `targets` has shape (n_rows, n_targets), and `dtype` is the precision of the tiles.
     """

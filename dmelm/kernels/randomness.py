@@ -8,23 +8,23 @@ from dmelm.kernels.arrays import Array, tiles
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
-    """An independent stream for each purpose, such as ``("member", 3)``."""
+    """Return an independent stream for each purpose, such as ``("member", 3)``."""
     words = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in purpose]
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=words))
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A seed of its own for a part of the work."""
+    """Return an independent seed for one purpose."""
     return int(generator(seed, *purpose).integers(2**63))
 
 
 def member_stretch(seed: int, index: int) -> float:
-    """A factor for a member's scale. Members with every row as a centre would else be the same."""
+    """Return a factor for a member's scale, so that members with the same centres differ."""
     return float(2 ** generator(seed, "scale", index).uniform(-0.3, 0.3)) if index else 1.0
 
 
 def _mixed(positions: Array, seed: int | Array) -> Array:
-    """SplitMix64's output at these positions of its stream."""
+    """Return SplitMix64's output at these positions of its stream."""
     state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
@@ -32,12 +32,12 @@ def _mixed(positions: Array, seed: int | Array) -> Array:
 
 
 def uniform_at(positions: Array, seed: int) -> Array:
-    """One number in [0, 1) for each position, whichever others are asked for."""
+    """Return one number in [0, 1) for each position, whichever others are asked for."""
     return (_mixed(positions, seed) >> np.uint64(11)) * 2.0**-53
 
 
 def row_hashes(*arrays: Array) -> Array:
-    """A 64-bit hash of each row's values across the arrays, whatever their types."""
+    """Return a 64-bit hash of each row's values across the arrays, whatever their types."""
     width = sum(array.shape[1] for array in arrays)
     columns = _mixed(np.arange(width), 1)
     hashes = np.empty(len(arrays[0]), np.uint64)
@@ -48,12 +48,12 @@ def row_hashes(*arrays: Array) -> Array:
 
 
 def held_out(positions: Array, fraction: float, seed: int) -> Array:
-    """Which of these row positions belong to the held-out fold."""
+    """Return which of these row positions belong to the held-out fold."""
     return uniform_at(positions, derive_seed(seed, "fold")) < fraction
 
 
 def sample_positions(n_rows: int, size: int, seed: int) -> Array:
-    """Sorted positions of a uniform sample without replacement; all of them if `size` allows."""
+    """Return sorted positions of a uniform sample without replacement, or of all rows."""
     if size >= n_rows:
         return np.arange(n_rows)
     return np.sort(generator(seed, "sample").choice(n_rows, size, replace=False))

@@ -15,13 +15,13 @@ RIDGES_PER_DECADE = 2
 
 @dataclass(frozen=True)
 class Readout:
-    """``H @ coefficients + intercept``."""
+    """The linear output layer, ``H @ coefficients + intercept``."""
 
     coefficients: Array
     intercept: Array
 
     def predict(self, features: Features, rows: Array, dtype: str = "float64") -> Array:
-        """Outputs of shape (n_rows, n_targets), from one cache-sized tile of H at a time."""
+        """Return outputs of shape (n_rows, n_targets), from one cache-sized tile of H at a time."""
         coefficients = self.coefficients.astype(dtype, copy=False)
         outputs = np.empty((len(rows), len(self.intercept)))
         height = tile_height(features.width, min_rows=min(128, 2**22 // features.width))
@@ -36,14 +36,14 @@ class Readout:
 
 
 def ridge_grid(eigenvalues: Array, dtype: str) -> Array:
-    """The ridges worth trying, largest first, down to where the tiles' precision ends."""
+    """Return the ridges worth trying, largest first, down to where the tiles' precision ends."""
     floor = RIDGE_FLOOR[dtype]
     count = round(-np.log10(floor) * RIDGES_PER_DECADE) + 1
     return (float(eigenvalues.max(initial=0)) or 1.0) * np.geomspace(1, floor, count)
 
 
 def solve_readout(moments: Moments, alpha: float, penalty: Array | None = None) -> Readout:
-    """The readout for one positive ridge, at a tenth of the cost of the whole path."""
+    """Return the readout for one positive ridge, at a tenth of the cost of the whole path."""
     n_hidden = moments.n_hidden
     gram = moments.cross[:n_hidden, :n_hidden] + (0 if penalty is None else penalty)
     gram[np.diag_indices(n_hidden)] += alpha
@@ -81,7 +81,7 @@ class RidgePath:
         return _with_intercept(self.moments, coefficients)
 
     def held_out_errors(self, fold: Moments, alphas: Array) -> Array:
-        """The mean squared error of each ridge on a fold known only by its moments."""
+        """Return the mean squared error of each ridge on a fold known only by its moments."""
         n_hidden = fold.n_hidden
         betas = np.tensordot(self.eigenvectors, self._shrunk(alphas), 1)
         explained = np.tensordot(fold.cross[:n_hidden, :n_hidden], betas, 1)
@@ -100,7 +100,7 @@ class RidgePath:
         weights: Array | None = None,
         center: bool = True,
     ) -> Array:
-        """Exact residuals, (n_rows, n_alphas, n_targets), of rows that were fitted.
+        """Return exact residuals, (n_rows, n_alphas, n_targets), of rows that were fitted.
 
         They are infinite where a row's leverage is too near one to divide by what is left.
         """
@@ -114,6 +114,6 @@ class RidgePath:
         return np.where(slack > 1e-7, residuals / np.maximum(slack, 1e-7), np.inf)
 
     def _shrunk(self, alphas: Array) -> Array:
-        """Coefficients in the eigenbasis, of shape (n_hidden, n_alphas, n_targets)."""
+        """Return coefficients in the eigenbasis, of shape (n_hidden, n_alphas, n_targets)."""
         divisors = np.add.outer(self.eigenvalues, alphas)
         return np.asarray(self.rotated_targets[:, None] / divisors[:, :, None])

@@ -10,16 +10,16 @@ from dmelm.kernels.dual import DualPath
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import Features, hidden
 from dmelm.kernels.moments import Moments, accumulate
-from dmelm.kernels.readout import Readout, RidgePath, solve_readout
+from dmelm.kernels.readout import Readout, RidgePath, ridge_grid, solve_readout
 from dmelm.kernels.tsqr import TSQR, tsqr
 
-# The ridge where no rows are left to judge it, as a share of the largest that is tried.
+# The ridge where no rows are left to validate it, as a share of the largest that is tried.
 FALLBACK_RIDGE = 1e-4
 
 
 @dataclass(frozen=True)
 class ReadoutSpec:
-    """An `alpha` of None is tuned."""
+    """The readout's settings. An `alpha` of None is tuned."""
 
     alpha: float | None
     center: bool
@@ -47,7 +47,7 @@ Part = TypeVar("Part", Moments, TSQR)
 
 @dataclass(frozen=True)
 class Tally(Generic[Part]):
-    """All that a readout needs of some rows, with the held-out fold's share kept apart."""
+    """Sufficient statistics for a readout, of the kept rows and of the held-out fold."""
 
     kept: Part
     fold: Part
@@ -87,13 +87,12 @@ def solve_examples(
     if spec.alpha != 0 and len(examples) <= features.width and penalty is None:
         return _solve_dual(features, examples, spec)
     if spec.alpha == 0 or examples.has_fold:
-        return solve_tally(
-            features, tally(features, examples, spec), validation_part(examples).rows, spec, penalty
-        )
+        total = tally(features, examples, spec)
+        return solve_tally(features, total, validation_part(examples).rows, spec, penalty)
     moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
     path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
     examples = examples[first_scored:]
-    alphas = _with_given(path.alphas(spec.dtype), spec)
+    alphas = _alphas_to_try(path.eigenvalues, spec)
     residuals = np.empty((len(examples), len(alphas), examples.targets.shape[1]))
     for span in tiles(len(examples), features.width, min_rows=1024):
         part = examples[span]
@@ -101,10 +100,7 @@ def solve_examples(
         residuals[span] = path.leave_one_out(
             values, part.targets, alphas, part.weights, spec.center
         )
-    errors = _mean_squares(residuals, examples.weights)
-    best = _pick(alphas, errors, spec)
-    predictions = examples.targets - np.nan_to_num(residuals[:, best], posinf=0)
-    return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
+    return _best_ridge(path, alphas, residuals, examples, spec)
 
 
 def solve_tally(
@@ -114,14 +110,13 @@ def solve_tally(
     spec: ReadoutSpec,
     penalty: Array | None = None,
 ) -> Solution:
-    """Tune on the fold, then merge it back."""
+    """Return the readout of all rows, with its ridge tuned on the tally's held-out fold."""
     kept, fold = total.kept, total.fold
     if isinstance(kept, TSQR):
         trial = (kept if len(kept.factor) else fold).readout(spec.center)
         predictions = trial.predict(features, validation_rows, spec.dtype)
-        return Solution(
-            (kept + fold).readout(spec.center), 0.0, np.empty(0), np.empty(0), predictions
-        )
+        readout = (kept + fold).readout(spec.center)
+        return Solution(readout, 0.0, np.empty(0), np.empty(0), predictions)
     if not spec.center:
         kept, fold = kept.uncentred(), fold.uncentred()
     if kept.weight == 0:
@@ -144,26 +139,28 @@ def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> So
         return DualPath.solve(values, part.targets, part.weights, spec.center)
 
     path, fold = path_of(examples), validation_part(examples)
-    alphas = _with_given(path.alphas(spec.dtype), spec)
+    alphas = _alphas_to_try(path.eigenvalues, spec)
     if examples.has_fold:
         values = hidden(features, fold.rows, spec.dtype)
-        residuals = fold.targets[:, None] - path_of(examples[~examples.aside]).predictions(
-            values, alphas
-        )
+        kept = path_of(examples[~examples.aside])
+        residuals = fold.targets[:, None] - kept.predictions(values, alphas)
     else:
         residuals = path.leave_one_out(alphas)
-    errors = _mean_squares(residuals, fold.weights)
-    best = _pick(alphas, errors, spec)
-    predictions = fold.targets - residuals[:, best]
-    return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
+    return _best_ridge(path, alphas, residuals, fold, spec)
 
 
-def _with_given(alphas: Array, spec: ReadoutSpec) -> Array:
+def _alphas_to_try(eigenvalues: Array, spec: ReadoutSpec) -> Array:
+    alphas = ridge_grid(eigenvalues, spec.dtype)
     return alphas if spec.alpha is None else np.unique(np.r_[alphas, spec.alpha])[::-1]
 
 
-def _mean_squares(residuals: Array, weights: Array) -> Array:
-    return np.asarray(np.average((residuals**2).sum(axis=2), 0, weights))
+def _best_ridge(
+    path: RidgePath | DualPath, alphas: Array, residuals: Array, scored: Examples, spec: ReadoutSpec
+) -> Solution:
+    errors = np.asarray(np.average((residuals**2).sum(axis=2), 0, scored.weights))
+    best = _pick(alphas, errors, spec)
+    predictions = scored.targets - np.nan_to_num(residuals[:, best], posinf=0)
+    return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
 
 
 def _pick(alphas: Array, errors: Array, spec: ReadoutSpec) -> int:

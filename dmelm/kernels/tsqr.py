@@ -22,11 +22,11 @@ class TSQR:
         return TSQR(self.n_hidden, np.asarray(np.linalg.qr(stacked, mode="r")))
 
     def with_zero_targets(self, places: Array) -> "TSQR":
-        """The same rows with targets that are zero throughout put before those at `places`."""
+        """Return a copy with all-zero targets inserted before those at `places`."""
         return TSQR(self.n_hidden, np.insert(self.factor, 1 + self.n_hidden + places, 0, axis=1))
 
     def readout(self, center: bool) -> Readout:
-        """``pinv(H) @ Y``, of the centred rows if `center` is set."""
+        """Return the readout ``pinv(H) @ Y``, of the centred rows if `center` is set."""
         # The first row of R holds the means, and the others are the R of the centred rows.
         features, targets = np.hsplit(self.factor[int(center) :, 1:], [self.n_hidden])
         coefficients = np.linalg.pinv(features) @ targets

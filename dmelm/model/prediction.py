@@ -23,10 +23,13 @@ class Machine:
     readout: Readout
     alpha: float
 
+    def scores(self, rows: Array, dtype: str) -> Array:
+        return self.readout.predict(self.design.stack, rows, dtype)
+
 
 @dataclass(frozen=True)
 class Stream:
-    """What `partial_fit` goes on from: the rows' tally, their count, and a few held-out rows."""
+    """The state of `partial_fit`: the rows' tally, their count, and a few held-out rows."""
 
     total: AnyTally
     n_rows: int
@@ -35,7 +38,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`weights` has an entry for every member, and `machines` only for those in use.
+    """A fitted predictor. `weights` covers every member, and `machines` only those in use.
 
     `noise` is the out-of-sample RMS error of each coded target.
     """
@@ -55,7 +58,7 @@ class Predictor:
         return self._probabilities(self._mixed(self._member_scores(rows)), output)
 
     def deviations(self, rows: Array) -> Array:
-        """For values, the members' spread and the noise together.
+        """Return each prediction's uncertainty: for values, members' spread and noise together.
 
         For labels, the members' spread in the probability of the label that is predicted.
         """
@@ -65,17 +68,15 @@ class Predictor:
         columns = []
         for output, scores in enumerate(self.targets.split(self._mixed(by_member))):
             chosen = (np.arange(len(rows)), scores.argmax(axis=1))
-            votes = np.array([self._probabilities(own, output)[chosen] for own in by_member])
-            columns.append(np.sqrt(self._variance(votes)))
+            votes = [self._probabilities(member, output)[chosen] for member in by_member]
+            columns.append(np.sqrt(self._variance(np.array(votes))))
         return shaped(np.column_stack(columns), self.targets.is_flat)
 
     def hidden(self, rows: Array) -> Array:
         return hidden(self.machines[0].design.stack, rows, self.dtype)
 
     def _member_scores(self, rows: Array) -> Array:
-        return np.array(
-            [own.readout.predict(own.design.stack, rows, self.dtype) for own in self.machines]
-        )
+        return np.array([machine.scores(rows, self.dtype) for machine in self.machines])
 
     def _mixed(self, by_member: Array) -> Array:
         return weighted_mean(self.weights, by_member)

@@ -49,7 +49,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Rules:
-    """The features are the numbers, filled and normalised, and then the categories.
+    """Rules that make features: the numbers, filled and normalised, and then the categories.
 
     `places` are those of the number columns among the fit's `n_inputs`. Rules from an array have
     no named columns. With `skips`, a row that is mostly gaps comes out wholly masked.
@@ -68,25 +68,25 @@ class Rules:
     @property
     def columns(self) -> list[str]:
         """The names of the columns that a table must have."""
-        return [own.name for own in self.numbers] + [own.name for own in self.categories]
+        return [rule.name for rule in self.numbers] + [rule.name for rule in self.categories]
 
     @property
     def n_numbers(self) -> int:
-        return sum(own.width or 1 for own in self.numbers) or len(self.places)
+        return sum(rule.width or 1 for rule in self.numbers) or len(self.places)
 
     @property
     def width(self) -> int:
-        return self.n_numbers + sum(len(own.labels) for own in self.categories)
+        return self.n_numbers + sum(len(rule.labels) for rule in self.categories)
 
     @property
     def feature_names(self) -> list[str]:
         names = [] if self.columns else [f"x{place}" for place in self.places]
-        for own in self.numbers:
-            names += [f"{own.name}[{at}]" for at in numbered(own.width or 0)] or [own.name]
-        return names + [f"{own.name}={label}" for own in self.categories for label in own.labels]
+        for rule in self.numbers:
+            names += [f"{rule.name}[{at}]" for at in numbered(rule.width or 0)] or [rule.name]
+        return names + [f"{rule.name}={label}" for rule in self.categories for label in rule.labels]
 
     def __call__(self, start: int, block: Any) -> Array:
-        """The features of an Arrow table or an array, whose first row is row `start`."""
+        """Return the features of an Arrow table or an array, whose first row is row `start`."""
         values = self.numbers_of(start, block)
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
@@ -95,21 +95,20 @@ class Rules:
                 "(counting from 1); mend it, or make it a gap with --missing inf"
             )
         is_skipped = mostly_gaps(values) & self.skips
-        values = _normalized(
-            self.imputer(values) if self.imputer else values, self.normalize, start
-        )
+        values = self.imputer(values) if self.imputer else values
+        values = _normalized(values, self.normalize, start)
         if self.categories:
-            cells = _columns(block, [own.name for own in self.categories])
+            cells = _columns(block, [rule.name for rule in self.categories])
             pairs = zip(self.categories, cells, strict=True)
-            values = np.hstack([values, *(own.read(text, self.spelling) for own, text in pairs)])
+            values = np.hstack([values, *(rule.read(text, self.spelling) for rule, text in pairs)])
         return masking_rows(values, is_skipped)
 
     def numbers_of(self, start: int, block: Any) -> Array:
-        """The number columns as float64, with NaN for a gap."""
+        """Return the number columns as float64, with NaN for a gap."""
         if isinstance(block, pa.Table):
-            cells = _columns(block, [own.name for own in self.numbers])
+            cells = _columns(block, [rule.name for rule in self.numbers])
             pairs = zip(self.numbers, cells, strict=True)
-            columns = [own.read(text, self.spelling, start + 1) for own, text in pairs]
+            columns = [rule.read(text, self.spelling, start + 1) for rule, text in pairs]
             return np.ascontiguousarray(np.hstack([np.empty((len(block), 0)), *columns]))
         self.check_array(block.shape[1])
         block = block if block.shape[1] == self.n_numbers else block[:, self.places]
@@ -117,9 +116,9 @@ class Rules:
         return np.ascontiguousarray(self.spelling.masked(floats), np.float64)
 
     def check_array(self, n_columns: int) -> None:
-        """An array has no names, so it must hold the number columns alone, or all of the fit's."""
+        """Raise unless an array holds the number columns alone, or all of the fit's columns."""
         if self.categories:
-            names = listed([own.name for own in self.categories])
+            names = listed([rule.name for rule in self.categories])
             raise InputError(f"the model needs a table with the text columns {names}, not an array")
         has_all = n_columns == self.n_inputs and len(self.places) == self.n_numbers
         if n_columns != self.n_numbers and not has_all:

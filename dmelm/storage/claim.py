@@ -28,7 +28,7 @@ def _in_use(claim: UPath) -> InputError:
 
 @contextmanager
 def _locking(claim: UPath) -> Iterator[None]:
-    """The system drops a lock when its process ends, however it ends."""
+    """Hold a file lock, which the system drops when its process ends, however it ends."""
     try:
         lock = FileLock(claim.path).acquire(blocking=False)
     except Timeout:
@@ -39,7 +39,7 @@ def _locking(claim: UPath) -> Iterator[None]:
 
 @contextmanager
 def _leasing(claim: UPath) -> Iterator[None]:
-    """An object store has no locks, so a live run keeps rewriting a small object."""
+    """Hold a lease by rewriting a small object, since an object store has no locks."""
     with suppress(FileNotFoundError):
         first = claim.fs.cat_file(claim.path)
         for _ in range(PATIENCE):
@@ -58,11 +58,11 @@ def _leasing(claim: UPath) -> Iterator[None]:
             with suppress(OSError):
                 claim.fs.pipe_file(claim.path, uuid.uuid4().bytes)
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        heart.join()
+        heartbeat.join()
         claim.unlink(missing_ok=True)

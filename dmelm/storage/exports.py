@@ -48,7 +48,7 @@ def export(output: Output, path: UPath, kept: Kept) -> None:
         from pyarrow import csv, parquet
 
         tables = _tables(output.chunks(), kept)
-        tables = map(_never_a_formula, tables) if suffix == ".csv" else tables
+        tables = map(_escape_formulas, tables) if suffix == ".csv" else tables
         first = next(tables)
         writer = csv.CSVWriter if suffix == ".csv" else parquet.ParquetWriter
         with writer(stream, first.schema) as writing:
@@ -65,7 +65,7 @@ def _to_npy(chunks: Chunks, stream: IO[bytes]) -> None:
     first = next(joined())
     dtype = first.dtype
     if dtype.kind == "T":
-        dtype = np.dtype(f"U{max(np.strings.str_len(own).max(initial=1) for own in joined())}")
+        dtype = np.dtype(f"U{max(np.strings.str_len(block).max(initial=1) for block in joined())}")
     shape = (*chunks.sides, *first.shape[1:])
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     npy.write_array_header_1_0(stream, header)
@@ -77,15 +77,15 @@ def _tables(chunks: Chunks, kept: Kept) -> Iterator[Any]:
     for start, height in zip(chunks.starts, chunks.heights, strict=True):
         columns = kept(slice(start, start + height))
         for name, values in chunks.read(start).items():
-            for own, cells in arrow_columns(name, values).items():
-                if own in columns:
-                    columns[f"kept_{own}"] = columns.pop(own)
-                columns[own] = cells
+            for column, cells in arrow_columns(name, values).items():
+                if column in columns:
+                    columns[f"kept_{column}"] = columns.pop(column)
+                columns[column] = cells
         yield pa.table(columns)
 
 
 def arrow_columns(name: str, values: Array) -> dict[str, Any]:
-    """One column, or ``name_0``, ``name_1`` ... for a matrix."""
+    """Return one column, or ``name_0``, ``name_1`` ... for a matrix."""
     kind = None if values.dtype.kind in "biuf" else pa.string()
     values = values.astype(values.dtype.newbyteorder("=") if kind is None else object)
     if values.ndim == 1:
@@ -93,16 +93,15 @@ def arrow_columns(name: str, values: Array) -> dict[str, Any]:
     return {f"{name}_{place}": pa.array(column, kind) for place, column in enumerate(values.T)}
 
 
-def _never_a_formula(table: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+def _escape_formulas(table: Any) -> Any:
+    """Return the table with an apostrophe before text that a spreadsheet would run as a formula."""
 
     def as_plain_text(cells: Any) -> Any:
         if not (is_text(cells.type) or pa.types.is_dictionary(cells.type)):
             return cells
         text = as_text(cells)
-        is_risky = pc.and_not(
-            *(pc.match_substring_regex(text, own) for own in (FORMULA, PLAIN_NUMBER))
-        )
+        is_formula = pc.match_substring_regex(text, FORMULA)
+        is_risky = pc.and_not(is_formula, pc.match_substring_regex(text, PLAIN_NUMBER))
         return pc.if_else(is_risky, pc.binary_join_element_wise("'", text, ""), text)
 
     names = as_plain_text(pa.array(table.column_names)).to_pylist()

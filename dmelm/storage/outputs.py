@@ -19,7 +19,7 @@ from dmelm.storage.records import ATTRIBUTE, read_header
 COLUMN_AXES = {"embedding": "component", "prediction": "output"}
 # These make a lost chunk show in other programs too.
 _FILLS = {"f": np.nan, "i": -1}
-_AGAIN = "the command that made it mends it when run again"
+_REMEDY = "the command that made it mends it when run again"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Grid:
     axes: tuple[str, ...] = ("row",)
 
     def chunks(self, height: int) -> tuple[int, ...]:
-        """A chunk of at most `height` rows that follow each other."""
+        """Return the shape of a chunk of at most `height` consecutive rows."""
         sizes = []
         for side in reversed(self.sides):
             sizes.append(min(max(height, 1), side))
@@ -45,10 +45,11 @@ class Output:
     def create(
         self, like: Mapping[str, Any], grid: Grid, height: int, key: str, has_gaps: bool
     ) -> None:
-        """Empty arrays with the names, columns and types of `like`, for what `key` stands for."""
+        """Create empty arrays with the names, columns and types of `like`, marked with `key`."""
         remove(self.path)
         group, chunks = zarr.create_group(str(self.path)), grid.chunks(height)
         for name, array in like.items():
+            column_axes = [COLUMN_AXES.get(name, f"{name}_column")] * (array.ndim - 1)
             group.create_array(
                 name,
                 shape=(*grid.sides, *array.shape[1:]),
@@ -58,10 +59,7 @@ class Output:
                 fill_value=_FILLS.get(array.dtype.kind),
                 # Compression would save little on dense floats.
                 compressors=Crc32cCodec(),
-                dimension_names=(
-                    *grid.axes,
-                    *[COLUMN_AXES.get(name, f"{name}_column")] * (array.ndim - 1),
-                ),
+                dimension_names=(*grid.axes, *column_axes),
             )
         group.attrs[ATTRIBUTE] = {
             "status": "incomplete",
@@ -74,27 +72,26 @@ class Output:
     def mark(self, status: str) -> None:
         header = read_header(self.path)
         if header["status"] != status:
-            zarr.open_group(str(self.path), mode="r+").attrs[ATTRIBUTE] = header | {
-                "status": status
-            }
+            group = zarr.open_group(str(self.path), mode="r+")
+            group.attrs[ATTRIBUTE] = header | {"status": status}
 
     def is_for(self, key: str) -> bool:
-        """Whether it was begun for `key`, and its description still reads."""
+        """Return whether it was begun for `key`, and its description still reads."""
         try:
             return read_header(self.path).get("key") == key and bool(self.names())
         except DamagedError:
             return False
 
     def names(self) -> list[str]:
-        """The arrays, with the result first."""
+        """Return the names of the arrays, with the result first."""
         forms = dict(read_header(self.path).get("arrays", ()))
         if not forms or any(_form(self._array(name)) != form for name, form in forms.items()):
-            raise DamagedError(f"{self.path} is missing or its description is damaged; {_AGAIN}")
+            raise DamagedError(f"{self.path} is missing or its description is damaged; {_REMEDY}")
         return list(forms)
 
     def finished_names(self) -> list[str]:
         if read_header(self.path).get("status") == "incomplete":
-            raise DamagedError(f"{self.path} was not written to the end; {_AGAIN}")
+            raise DamagedError(f"{self.path} was not written to the end; {_REMEDY}")
         return self.names()
 
     def chunks(self) -> "Chunks":
@@ -103,28 +100,28 @@ class Output:
         return Chunks(self, tuple(names), first.shape[:n_axes], first.chunks[:n_axes])
 
     def read(self, name: str, index: tuple[slice, ...]) -> Array:
-        """A box of an array. zarr alone would read a lost chunk as its fill value."""
+        """Return a box of an array. zarr alone would read a lost chunk as its fill value."""
         array = self._array(name)
         whole = (*index, *(slice(0, size) for size in array.shape[len(index) :]))
         touched = (
-            range(own.start // size, -(-own.stop // size))
-            for own, size in zip(whole, array.chunks, strict=True)
+            range(span.start // size, -(-span.stop // size))
+            for span, size in zip(whole, array.chunks, strict=True)
         )
         for place in product(*touched):
             chunk = self.path / name / array.metadata.encode_chunk_key(place)
             if not chunk.exists():
-                raise DamagedError(f"the chunk {chunk} is missing; {_AGAIN}")
+                raise DamagedError(f"the chunk {chunk} is missing; {_REMEDY}")
         try:
             return np.asarray(array[whole])
         except ValueError as error:
             near = f"{name}[{whole[0].start}:{whole[0].stop}]"
-            raise DamagedError(f"{self.path} is damaged in {near}; {_AGAIN}") from error
+            raise DamagedError(f"{self.path} is damaged in {near}; {_REMEDY}") from error
 
     def _array(self, name: str, mode: Any = "r") -> Any:
         try:
             array = zarr.open_array(str(self.path), path=name, mode=mode)
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise DamagedError(f"{self.path} has lost its array {name}; {_AGAIN}") from error
+            raise DamagedError(f"{self.path} has lost its array {name}; {_REMEDY}") from error
         return array.with_config({"write_empty_chunks": True})
 
 
@@ -144,14 +141,14 @@ class Chunks:
     @property
     def heights(self) -> tuple[int, ...]:
         boxes = product(*map(spans, self.sides, self.sizes))
-        return tuple(math.prod(own.stop - own.start for own in box) for box in boxes)
+        return tuple(math.prod(span.stop - span.start for span in box) for box in boxes)
 
     def write(self, name: str, start: int, block: Array) -> None:
         box = self._box(start)
-        shape = [own.stop - own.start for own in box]
+        shape = [span.stop - span.start for span in box]
         # Two tasks that share a chunk overwrite each other's rows, and zarr does not notice.
         if len(block) != math.prod(shape) or any(
-            own.start % size for own, size in zip(box, self.sizes, strict=True)
+            span.start % size for span, size in zip(box, self.sizes, strict=True)
         ):
             raise ValueError(f"{len(block)} rows from row {start} are not one whole chunk")
         if block.dtype.kind not in "biuf":
@@ -162,14 +159,14 @@ class Chunks:
 
     def read(self, start: int) -> dict[str, Array]:
         boxes = {name: self.output.read(name, self._box(start)) for name in self.names}
-        return {name: own.reshape(-1, *own.shape[len(self.sides) :]) for name, own in boxes.items()}
+        return {name: box.reshape(-1, *box.shape[len(self.sides) :]) for name, box in boxes.items()}
 
     def fault(self, start: int) -> str | None:
-        """What is wrong with a chunk, if anything."""
+        """Return what is wrong with a chunk, or None."""
         try:
             self.read(start)
         except DamagedError as error:
-            return str(error).removesuffix(f"; {_AGAIN}")
+            return str(error).removesuffix(f"; {_REMEDY}")
         return None
 
     @property

@@ -24,7 +24,7 @@ def is_url(path: PathLike) -> bool:
 
 
 def absolute(path: PathLike) -> UPath:
-    """A place that means the same in a worker, whose working folder may be another."""
+    """Return an absolute path or URL, since a worker's working folder may be another."""
     # zarr loses its atomic writes on a file:// URL.
     text = str(path).removeprefix("file://")
     if not is_url(text):
@@ -54,16 +54,16 @@ def _reach(store: Any, path: str) -> None:
 
 
 def is_vacant(path: UPath, but: str = CLAIM_NAME) -> bool:
-    """Whether nothing is there but an empty folder, or the leftovers of a stopped run."""
+    """Return whether nothing is there but an empty folder, or the leftovers of a stopped run."""
     if not path.is_dir():
         return not path.exists()
     return all(
-        own.name in (CLAIM_NAME, but) or own.match(SCRATCH_PATTERN) for own in path.iterdir()
+        entry.name in (CLAIM_NAME, but) or entry.match(SCRATCH_PATTERN) for entry in path.iterdir()
     )
 
 
 def make_folder(path: UPath) -> None:
-    """An object store has no folders to make."""
+    """Create the folder, unless it is in an object store, which has none."""
     if not is_url(path):
         path.mkdir(parents=True, exist_ok=True)
 
@@ -94,7 +94,7 @@ def move(source: UPath, target: UPath) -> None:
         names = [key.removeprefix(source.path) for key in source.fs.find(source.path)]
         marker = f"/{ZARR_MARKER}"
         for batch in filter(None, ([name for name in names if name != marker], [marker])):
-            source.fs.copy(*([own.path + name for name in batch] for own in (source, target)))
+            source.fs.copy(*([root.path + name for name in batch] for root in (source, target)))
     remove(source)
 
 

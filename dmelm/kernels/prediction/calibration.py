@@ -1,5 +1,6 @@
 """Probabilities from least-squares scores, fitted on out-of-sample scores."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,14 @@ from scipy.special import log_softmax, softmax
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 
+logger = logging.getLogger(__name__)
+
 MAX_SCORES = 100_000
 
 
 @dataclass(frozen=True)
 class Link:
-    """``p ~ softplus(sharpness * (score - floor)) ** power``, the same for every class.
+    """Scores to probabilities: ``p ~ softplus(sharpness * (score - floor)) ** power``.
 
     Where classes overlap the scores are nearly probabilities, and where they do not a softmax
     suits them. This curve spans both, and never changes which class is likeliest.
@@ -31,17 +34,17 @@ class Link:
 
 
 def softmax_error(scores: Array, truth: Examples, class_counts: tuple[int, ...]) -> float:
-    """The Brier score under the best of a few softmaxes: a quick stand-in for calibrating."""
+    """Return the least Brier score of a few softmaxes, a quick stand-in for calibrating."""
     cuts = np.cumsum(class_counts)[:-1]
     total = 0.0
-    for own, targets in zip(np.hsplit(scores, cuts), np.hsplit(truth.targets, cuts), strict=True):
-        misses = (softmax(sharpness * own, axis=1) - targets for sharpness in (2, 3, 5, 8, 12, 20))
+    for block, targets in zip(np.hsplit(scores, cuts), np.hsplit(truth.targets, cuts), strict=True):
+        misses = (softmax(factor * block, axis=1) - targets for factor in (2, 3, 5, 8, 12, 20))
         total += min(np.average((miss**2).sum(axis=1), weights=truth.weights) for miss in misses)
     return total
 
 
 def fit_link(scores: Array, indicators: Array, weights: Array) -> Link:
-    """The link of least log loss, drawn a little towards the default where rows are few."""
+    """Return the link of least log loss, shrunk towards the default where rows are few."""
     if scores.shape[1] == 1:
         return Link()
     kept = slice(None, None, max(scores.size // MAX_SCORES, 1))
@@ -57,4 +60,9 @@ def fit_link(scores: Array, indicators: Array, weights: Array) -> Link:
 
     bounds = [(0, 6), (-1, 1), (-3, 3)]
     tight = {"ftol": 1e-13, "gtol": 1e-8}
-    return link_at(minimize(loss, start, jac="3-point", bounds=bounds, options=tight).x)
+    result = minimize(loss, start, jac="3-point", bounds=bounds, options=tight)
+    # At these tolerances the line search may give up at the minimum, so the gradient decides.
+    descent = np.clip(result.x - result.jac, *np.transpose(bounds)) - result.x
+    if not result.success and not np.abs(descent).max() < 1e-4:
+        logger.warning("the calibration of probabilities did not converge: %s", result.message)
+    return link_at(result.x)

@@ -24,7 +24,7 @@ class Scaling:
     tailed_deviation: Array
 
     def linear(self, rows: Array) -> Array:
-        """The standardised rows, with their tails as they are."""
+        """Return the standardised rows, with their tails as they are."""
         return np.asarray((rows - self.mean) / self.deviation)
 
     def __call__(self, rows: Array) -> Array:
@@ -60,7 +60,7 @@ def mean_and_deviation(columns: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _squeezes(columns: Array, weights: Array) -> tuple[Array, Array]:
-    """For each column, the origin and knee that leave it most like a normal distribution."""
+    """Return, for each column, the origin and knee that leave it most nearly normal."""
     if columns.shape[1] == 0:
         return np.empty(0), np.empty(0)
     # An origin at the middle squeezes both tails; one at an end acts as a logarithm.

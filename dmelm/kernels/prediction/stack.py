@@ -19,7 +19,7 @@ LINK_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class Stack:
-    """H is the last layer's output, followed by the standardised inputs if `direct_links`."""
+    """The map from rows to H: the last layer's output, then scaled inputs if `direct_links`."""
 
     scaling: Scaling
     relevance: Array | None
@@ -36,7 +36,7 @@ class Stack:
         return self.n_units + self.direct_links * len(self.scaling.mean)
 
     def inputs(self, rows: Array) -> Array:
-        """What the first layer sees."""
+        """Return the first layer's input: the scaled rows, through the relevance map if any."""
         scaled = self.scaling(rows)
         return scaled if self.relevance is None else scaled @ self.relevance
 
@@ -47,14 +47,14 @@ class Stack:
             out[:, self.n_units :] = self.link_weight * self.scaling.linear(rows)
 
     def gradients(self, rows: Array, upstream: Array) -> Array:
-        """For each row, the gradient of ``upstream . H`` with respect to its scaled inputs."""
+        """Return each row's gradient of ``upstream . H`` with respect to its scaled inputs."""
         gradients = upstream[:, : self.n_units]
         for layer, inputs in zip(self.layers[::-1], self._forward(rows)[::-1], strict=True):
             gradients = layer.pull_back(inputs, gradients)
         return gradients if self.relevance is None else gradients @ self.relevance.T
 
     def _forward(self, rows: Array) -> list[Array]:
-        """The input of each layer."""
+        """Return the input of each layer."""
         values = [self.inputs(rows)]
         for layer in self.layers[:-1]:
             values.append(hidden(layer, values[-1]))
@@ -73,14 +73,14 @@ def build_stack(base: Stack, layers: Sequence[Layer], sample: Array, seed: int) 
         if isinstance(layer, KernelLayer):
             built.append(draw_exemplars(values, count, scale=scale, kernel=layer.kernel))
         else:
-            own_seed = derive_seed(seed, "layer", depth)
+            layer_seed = derive_seed(seed, "layer", depth)
             kind = {"activation": layer.activation, "weights": layer.weights}
-            built.append(draw_units(values, count, scale=scale, seed=own_seed, **kind))
+            built.append(draw_units(values, count, scale=scale, seed=layer_seed, **kind))
     return replace(base, layers=tuple(built))
 
 
 def relevance_map(gradients: Array) -> Array:
-    """The square root of the gradients' mean outer product, which stretches what matters."""
+    """Return the root of the gradients' mean outer product, which stretches relevant inputs."""
     products = gradients.T @ gradients
     # The floor keeps a direction that one round missed within reach of the next.
     return matrix_root(products / (products.trace() or 1.0) + 1e-7 * np.eye(len(products)))

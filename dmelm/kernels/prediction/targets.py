@@ -63,70 +63,67 @@ class Labels:
 
     def encode(self, targets: Array) -> Array:
         blocks = zip(self.outputs, targets.T, strict=True)
-        return np.hstack([np.eye(len(own.labels))[own.codes(column)] for own, column in blocks])
+        return np.hstack([np.eye(len(output.labels))[output.codes(y)] for output, y in blocks])
 
     def split(self, scores: Array) -> list[Array]:
-        """The columns of each output."""
-        return np.hsplit(scores, np.cumsum([len(own.labels) for own in self.outputs])[:-1])
+        """Return the columns of each output."""
+        return np.hsplit(scores, np.cumsum([len(classes.labels) for classes in self.outputs])[:-1])
 
     def decode(self, scores: Array) -> Array:
         blocks = zip(self.outputs, self.split(scores), strict=True)
-        columns = [own.array[block.argmax(axis=1)] for own, block in blocks]
+        columns = [classes.array[block.argmax(axis=1)] for classes, block in blocks]
         return shaped(np.column_stack(columns), self.is_flat)
 
     def joined(self, others: Sequence[Classes]) -> tuple["Labels", Array]:
-        """With these labels too, and the old column before which each new one goes."""
+        """Return the union with `others`, and the old column before which each new label goes."""
         outputs, places, offset = [], [], 0
-        for own, theirs in zip(self.outputs, others, strict=True):
-            outputs.append(Classes.of(np.union1d(own.array, theirs.array)))
-            places.append(offset + own.codes(np.setdiff1d(theirs.array, own.array)))
-            offset += len(own.labels)
+        for known, other in zip(self.outputs, others, strict=True):
+            outputs.append(Classes.of(np.union1d(known.array, other.array)))
+            places.append(offset + known.codes(np.setdiff1d(other.array, known.array)))
+            offset += len(known.labels)
         return Labels(tuple(outputs), self.is_flat), np.concatenate(places)
 
 
 @dataclass(frozen=True)
 class Coding:
-    """How rows' targets and weights are put to the readout."""
+    """The encoding of targets, and the class weights, that a readout is fitted with."""
 
     targets: Values | Labels
     class_weights: Sequence[Array] = ()
 
     def examples(self, sample: Sample, threshold: float) -> Examples:
         """Return the coded rows. Those whose split key is at least `threshold` are held out."""
-        targets, weights = (
-            self.targets.encode(sample.targets),
-            self.weigh(sample.targets, sample.weights),
-        )
+        targets = self.targets.encode(sample.targets)
+        weights = self.weigh(sample.targets, sample.weights)
         return Examples(sample.rows, targets, weights, sample.split_keys >= threshold)
 
     def weigh(self, targets: Array, weights: Array) -> Array:
         if isinstance(self.targets, Labels):
-            for own, factors, column in zip(
-                self.targets.outputs, self.class_weights, targets.T, strict=False
-            ):
-                weights = weights * factors[own.codes(column)]
+            outputs = zip(self.targets.outputs, self.class_weights, targets.T, strict=False)
+            for classes, factors, column in outputs:
+                weights = weights * factors[classes.codes(column)]
         return weights
 
 
-def class_weights(wish: Any, outputs: Sequence[Classes], totals: Sequence[Array]) -> list[Array]:
-    """A factor for each label of each output, as scikit-learn's `class_weight` means them."""
-    if wish is None:
+def class_weights(given: Any, outputs: Sequence[Classes], totals: Sequence[Array]) -> list[Array]:
+    """Return a factor for each label of each output, from scikit-learn's `class_weight`."""
+    if given is None:
         return []
-    if wish == "balanced":
+    if given == "balanced":
         return [total.sum() / len(total) / np.where(total > 0, total, np.inf) for total in totals]
-    wishes = wish if isinstance(wish, list | tuple) else [wish] * len(outputs)
-    if len(wishes) != len(outputs) or not all(isinstance(own, dict) for own in wishes):
-        raise InputError(f'class_weight={wish!r} must be "balanced", or a dict for each output')
-    return [_factors(own, classes) for own, classes in zip(wishes, outputs, strict=True)]
+    per_output = given if isinstance(given, list | tuple) else [given] * len(outputs)
+    if len(per_output) != len(outputs) or not all(isinstance(entry, dict) for entry in per_output):
+        raise InputError(f'class_weight={given!r} must be "balanced", or a dict for each output')
+    return [_factors(entry, classes) for entry, classes in zip(per_output, outputs, strict=True)]
 
 
-def _factors(wish: dict[Any, float], classes: Classes) -> Array:
-    factors = np.array([wish.get(label, 1.0) for label in classes.array], dtype=np.float64)
+def _factors(given: dict[Any, float], classes: Classes) -> Array:
+    factors = np.array([given.get(label, 1.0) for label in classes.array], dtype=np.float64)
     if not (np.isfinite(factors) & (factors >= 0)).all():
-        raise InputError(f"class_weight={wish!r} must hold numbers of at least 0")
+        raise InputError(f"class_weight={given!r} must hold numbers of at least 0")
     return factors
 
 
 def shaped(columns: Array, is_flat: bool) -> Array:
-    """In the shape that the targets were given in."""
+    """Return the columns in the shape that the targets were given in."""
     return columns[:, 0] if is_flat else columns

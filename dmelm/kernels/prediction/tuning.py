@@ -1,12 +1,13 @@
 """Choosing what the user left "auto" in the layers, by small pilot fits on a sample."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.examples import Examples, shuffled
+from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.calibration import softmax_error
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.scaling import fit_scaling
@@ -37,7 +38,7 @@ KERNELS_TRIED = ("laplace", "gaussian")
 
 @dataclass(frozen=True)
 class StackSpec:
-    """None leaves a setting to be chosen. `relevance` is the most rounds to try."""
+    """The requested layers. None leaves a setting to tuning; `relevance` caps the rounds."""
 
     layers: tuple[Layer, ...]
     direct_links: bool | None
@@ -54,13 +55,30 @@ class Design:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
+    """One pilot fit: the step of the search that ran it, its last layer and its error."""
+
+    step: str
+    layer: Layer
+    error: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The chosen design, and the pilot fits that led to it, in order. Models keep the design."""
+
+    design: Design
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True)
+class _PilotFit:
     stack: Stack
     layers: tuple[Layer, ...]
     solution: Solution
     error: float
 
-    def beats(self, other: "_Trial", gain: float = MIN_GAIN) -> bool:
+    def beats(self, other: "_PilotFit", gain: float = MIN_GAIN) -> bool:
         return self.error < (1 - gain) * other.error - 1e-12
 
 
@@ -75,126 +93,130 @@ def design(
     most_units: int,
     stretch: float,
     seed: int,
-) -> Design:
-    """`n_rows` is the number of training rows, which bounds the width that is worth having.
+) -> Tuning:
+    """Return the layers with every "auto" chosen, and the pilot fits that chose them.
 
+    `n_rows` is the number of training rows, which bounds the width that is worth having.
     `class_counts` has the number of labels of each output, and is empty for regression.
     `most_units` bounds a width that is left to be chosen.
     `stretch` multiplies a tuned scale, so that an ensemble's members differ.
     """
-    sample = shuffled(sample, seed)
+    sample = sample[generator(seed, "shuffle").permutation(len(sample))]
     linked = sample.rows.shape[1] <= MAX_LINKED_COLUMNS or not spec.layers
     links = linked if spec.direct_links is None else spec.direct_links
     base = Stack(fit_scaling(sample.rows, sample.weights), None, (), links)
     if not spec.layers:
-        return Design(base, (), 0)
-    # Leave-one-out judges a pilot on all its rows, but would flatter neighbouring readings.
+        return Tuning(Design(base, (), 0), ())
+    # Leave-one-out validates a pilot on all its rows, but would flatter neighbouring readings.
     rows = sample if keep_fold else replace(sample, aside=np.zeros(len(sample), bool))
-    pilot = _Pilot(rows, ReadoutSpec(None, readout.center, "float64"), class_counts, seed)
-    wishes = spec.layers
-    layers, rounds = (*map(_inner, wishes[:-1]), next(_kinds(wishes[-1]))), 0
-    is_scale_free = wishes[-1].scale == AUTO
+    auto_scale = spec.layers[-1].scale == AUTO
+    pilot_readout = ReadoutSpec(None, readout.center, "float64")
+    pilot = _Pilot(rows, pilot_readout, class_counts, seed, auto_scale)
+    layers, rounds = (*map(_inner, spec.layers[:-1]), next(_kinds(spec.layers[-1]))), 0
     most_rounds = spec.relevance
     if most_rounds is None:
-        most_rounds = USUAL_ROUNDS if is_scale_free and sample.rows.shape[1] <= 2048 else 0
-    if is_scale_free or most_rounds:
+        most_rounds = USUAL_ROUNDS if auto_scale and sample.rows.shape[1] <= 2048 else 0
+    if auto_scale or most_rounds:
         # Wide direct links would dominate the pilots' cost and change none of their choices.
         light = replace(base, direct_links=links and sample.rows.shape[1] <= PILOT_UNITS // 4)
-        best, rounds = pilot.search(light, layers[:-1], wishes[-1], most_rounds)
+        best, rounds = pilot.search(light, layers[:-1], spec.layers[-1], most_rounds)
         base, layers = replace(base, relevance=best.stack.relevance), best.layers
-    width = wishes[-1].n_hidden
+    width = spec.layers[-1].n_hidden
     if width == AUTO:
         width, widest = pilot.width(replace(base, direct_links=False), layers, n_rows)
         width = min(width, most_units)
-        if widest is not None and is_scale_free:
-            widest = pilot.eased(widest)
+        if widest is not None and auto_scale:
+            widest = pilot.soften_relevance(widest)
             base, layers = replace(base, relevance=widest.stack.relevance), widest.layers
-    scale = float(layers[-1].scale) * (stretch if is_scale_free else 1)
+    scale = float(layers[-1].scale) * (stretch if auto_scale else 1)
     layers = _with_last(layers, n_hidden=width, scale=scale)
     stack = build_stack(base, layers, sample.rows, seed)
     built = zip(layers, stack.layers, strict=True)
-    return Design(stack, tuple(replace(layer, n_hidden=own.width) for layer, own in built), rounds)
+    layers = tuple(replace(layer, n_hidden=units.width) for layer, units in built)
+    return Tuning(Design(stack, layers, rounds), tuple(pilot.trials))
 
 
 def widest_auto(n_rows: float) -> int:
-    """The most units that `design` chooses for this many rows."""
+    """Return the most units that `design` chooses for this many rows."""
     if n_rows <= TRIED_WIDTHS[-1]:
         return TRIED_WIDTHS[-1]
     wider = AUTO_WIDTHS[3:] if n_rows >= 12 * TRIED_WIDTHS[-1] else AUTO_WIDTHS[3:4]
-    return max((own for own in wider if n_rows * own**2 <= WORK_BUDGET), default=TRIED_WIDTHS[-1])
+    affordable = [width for width in wider if n_rows * width**2 <= WORK_BUDGET]
+    return max(affordable, default=TRIED_WIDTHS[-1])
 
 
 def _with_last(layers: Sequence[Layer], **changes: object) -> tuple[Layer, ...]:
     return (*layers[:-1], replace(layers[-1], **changes))  # type: ignore[arg-type]
 
 
-def _kinds(wish: Layer) -> Iterator[Layer]:
-    """The concrete layers that a wish allows, at a pilot's width. Its scale counts from 1."""
-    width = PILOT_UNITS if wish.n_hidden == AUTO else min(int(wish.n_hidden), PILOT_UNITS)
-    scale = 1.0 if wish.scale == AUTO else wish.scale
-    if isinstance(wish, KernelLayer):
-        for kernel in KERNELS_TRIED if wish.kernel == AUTO else (wish.kernel,):
+def _kinds(requested: Layer) -> Iterator[Layer]:
+    """Yield the concrete layers that `requested` allows, at a pilot's width and first scale."""
+    width = PILOT_UNITS if requested.n_hidden == AUTO else min(int(requested.n_hidden), PILOT_UNITS)
+    scale = 1.0 if requested.scale == AUTO else requested.scale
+    if isinstance(requested, KernelLayer):
+        for kernel in KERNELS_TRIED if requested.kernel == AUTO else (requested.kernel,):
             yield KernelLayer(width, kernel, scale)
         return
     for activation, weights in dict.fromkeys(
         (
-            activation if wish.activation == AUTO else wish.activation,
-            weights if wish.weights == AUTO else wish.weights,
+            activation if requested.activation == AUTO else requested.activation,
+            weights if requested.weights == AUTO else requested.weights,
         )
         for activation, weights in ACTIVATIONS_TRIED
     ):
         yield RandomLayer(width, activation, scale, weights)
 
 
-def _inner(wish: Layer) -> Layer:
-    """A layer before the last is not tuned: it is kept gentle, so that it loses little."""
+def _inner(requested: Layer) -> Layer:
+    """Return an inner layer, which is not tuned: its low scale loses little of the input."""
     return replace(
-        next(_kinds(wish)),
-        n_hidden=INNER_UNITS if wish.n_hidden == AUTO else wish.n_hidden,
-        scale=INNER_SCALE if wish.scale == AUTO else wish.scale,
+        next(_kinds(requested)),
+        n_hidden=INNER_UNITS if requested.n_hidden == AUTO else requested.n_hidden,
+        scale=INNER_SCALE if requested.scale == AUTO else requested.scale,
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pilot:
     sample: Examples
     readout: ReadoutSpec
     class_counts: tuple[int, ...]
     seed: int
+    auto_scale: bool
+    step: str = "scales"
+    trials: list[Trial] = field(default_factory=list)
 
-    def trial(self, base: Stack, layers: Sequence[Layer], n_rows: int = PILOT_ROWS) -> _Trial:
+    def trial(self, base: Stack, layers: Sequence[Layer], n_rows: int = PILOT_ROWS) -> _PilotFit:
         stack = build_stack(base, layers, self.sample.rows, self.seed)
         examples = self.sample[:n_rows]
         solution = solve_examples(stack, examples, self.readout)
         error = float(solution.errors.min())
         if self.class_counts and np.isfinite(error):
             # Squared error favours sharper units than those that classify best.
-            error = softmax_error(
-                solution.predictions, validation_part(examples), self.class_counts
-            )
-        return _Trial(stack, tuple(layers), solution, error)
+            validation = validation_part(examples)
+            error = softmax_error(solution.predictions, validation, self.class_counts)
+        self.trials.append(Trial(self.step, layers[-1], float(error)))
+        return _PilotFit(stack, tuple(layers), solution, error)
 
     def search(
-        self, base: Stack, inner: Sequence[Layer], wish: Layer, most_rounds: int
-    ) -> tuple[_Trial, int]:
-        """The best last layer and relevance map, and the rounds that the map took."""
-        if wish.scale != AUTO:
-            best = self.trial(base, (*inner, next(_kinds(wish))))
-            return self._with_relevance(best, most_rounds, tune_scale=False)
-        kinds = list(_kinds(wish))
+        self, base: Stack, inner: Sequence[Layer], requested: Layer, most_rounds: int
+    ) -> tuple[_PilotFit, int]:
+        """Return the best last layer and relevance map, and the rounds that the map took."""
+        kinds = list(_kinds(requested))[: None if self.auto_scale else 1]
         best = _best([self._best_scale(self.trial(base, (*inner, kind))) for kind in kinds])
-        best, rounds = self._with_relevance(best, most_rounds, tune_scale=True)
-        if rounds:
+        best, rounds = self._with_relevance(best, most_rounds)
+        if rounds and self.auto_scale:
             # On stretched inputs another kind of unit may suit better.
+            self.step = "scales on the relevance map"
             others = [kind for kind in kinds if replace(best.layers[-1], scale=1.0) != kind]
             trials = [self._best_scale(self.trial(best.stack, (*inner, kind))) for kind in others]
             best = _best([best, *trials])
         return best, rounds
 
-    def _best_scale(self, start: _Trial) -> _Trial:
+    def _best_scale(self, start: _PilotFit) -> _PilotFit:
         """Halve or double the scale for as long as that helps."""
         last = start.layers[-1]
-        if isinstance(last, RandomLayer) and last.activation in ("relu", "hardlim"):
+        if not self.auto_scale or getattr(last, "activation", None) in ("relu", "hardlim"):
             return start
         best = start
         for factor in (0.5, 2.0):
@@ -208,18 +230,19 @@ class _Pilot:
                 break
         return best
 
-    def _with_relevance(self, best: _Trial, most: int, tune_scale: bool) -> tuple[_Trial, int]:
+    def _with_relevance(self, best: _PilotFit, most: int) -> tuple[_PilotFit, int]:
         if self.sample.rows.shape[1] == 1:
             return best, 0
         for done in range(most):
+            self.step = f"relevance round {done + 1}"
             trial = self.trial(replace(best.stack, relevance=self._relevance(best)), best.layers)
-            trial = self._best_scale(trial) if tune_scale else trial
+            trial = self._best_scale(trial)
             if not trial.beats(best, 2 * MIN_GAIN):
                 return best, done
             best = trial
         return best, most
 
-    def _relevance(self, trial: _Trial) -> Array:
+    def _relevance(self, trial: _PilotFit) -> Array:
         rows, coefficients = self.sample.rows[:GRADIENT_ROWS], trial.solution.readout.coefficients
         # A random sign for each row and target gives the sum over targets, at the cost of one.
         signs = generator(self.seed, "signs").choice([-1, 1], (len(rows), coefficients.shape[1]))
@@ -227,7 +250,7 @@ class _Pilot:
 
     def width(
         self, base: Stack, layers: Sequence[Layer], n_rows: float
-    ) -> tuple[int, _Trial | None]:
+    ) -> tuple[int, _PilotFit | None]:
         """Double the width while that pays on the sample, and as far as the rows can use it.
 
         The widest trial is returned too if the width goes beyond it.
@@ -235,7 +258,8 @@ class _Pilot:
         if n_rows <= TRIED_WIDTHS[-1]:
             ample = [width for width in TRIED_WIDTHS if width >= 2 * n_rows]
             return min(ample, default=TRIED_WIDTHS[-1]), None
-        trials: list[_Trial] = []
+        self.step = "widths"
+        trials: list[_PilotFit] = []
         for width in TRIED_WIDTHS:
             trials.append(self.trial(base, _with_last(layers, n_hidden=width), WIDE_PILOT_ROWS))
             if len(trials) > 1 and not trials[-1].beats(trials[-2], MIN_WIDENING_GAIN):
@@ -244,8 +268,9 @@ class _Pilot:
         is_steep = trials[-1].beats(trials[-2], STEEP_GAIN)
         return min(widest_auto(n_rows), (4 if is_steep else 2) * width), trials[-1]
 
-    def eased(self, best: _Trial) -> _Trial:
-        """A wide layer has room for directions that a narrow pilot did better to squeeze out."""
+    def soften_relevance(self, best: _PilotFit) -> _PilotFit:
+        """Return the fit with roots of its relevance map, while a wide layer gains by them."""
+        self.step = "softened relevance maps"
         for _ in range(2):
             if best.stack.relevance is None:
                 break
@@ -257,8 +282,5 @@ class _Pilot:
         return best
 
 
-def _best(trials: Sequence[_Trial]) -> _Trial:
-    best = trials[0]
-    for trial in trials[1:]:
-        best = trial if trial.beats(best) else best
-    return best
+def _best(trials: Sequence[_PilotFit]) -> _PilotFit:
+    return reduce(lambda best, trial: trial if trial.beats(best) else best, trials)

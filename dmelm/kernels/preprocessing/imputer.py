@@ -17,7 +17,7 @@ MIN_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class Imputer:
-    """Standardised rows are taken as ``loadings @ z`` plus unit noise times ``sqrt(noise)``.
+    """A gap filler that models standardised rows as ``loadings @ z`` plus variance `noise`.
 
     A gap gets its mean given the rest of the row, kept between `low` and `high`.
     """
@@ -39,9 +39,8 @@ class Imputer:
             rows = values[gappy[span]]
             is_known = ~np.isnan(rows)
             known = np.where(is_known, (rows - self.mean) / self.scale, 0)
-            precision = (is_known @ outer).reshape(len(rows), rank, rank) + self.noise * np.eye(
-                rank
-            )
+            precision = (is_known @ outer).reshape(len(rows), rank, rank)
+            precision += self.noise * np.eye(rank)
             factors = np.linalg.solve(precision, (known @ self.loadings)[..., None])[..., 0]
             guesses = factors @ self.loadings.T * self.scale + self.mean
             filled[gappy[span]] = np.where(is_known, rows, np.clip(guesses, self.low, self.high))

@@ -12,12 +12,12 @@ LISTED_NAMES = 12
 
 
 def loosely(name: str) -> str:
-    """A name without what differs between two savings of one header."""
+    """Return the name without letter case, spaces or underscores."""
     return re.sub(r"[\s_]+", "", name).casefold()
 
 
 def look_alikes(labels: Sequence[str]) -> list[list[str]]:
-    """Groups that differ only in letter case, spaces, a last full stop or their Unicode form."""
+    """Return groups that differ only in case, spaces, a last full stop or Unicode form."""
     groups = defaultdict(list)
     for label in labels:
         groups[loosely(normalize("NFKC", label)).removesuffix(".")].append(label)
@@ -25,12 +25,12 @@ def look_alikes(labels: Sequence[str]) -> list[list[str]]:
 
 
 def numbered(count: int) -> tuple[str, ...]:
-    """The names of columns that have no header."""
+    """Return the names of columns that have no header."""
     return tuple(map(str, range(count)))
 
 
 def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Where each name is: exactly, or else but for letter case and spaces if that is unique."""
+    """Return each name's position: an exact match, or a unique one but for case and spaces."""
     exact = {name: place for place, name in enumerate(names)}
     if all(name in exact for name in wanted):
         return [exact[name] for name in wanted]
@@ -41,7 +41,7 @@ def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
 
 
 def require_places(wanted: Sequence[str], names: Sequence[str], role: str) -> list[int]:
-    """As `places_of`. `role` says in the error who asked for a name that is not there."""
+    """Return `places_of`, or raise for a missing name. `role` says who asked for it."""
     places = places_of(wanted, names)
     if None in places:
         name = wanted[places.index(None)]
@@ -50,7 +50,7 @@ def require_places(wanted: Sequence[str], names: Sequence[str], role: str) -> li
 
 
 def hint(name: str, names: Sequence[str]) -> str:
-    """The nearest right name, or else what there is."""
+    """Return a suggestion of the nearest name, or else a list of the names."""
     nearest = [] if name.isdecimal() else get_close_matches(name, names[:10_000], n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"there are: {listed(names)}"
 

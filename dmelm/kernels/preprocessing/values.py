@@ -28,7 +28,7 @@ CODE_LIKE = r"^(0\d+|\d{16,})$"
 
 
 def number_pattern(decimal: str) -> str:
-    """A number with this decimal mark, perhaps with its thousands set apart."""
+    """Return the regex of a number with this decimal mark and optional thousands separators."""
     apart = r"[,'\pZ]" if decimal == "." else r"[.'\pZ]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({apart}\d{{3}})+)"
     return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$|^[-+]?(?i:inf)$"
@@ -50,12 +50,12 @@ class Spelling:
         return tuple(numbers)
 
     def words(self, cells: Any) -> Any:
-        """The cells as trimmed Arrow text, with null for a gap."""
+        """Return the cells as trimmed Arrow text, with null for a gap."""
         text = pc.utf8_trim_whitespace(as_text(cells))
         return pc.if_else(pc.is_in(text, pa.array(USUAL_GAPS + self.missing)), None, text)
 
     def numbers(self, cells: Any, column: str, first_row: int) -> Array:
-        """The cells as floats, with NaN for a gap. Errors count the first cell as `first_row`."""
+        """Return the cells as floats, with NaN for a gap. Errors count rows from `first_row`."""
         if is_numeric(cells.type):
             return self.masked(_floats(cells))
         # The patterns further down are several times slower than these two plain casts.
@@ -76,13 +76,12 @@ class Spelling:
                 f"below any header) has {words[place].as_py()!r}; mend it, or name a gap with "
                 "--missing, a column of labels with --categorical, or the mark with --decimal"
             )
-        text = pc.replace_substring_regex(
-            text, r"[.'\pZ]" if self.decimal == "," else r"[,'\pZ]", ""
-        )
+        separators = r"[.'\pZ]" if self.decimal == "," else r"[,'\pZ]"
+        text = pc.replace_substring_regex(text, separators, "")
         return self.masked(_floats(pc.replace_substring(text, ",", ".")))
 
     def masked(self, values: Array) -> Array:
-        """Floats with NaN for the numbers that stand for a gap."""
+        """Return floats with NaN for the numbers that stand for a gap."""
         for marker in self.missing_numbers:
             # A Python float is compared in the array's own precision.
             with np.errstate(over="ignore"):
@@ -95,7 +94,7 @@ def as_text(cells: Any) -> Any:
 
 
 def as_arrow(values: Any) -> Any:
-    """A pandas or NumPy column as an Arrow one. Objects of several types become text."""
+    """Return a pandas or NumPy column as an Arrow one. Objects of several types become text."""
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
@@ -115,16 +114,12 @@ def is_text(kind: Any) -> bool:
 
 
 def is_vector(kind: Any) -> bool:
-    return (
-        pa.types.is_nested(kind)
-        and kind.num_fields == 1
-        and is_numeric(kind.field(0).type)
-        and not pa.types.is_struct(kind)
-    )
+    is_list = pa.types.is_nested(kind) and kind.num_fields == 1 and not pa.types.is_struct(kind)
+    return is_list and is_numeric(kind.field(0).type)
 
 
 def vector_width(cells: Any) -> int:
-    """The length of the first vector, or 1 for a column of single values."""
+    """Return the length of the first vector, or 1 for a column of single values."""
     if not is_vector(cells.type):
         return 1
     lengths = pc.list_value_length(cells).drop_null()
@@ -132,7 +127,7 @@ def vector_width(cells: Any) -> int:
 
 
 def vectors(cells: Any, width: int, column: str, first_row: int) -> Array:
-    """A column of lists as a matrix, with NaN for a row that has none."""
+    """Return a column of lists as a matrix, with NaN for a row that has none."""
     if not is_vector(cells.type):
         raise InputError(
             f"column {column!r} must hold vectors of {width} numbers, not {cells.type}"
@@ -153,7 +148,7 @@ def _floats(cells: Any) -> Array:
 
 
 def matches(words: Any, pattern: str) -> Array:
-    """For each cell, whether it is no gap and fits the pattern."""
+    """Return, for each cell, whether it is no gap and fits the pattern."""
     found = pc.match_substring_regex(words, pattern).fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))
 
@@ -163,12 +158,12 @@ def is_number(words: Any) -> Array:
 
 
 def holds_numbers(words: Any) -> bool:
-    """Most cells decide, so that a stray word is an error and does not make categories."""
+    """Return whether most cells are numbers, so that a stray word does not make categories."""
     n_filled = len(words) - words.null_count
     return bool(2 * is_number(words).sum() > n_filled and not matches(words, CODE_LIKE).any())
 
 
 def markers(missing: Any) -> tuple[str, ...]:
-    """One marker of gaps or several, numbers or text, as text."""
+    """Return one marker of gaps or several, numbers or text, as text."""
     several: Sequence[Any] = () if missing is None else np.ravel(np.array(missing, object)).tolist()
     return tuple(str(marker).strip() for marker in several)

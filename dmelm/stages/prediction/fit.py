@@ -1,17 +1,23 @@
 """The fit of a regressor, a classifier or an ensemble: survey, tune, tally and solve."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.running import task
 from dmelm.errors import InputError
+from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.moments import MAX_HIDDEN
+from dmelm.kernels.prediction.calibration import fit_link
 from dmelm.kernels.prediction.descriptions import KernelLayer
-from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, design
+from dmelm.kernels.prediction.targets import Labels, Values
+from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, Tuning, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
     AnyTally,
@@ -22,25 +28,27 @@ from dmelm.kernels.ridge import (
     solve_tally,
     validation_part,
 )
-from dmelm.model.prediction import Predictor
-from dmelm.stages.prediction.members import combine
+from dmelm.model.prediction import Machine, Predictor
+from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
-from dmelm.stages.prediction.survey import sample_rows
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.prediction.training import Training, prepare_training
 from dmelm.storage.work import Stage, Work, WorkStore
 
+USUAL_SAMPLE_ROWS = 16_384
+MIN_SAMPLE_ROWS = 4096
+USUAL_SAMPLE_VALUES = 12_000_000
 MAX_DUAL_VALUES = 2**25
 # A stream's width is sized for at least this many rows, however small its first batch.
 EXPECTED_ROWS = 512
-DESIGN = Stage("design", 1, Design)
+DESIGN = Stage("design", 2, Tuning)
 TALLY = Stage("tally", 1, Tally)
 MEMBER = Stage("member", 1, Solution)
 
 
 @dataclass(frozen=True)
 class PredictorSpec:
-    """`n_members` is None for a single model. `expects_more` sizes it for batches to come."""
+    """A fit's settings. `n_members` is None for one model; `expects_more` sizes it to stream."""
 
     stack: StackSpec
     readout: ReadoutSpec
@@ -67,7 +75,7 @@ class Fit:
 
 
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
-    """Reads the rows once if the sample holds them all, and otherwise twice."""
+    """Fit a predictor, reading the rows once if the sample holds them all, or else twice."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     splitter = Splitter(spec.by_time, n_rows, 0, spec.seed)
@@ -75,15 +83,21 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
 
     work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
     work = (runner if spec.n_members else runner.on_all_cores()).finish("tuning", work)
-    designs = runner.fetch(*(own.value for own in work))
-    check_width_fits(max(own.stack.width for own in designs), n_rows, size, runner.capacity())
+    tunings = runner.fetch(*(item.value for item in work))
+    for index, tuning in enumerate(tunings):
+        # Members search alike, so one search shows enough.
+        log_trials(tuning, table.has_labels, logging.DEBUG if index else logging.INFO)
+    designs = [tuning.design for tuning in tunings]
+    check_width_fits(max(chosen.stack.width for chosen in designs), n_rows, size, runner.capacity())
     members, lazy_total = _solve_members(training, work, spec, store)
 
-    solutions = tuple(runner.fetch(*(own.value for own in members)))
-    targets = training.coded.coding.targets
-    predictor = combine(
-        designs, solutions, validation_part(training.sample), targets, spec.readout.dtype
-    )
+    solutions = tuple(runner.fetch(*(member.value for member in members)))
+    targets, validation = training.coded.coding.targets, validation_part(training.sample)
+    predictor = combine(designs, solutions, validation, targets, spec.readout.dtype)
+    how = "a held-out fold" if training.sample.has_fold else "leave-one-out"
+    for index, weight in enumerate(predictor.weights):
+        name = f"member {index + 1}, weight {weight:.3f}" if spec.n_members else "chosen"
+        log_member(name, designs[index], solutions[index], spec.readout, how)
     total = None
     if lazy_total is not None and (runner.in_process or spec.expects_more):
         [total] = runner.fetch(lazy_total)
@@ -92,10 +106,11 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
-    """How many rows the fit draws. Layers that cannot fit are refused before any work."""
+    """Return the number of rows to sample. Layers that cannot fit are refused before any work."""
     given = [layer for layer in spec.stack.layers if layer.n_hidden != AUTO]
     exemplars = [int(layer.n_hidden) for layer in given if isinstance(layer, KernelLayer)]
-    size = min(sample_rows(n_columns, max(exemplars, default=0)), n_rows)
+    usual = min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns)
+    size = min(max(usual, MIN_SAMPLE_ROWS, *exemplars), n_rows)
     for layer in given:
         width = int(layer.n_hidden)
         width = min(width, n_rows) if isinstance(layer, KernelLayer) else width
@@ -112,15 +127,14 @@ def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
 
 
 def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, index: int) -> Work:
+    capacity = training.coded.table.rows.runner.capacity()
     settings = {
         "spec": spec.stack,
         "readout": replace(spec.readout, alpha=None),
         "n_rows": max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows,
         "class_counts": training.class_counts,
         "keep_fold": spec.by_time or training.coded.table.groups is not None,
-        "most_units": widest_that_fits(
-            training.is_whole, training.coded.table.rows.runner.capacity()
-        ),
+        "most_units": widest_that_fits(training.is_whole, capacity),
         "stretch": member_stretch(spec.seed, index),
         "seed": derive_seed(spec.seed, "member", index),
     }
@@ -131,28 +145,52 @@ def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, inde
 def _solve_members(
     training: Training, designs: list[Work], spec: PredictorSpec, store: WorkStore
 ) -> tuple[list[Work], Delayed | None]:
-    """Each design's solution, and a single model's tally if this took a pass."""
+    """Return each design's solution, and a single model's tally if this took a pass."""
     runner, total = training.coded.table.rows.runner, None
 
-    def solving(own: Work) -> Delayed:
+    def solving(tuned: Work) -> Delayed:
         nonlocal total
         if not training.is_whole:
-            checkpoints = store.checkpoints(TALLY, (own.key, spec.readout))
-            total = training.coded.tally(own.value, spec.readout, checkpoints)
-        return task(_solve, own.value, training.lazy_sample, total, spec=spec.readout)
+            checkpoints = store.checkpoints(TALLY, (tuned.key, spec.readout))
+            total = training.coded.tally(tuned.value.design, spec.readout, checkpoints)
+        return task(_solve, tuned.value, training.lazy_sample, total, spec=spec.readout)
 
-    def member(own: Work) -> Work:
-        return store.get_or_compute(MEMBER, (own.key, spec.readout), partial(solving, own))
+    def member(tuned: Work) -> Work:
+        return store.get_or_compute(MEMBER, (tuned.key, spec.readout), partial(solving, tuned))
 
     if spec.n_members is None:
         return runner.on_all_cores().finish("solve", [member(designs[0])]), total
     if training.is_whole:
         return runner.finish("members", list(map(member, designs))), None
     # Each pass fills the workers, so members go in turn and each is stored before the next.
-    return [runner.on_all_cores().finish("members", [member(own)])[0] for own in designs], None
+    return [runner.on_all_cores().finish("members", [member(item)])[0] for item in designs], None
 
 
-def _solve(own: Design, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:
+def _solve(tuning: Tuning, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:
     if total is None:
-        return solve_examples(own.stack, sample, spec)
-    return solve_tally(own.stack, total, validation_part(sample).rows, spec)
+        return solve_examples(tuning.design.stack, sample, spec)
+    return solve_tally(tuning.design.stack, total, validation_part(sample).rows, spec)
+
+
+def combine(
+    designs: Sequence[Design],
+    solutions: Sequence[Solution],
+    validation: Examples,
+    targets: Values | Labels,
+    dtype: str,
+) -> Predictor:
+    """Weigh the members, and calibrate, on their out-of-sample predictions for `validation`."""
+    roots = np.sqrt(validation.weights / validation.weights.sum())[:, None]
+    fitted = [
+        Machine(design, solution.readout, float(solution.alpha))
+        for design, solution in zip(designs, solutions, strict=True)
+    ]
+    predictions = [solution.predictions for solution in solutions]
+    residuals = [roots * (validation.targets - predicted) for predicted in predictions]
+    machines, weights = weighted_members(fitted, residuals)
+    scores, links = np.tensordot(weights, predictions, 1), []
+    if isinstance(targets, Labels):
+        outputs = zip(targets.split(scores), targets.split(validation.targets), strict=True)
+        links = [fit_link(columns, truth, validation.weights) for columns, truth in outputs]
+    noise = np.linalg.norm(roots * (validation.targets - scores), axis=0)
+    return Predictor(machines, weights, targets, tuple(links), noise, dtype)

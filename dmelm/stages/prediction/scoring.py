@@ -4,7 +4,8 @@ import numpy as np
 
 from dmelm.engine.running import shared
 from dmelm.errors import InputError
-from dmelm.kernels.prediction.scoring import Errors, measure_errors
+from dmelm.kernels.moments import Moments
+from dmelm.kernels.prediction.scoring import measure_errors, scores_of
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
 from dmelm.stages.prediction.table import Splitter, Table
@@ -13,11 +14,10 @@ from dmelm.stages.prediction.table import Splitter, Table
 def score_table(predictor: Predictor, table: Table) -> dict[str, float]:
     runner, splitter = table.rows.runner, Splitter(True, table.rows.n_rows, 0, 0)
     scoring = table.per_batch(_score, splitter, shared(predictor))
-    errors: Errors = runner.fetch(scoring.reduce(runner, "score"))[0]
-    return errors.scores(table.has_labels)
+    return scores_of(runner.fetch(scoring.reduce(runner, "score"))[0], table.has_labels)
 
 
-def _score(_start: int, batch: Sample, predictor: Predictor) -> Errors:
+def _score(_start: int, batch: Sample, predictor: Predictor) -> Moments:
     predicted = np.reshape(predictor.predict(batch.rows), (len(batch.rows), -1))
     if predicted.shape != batch.targets.shape:
         raise InputError(

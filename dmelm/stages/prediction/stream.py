@@ -19,7 +19,7 @@ from dmelm.storage.work import WorkStore
 
 
 def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
-    """What a fit leaves for `partial_fit` to go on from, if its rows' tally can be had."""
+    """Return the state that `partial_fit` continues from, or None if the fit kept no tally."""
     stack = fit.predictor.machines[0].design.stack
     total = tally(stack, fit.sample, spec) if fit.sample_is_whole else fit.total
     return None if total is None else Stream(total, fit.n_rows, first_validation(fit.sample))
@@ -40,12 +40,10 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         assert isinstance(predictor.targets, Labels)
         factors = class_weights(spec.class_weight, predictor.targets.outputs, ())
         coding = Coding(predictor.targets, factors)
-    own = shared(predictor.machines[0].design)
-    added = CodedTable(table, splitter, coding, KEPT_SHARE).tally(own, spec.readout)
-    runner, holding = (
-        table.rows.runner,
-        table.per_batch(partial(_held_out, coding=coding), splitter),
-    )
+    design = shared(predictor.machines[0].design)
+    added = CodedTable(table, splitter, coding, KEPT_SHARE).tally(design, spec.readout)
+    runner = table.rows.runner
+    holding = table.per_batch(partial(_held_out, coding=coding), splitter)
     total, validation = runner.fetch(added, holding.reduce(runner, "sample", _first_of))
     batch = Stream(total, table.rows.n_rows, validation)
     return advance(predictor, batch, spec.readout, latest_only=spec.by_time)

@@ -17,10 +17,6 @@ from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
 
-USUAL_SAMPLE_ROWS = 16_384
-MIN_SAMPLE_ROWS = 4096
-USUAL_SAMPLE_VALUES = 12_000_000
-
 
 @dataclass(frozen=True)
 class Survey:
@@ -45,13 +41,8 @@ class Survey:
 SURVEY = Stage("survey", 1, Survey)
 
 
-def sample_rows(n_columns: int, least: int) -> int:
-    """The sample's size. It has at least `least` rows, to draw that many exemplars from."""
-    return max(min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns), MIN_SAMPLE_ROWS, least)
-
-
 def survey(table: Table, splitter: Splitter, size: int, store: WorkStore) -> Work:
-    """A finished `Survey`.
+    """Return a finished `Survey`.
 
     A fingerprint, which must cover the targets too, lets a stored one stand in for the pass.
     Without one, a store's members are keyed by a hash of every row.
@@ -59,24 +50,20 @@ def survey(table: Table, splitter: Splitter, size: int, store: WorkStore) -> Wor
     positions = task(sample_positions, n_rows=table.rows.n_rows, size=size, seed=splitter.seed)
     hashed = store.path is not None and table.rows.fingerprint is None
     function = partial(_survey, has_labels=table.has_labels, hashed=hashed)
-    surveying, settings = (
-        table.per_batch(function, splitter, positions),
-        (table.has_labels, splitter, size),
-    )
+    surveying = table.per_batch(function, splitter, positions)
+    settings = (table.has_labels, splitter, size)
     return surveying.stored(table.rows, store, SURVEY, settings, _joined, title="sample")
 
 
 def _survey(_start: int, batch: Sample, positions: Array, has_labels: bool, hashed: bool) -> Survey:
     counted = [_counted(column, batch.weights) for column in batch.targets.T if has_labels]
-    classes = tuple(own for own, _ in counted)
+    classes = tuple(output for output, _ in counted)
     content = ""
     if hashed:
-        codes = [own.codes(column) for own, column in zip(classes, batch.targets.T, strict=False)]
-        content = digest(
-            [batch.rows, codes or batch.targets, classes, batch.weights, batch.split_keys]
-        )
-    sample = batch.take(positions)
-    return Survey(sample, classes, tuple(totals for _, totals in counted), content)
+        codes = [output.codes(batch.targets[:, at]) for at, output in enumerate(classes)]
+        targets = codes or batch.targets
+        content = digest([batch.rows, targets, classes, batch.weights, batch.split_keys])
+    return Survey(batch.take(positions), classes, tuple(totals for _, totals in counted), content)
 
 
 def _counted(labels: Array, weights: Array) -> tuple[Classes, Array]:
@@ -88,16 +75,11 @@ def _counted(labels: Array, weights: Array) -> tuple[Classes, Array]:
 
 
 def _joined(*parts: Survey) -> Survey:
-    counted = [
-        _counted(
-            np.concatenate([part.classes[output].array for part in parts]),
-            np.concatenate([part.totals[output] for part in parts]),
-        )
-        for output in range(len(parts[0].classes))
-    ]
-    return Survey(
-        join_samples(*(part.sample for part in parts)),
-        tuple(classes for classes, _ in counted),
-        tuple(totals for _, totals in counted),
-        digest([part.content for part in parts]),
-    )
+    classes, totals = [], []
+    for output in range(len(parts[0].classes)):
+        labels = np.concatenate([part.classes[output].array for part in parts])
+        merged, total = _counted(labels, np.concatenate([part.totals[output] for part in parts]))
+        classes.append(merged)
+        totals.append(total)
+    sample = join_samples(*(part.sample for part in parts))
+    return Survey(sample, tuple(classes), tuple(totals), digest([part.content for part in parts]))

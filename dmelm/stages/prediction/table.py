@@ -21,7 +21,7 @@ from dmelm.storage.work import WorkStore
 
 @dataclass(frozen=True)
 class Splitter:
-    """Gives each row a lot in [0, 1): by its group, its time, or its hashed position."""
+    """Gives each row a split key in [0, 1): by its group, its time, or its hashed position."""
 
     by_time: bool
     n_rows: int
@@ -49,7 +49,7 @@ class Table:
     has_labels: bool
 
     def per_batch(self, function: Callable[..., Any], splitter: Splitter, *others: Any) -> Pass:
-        """One task of ``function(first_row_position, batch, *others)`` for each block."""
+        """Return one task of ``function(first_row_position, batch, *others)`` for each block."""
         call = partial(_on_batch, function, splitter, self.has_labels)
         arrays = (self.rows.array, self.targets, self.weights, self.groups)
         return Pass(call, *arrays, *others, name=task_name(function))
@@ -77,16 +77,9 @@ def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Tab
 
 
 def _on_batch(
-    function: Callable[..., Any],
-    splitter: Splitter,
-    has_labels: bool,
-    start: int,
-    rows: Array,
-    targets: Array,
-    weights: Array | None,
-    groups: Array | None,
-    *others: Any,
+    function: Callable[..., Any], splitter: Splitter, has_labels: bool, start: int, *blocks: Any
 ) -> Any:
+    rows, targets, weights, groups, *others = blocks
     targets = np.asarray(targets).reshape(len(rows), -1)
     targets = _checked_labels(start, targets) if has_labels else _numbers(start, targets, "target")
     if weights is None:
@@ -96,9 +89,8 @@ def _on_batch(
     if (weights < 0).any():
         raise InputError(f"sample_weight is negative in row {start + np.argmax(weights < 0):,}")
     split_keys = splitter(start, len(rows), None if groups is None else np.asarray(groups))
-    return function(
-        start, Sample(rows, start + np.arange(len(rows)), targets, weights, split_keys), *others
-    )
+    batch = Sample(rows, start + np.arange(len(rows)), targets, weights, split_keys)
+    return function(start, batch, *others)
 
 
 def _numbers(start: int, values: Array, name: str) -> Array:

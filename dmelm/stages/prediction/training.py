@@ -26,7 +26,7 @@ MAX_LEAVE_ONE_OUT_VALUES = 500_000
 
 @dataclass(frozen=True)
 class CodedTable:
-    """Rows whose lot is at least `threshold` are held out; infinity means leave-one-out."""
+    """A coded table. Split keys from `threshold` up are held out; infinity is leave-one-out."""
 
     table: Table
     splitter: Splitter
@@ -36,7 +36,7 @@ class CodedTable:
     def tally(
         self, design: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None = None
     ) -> Delayed:
-        """The finished tally of all rows."""
+        """Return the finished tally of all rows."""
         function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
         moments = self.table.per_batch(function, self.splitter, design)
         runner = self.table.rows.runner
@@ -46,7 +46,7 @@ class CodedTable:
 
 @dataclass(frozen=True)
 class Training:
-    """The sample is both here and, as `lazy_sample`, on the workers. `key` covers every row."""
+    """A fit's table and sample, with a copy on the workers. `key` covers every row."""
 
     coded: CodedTable
     sample: Examples
@@ -57,7 +57,7 @@ class Training:
 
     @property
     def n_rows(self) -> int:
-        """Copies count once, as far as they are known."""
+        """The number of training rows. Copies count once, as far as they are known."""
         return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
 
 
@@ -72,14 +72,11 @@ def prepare_training(
     sample = _sample_of(found, coding, threshold)
     if not is_whole and not sample.has_fold:
         raise InputError("no row with any weight is held out, or none is kept; use another split")
-    return Training(
-        CodedTable(table, splitter, coding, threshold),
-        sample,
-        task(_sample_of, surveyed.value, coding=coding, threshold=threshold),
-        is_whole,
-        tuple(len(output.labels) for output in found.classes),
-        digest([surveyed.key, size, coding, threshold]),
-    )
+    coded = CodedTable(table, splitter, coding, threshold)
+    lazy_sample = task(_sample_of, surveyed.value, coding=coding, threshold=threshold)
+    class_counts = tuple(len(output.labels) for output in found.classes)
+    key = digest([surveyed.key, size, coding, threshold])
+    return Training(coded, sample, lazy_sample, is_whole, class_counts, key)
 
 
 def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.prediction.scoring import measure_errors
+from dmelm.kernels.prediction.scoring import measure_errors, scores_of
 from dmelm.kernels.prediction.stack import Stack
 from dmelm.kernels.ridge import ReadoutSpec, Solution, solve_examples, validation_part
 from dmelm.model.prediction import Predictor
@@ -23,20 +23,20 @@ class Validation:
 
 
 def validate(predictor: Predictor, solutions: Sequence[Solution], sample: Examples) -> Validation:
-    """Plain ridge is fitted on the sample, which is ample for it."""
+    """Return the validation rows' predictions and scores, beside linear ridge's on the sample."""
     rows = validation_part(sample)
     linear = Stack(predictor.machines[0].design.stack.scaling, None, (), direct_links=True)
     truth, predicted, by_ridge = (
         np.reshape(predictor.targets.decode(scores), (len(rows), -1))
         for scores in (
             rows.targets,
-            np.tensordot(predictor.weights, [own.predictions for own in solutions], 1),
+            np.tensordot(predictor.weights, [solution.predictions for solution in solutions], 1),
             solve_examples(linear, sample, ReadoutSpec(None, True, "float64")).predictions,
         )
     )
     has_labels = bool(predictor.links)
     ours, ridge = (
-        measure_errors(truth, guesses, rows.weights, has_labels).scores(has_labels)
+        scores_of(measure_errors(truth, guesses, rows.weights, has_labels), has_labels)
         for guesses in (predicted, by_ridge)
     )
     return Validation(truth, predicted, ours | {f"ridge_{name}": ridge[name] for name in ridge})

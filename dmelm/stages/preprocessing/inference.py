@@ -37,7 +37,7 @@ class Options:
     normalize: str | None = None
 
     def chosen(self, names: Sequence[str]) -> list[int]:
-        """The places of the columns that may be features."""
+        """Return the places of the columns that may be features."""
         dropped = set(require_places(self.drop, names, "--drop"))
         wanted = require_places(self.columns, names, "--columns") or range(len(names))
         places = [place for place in dict.fromkeys(wanted) if place not in dropped]
@@ -47,7 +47,7 @@ class Options:
 
 
 def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
-    """`sample` is an Arrow table or an array: a uniform sample of `n_rows` rows, in their order."""
+    """Return the rules for `sample`: a table or array drawn uniformly, in order, from `n_rows`."""
     if isinstance(sample, pa.Table):
         rules, sample = _table_rules(sample, n_rows, options)
         values = rules.numbers_of(0, sample)
@@ -58,7 +58,7 @@ def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
         rules = Rules(sample.shape[1], places, (), (), (), options.spelling)
         values = rules.numbers_of(0, sample[:, places])
         rules = replace(rules, skips=bool(options.spelling.missing or np.isnan(values).any()))
-    if any(own.width for own in rules.numbers):
+    if any(rule.width for rule in rules.numbers):
         rules = replace(rules, skips=not rules.categories)
     values = values[~mostly_gaps(values)] if rules.skips else values
     if not len(values):
@@ -68,7 +68,7 @@ def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
 
 
 def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
-    """The rules, and the sample's number columns with any stray word as a gap.
+    """Return the rules, and the sample's number columns with any stray word as a gap.
 
     A stray word is reported later, by the pass that knows its row.
     """
@@ -81,27 +81,28 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
         found[place] = _kind_of(cells, name, spelling, place in labels)
         if not is_named and _is_id(cells, found[place], spelling, n_rows):
             found[place] = AN_ID
-    if not options.columns and any(getattr(own, "width", None) for own in found.values()):
-        for place, own in found.items():
-            if not isinstance(own, str) and not getattr(own, "width", None) and place not in labels:
+    vectors = {place for place, rule in found.items() if getattr(rule, "width", None)}
+    if vectors and not options.columns:
+        for place in found.keys() - vectors - labels:
+            if not isinstance(found[place], str):
                 found[place] = "beside a column of vectors"
-    numbers = {place: own for place, own in found.items() if isinstance(own, Numbers)}
-    categories = tuple(own for own in found.values() if isinstance(own, Categories))
-    left_out = tuple((names[place], own) for place, own in found.items() if isinstance(own, str))
+    numbers = {place: rule for place, rule in found.items() if isinstance(rule, Numbers)}
+    categories = tuple(rule for rule in found.values() if isinstance(rule, Categories))
+    left_out = tuple((names[place], why) for place, why in found.items() if isinstance(why, str))
     if not numbers and not categories:
         reasons = listed([f"{name!r} is {reason}" for name, reason in left_out])
         raise InputError(f"no column is left as a feature: {reasons}; name some with --columns")
     places = np.array(list(numbers), int)
     rules = Rules(len(names), places, tuple(numbers.values()), categories, left_out, spelling)
     for place in numbers:
-        sample = sample.set_column(place, names[place], _lenient(sample[place], spelling))
+        sample = sample.set_column(place, names[place], _mask_words(sample[place], spelling))
     return rules, sample
 
 
 def _kind_of(
     cells: Any, name: str, spelling: Spelling, is_label: bool
 ) -> Numbers | Categories | str:
-    """The rule for a column, or the reason why it is no feature."""
+    """Return the rule for a column, or the reason why it is no feature."""
     kind = cells.type
     if kinds.is_vector(kind):
         width = kinds.vector_width(cells)
@@ -111,33 +112,30 @@ def _kind_of(
     if not is_label:
         words = spelling.words(cells) if kinds.is_text(kind) else None
         if kinds.is_numeric(kind) or (words is not None and kinds.holds_numbers(words)):
-            gaps = float(np.isnan(spelling.numbers(_lenient(cells, spelling), name, 1)).mean())
+            gaps = float(np.isnan(spelling.numbers(_mask_words(cells, spelling), name, 1)).mean())
             return Numbers(name, None, gaps) if gaps < 1 else "empty"
         if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
             return "a date or time"
     counts = pc.value_counts(spelling.words(cells).drop_null()).to_pylist()
-    commonest = sorted(counts, key=lambda own: (-own["counts"], own["values"]))[:MAX_CATEGORIES]
-    return (
-        Categories(name, tuple(sorted(own["values"] for own in commonest))) if counts else "empty"
-    )
+    counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
+    labels = tuple(sorted(entry["values"] for entry in counts[:MAX_CATEGORIES]))
+    return Categories(name, labels) if labels else "empty"
 
 
 def _holds_dates(words: Any) -> bool:
     return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words) - words.null_count)
 
 
-def _lenient(cells: Any, spelling: Spelling) -> Any:
+def _mask_words(cells: Any, spelling: Spelling) -> Any:
     if not kinds.is_text(cells.type):
         return cells
     words = spelling.words(cells)
     is_number = kinds.matches(words, kinds.number_pattern(spelling.decimal or "."))
     if spelling.decimal is None:
         is_number = is_number & ~kinds.matches(words, ",")
-    return pc.if_else(is_number, words, None) if is_number.any() else _all_unreadable(words)
-
-
-def _all_unreadable(words: Any) -> Any:
-    """Zeros keep the column in use, so that the pass over it says what is wrong with it."""
+    if is_number.any():
+        return pc.if_else(is_number, words, None)
+    # Zeros keep the column in use, so that the pass over it says what is wrong with it.
     return pc.if_else(words.is_valid(), 0.0, None)
 
 
@@ -147,12 +145,12 @@ def _is_id(cells: Any, rule: Numbers | Categories | str, spelling: Spelling, n_r
         return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
     if isinstance(rule, str) or rule.width:
         return False
-    values = spelling.numbers(_lenient(cells, spelling), rule.name, 1)
+    values = spelling.numbers(_mask_words(cells, spelling), rule.name, 1)
     is_whole = bool((np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all())
     return is_whole and (bool(ID_NAME.search(rule.name)) or _counts_rows(values, n_rows))
 
 
 def _counts_rows(values: Array, n_rows: int) -> bool:
-    """Whether a sample in row order could be of 0, 1, 2 ... or 1, 2, 3 ..."""
+    """Return whether a sample in row order could be of 0, 1, 2 ... or 1, 2, 3 ..."""
     is_rising = len(values) >= MIN_ID_VALUES and bool((np.diff(values) > 0).all())
     return is_rising and values[0] >= 0 and values[-1] <= n_rows

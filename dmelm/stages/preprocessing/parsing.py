@@ -25,15 +25,15 @@ PARSED = Stage("parsed", 1)
 
 
 def load_table(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTable:
-    """The table with the needed columns at least. Parquet that slices well is used as it is."""
+    """Return a table with at least the needed columns. Sliceable Parquet is used as it is."""
     parts = {
-        place: own
-        for place, own in enumerate(table.pieces)
-        if isinstance(own, Part) and own.is_sliceable
+        place: piece
+        for place, piece in enumerate(table.pieces)
+        if isinstance(piece, Part) and piece.is_sliceable
     }
     jobs = {
-        place: (own, store.file(PARSED, (stamp(own.path), _reading_of(own, needs)), ".parquet"))
-        for place, own in enumerate(table.pieces)
+        place: (piece, store.file(PARSED, _parse_key(piece, needs), ".parquet"))
+        for place, piece in enumerate(table.pieces)
         if place not in parts
     }
     if jobs:
@@ -50,18 +50,12 @@ def load_table(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTabl
 Jobs = Sequence[tuple[Sheet | Part, UPath]]
 
 
-def _reading_of(piece: Sheet | Part, needs: Needs) -> object:
-    """All that decides the parsed copy, beside the file itself."""
+def _parse_key(piece: Sheet | Part, needs: Needs) -> object:
+    """Return all that decides a file's parsed copy: the file's stamp and the settings."""
     if isinstance(piece, Part):
-        return piece.constants
-    return (
-        needs,
-        piece.names,
-        piece.spelling,
-        piece.n_lines_above,
-        piece.separator,
-        piece.worksheet,
-    )
+        return stamp(piece.path), piece.constants
+    layout = (piece.n_lines_above, piece.separator, piece.worksheet)
+    return stamp(piece.path), (needs, piece.names, piece.spelling, *layout)
 
 
 def _check(place: int, _ruler: object, jobs: Jobs) -> bool:
@@ -70,6 +64,5 @@ def _check(place: int, _ruler: object, jobs: Jobs) -> bool:
 
 def _parse(needs: Needs, place: int, _ruler: object, jobs: Jobs) -> None:
     piece, path = jobs[place]
-    write_part(
-        piece.batches(needs) if isinstance(piece, Sheet) else piece.batches(piece.names), path
-    )
+    batches = piece.batches(needs) if isinstance(piece, Sheet) else piece.batches(piece.names)
+    write_part(batches, path)

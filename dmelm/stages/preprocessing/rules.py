@@ -24,10 +24,6 @@ SAMPLE_VALUES = 2**22
 RULES = Stage("rules", 1, Rules)
 
 
-def sample_rows(width: int) -> int:
-    return max(min(USUAL_SAMPLE_ROWS, SAMPLE_VALUES // max(width, 1)), MIN_SAMPLE_ROWS)
-
-
 def learn(
     runner: Runner,
     blocks: da.Array,
@@ -36,12 +32,13 @@ def learn(
     store: WorkStore,
     fingerprint: str | None = None,
 ) -> Rules:
-    """The rules for an array, or for blocks that are Arrow tables with `width` values a row."""
+    """Return the rules for an array, or for Arrow tables with `width` values a row."""
     if not len(blocks):
         raise InputError("the input is empty: it has no rows")
 
     def learning() -> Any:
-        sample = gather_sample(runner, "columns", blocks, sample_rows(width), seed=0)
+        size = max(min(USUAL_SAMPLE_ROWS, SAMPLE_VALUES // max(width, 1)), MIN_SAMPLE_ROWS)
+        sample = gather_sample(runner, "columns", blocks, size, seed=0)
         return task(learn_rules, sample.rows, n_rows=len(blocks), options=options)
 
     work = store.get_or_compute(RULES, (fingerprint, options), learning)
@@ -59,7 +56,7 @@ def _prepare(start: int, block: Any, rules: Rules) -> Any:
 
 
 def frame_blocks(frame: Any, places: Sequence[int], width: int) -> da.Array:
-    """These columns of a pandas or dask dataframe, as blocks that are Arrow tables."""
+    """Return these columns of a pandas or dask dataframe, as blocks that are Arrow tables."""
     frame = frame.iloc[:, list(places)]
     if not is_dask_frame(frame):
         return lazy_blocks(_FrameRows(frame), block_rows((len(frame), width)))
@@ -82,6 +79,5 @@ class _FrameRows:
 
 
 def _as_table(frame: Any) -> Any:
-    return pa.table(
-        [as_arrow(own) for _, own in frame.items()], names=list(map(str, frame.columns))
-    )
+    columns = [as_arrow(column) for _, column in frame.items()]
+    return pa.table(columns, names=list(map(str, frame.columns)))
