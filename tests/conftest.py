@@ -12,6 +12,13 @@ settings.register_profile("quick", derandomize=True, max_examples=20, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    # The xdist workers fill the cores already. They start after this and inherit the limits.
+    if config.getoption("numprocesses"):
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(1)

@@ -37,6 +37,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     for language, code in blocks(TUTORIAL, "python|sh"):
         result = finished(
@@ -73,6 +74,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.slow
 def test_the_quickstart_finds_the_windows_position_on_a_default_cluster(tmp_path, capsys):
     runpy.run_path(str(ROOT / "workflows/quickstart.py"))["main"](tmp_path)
     assert str(tmp_path / "flower/report.html") in capsys.readouterr().out

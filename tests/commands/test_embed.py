@@ -131,6 +131,7 @@ def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_whole_one(
     assert load(run).n_components == read(run / "embedding.zarr").shape[1] == 3
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_never_complete_and_resumes_to_the_same_result(roll, roll_model, tmp_path):
     zarr.create_array(tmp_path / "rows.zarr", data=roll[0])
     run = tmp_path / "run"

@@ -131,6 +131,7 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [flip_a_bit, os.remove])
 def test_damage_is_named_never_used_and_mended(data, run, expected, harm):
     arguments = ("embed", data, "--out", run, *SMALL, *LOCAL)
@@ -157,6 +158,7 @@ def test_a_second_run_on_a_folder_is_refused(data, run):
         assert "another run is using" in refusal("embed", data, "--out", run, *LOCAL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sign", "workers"), [(signal.SIGTERM, 2), (signal.SIGINT, 2), (signal.SIGTERM, 0)]
 )
@@ -182,6 +184,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_workers_that_are_all_replaced_midway_change_nothing(data, run, expected):
     pending = {"layouts", "apply"}
 
@@ -199,6 +202,7 @@ def test_workers_that_are_all_replaced_midway_change_nothing(data, run, expected
     assert_same(expected, read(run / "embedding.zarr"))
 
 
+@pytest.mark.slow
 def test_a_killed_scheduler_gives_one_message_and_the_run_resumes(data, run, tmp_path, expected):
     file, quiet = f"--scheduler-file={tmp_path}/scheduler.json", {"stderr": subprocess.DEVNULL}
     common = (file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
@@ -218,6 +222,7 @@ def test_a_killed_scheduler_gives_one_message_and_the_run_resumes(data, run, tmp
     assert_same(expected, read(run / "embedding.zarr"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not shutil.which("unshare") or finished("unshare", "-rm", "true").returncode,
     reason="needs mount namespaces",

@@ -153,6 +153,7 @@ def test_a_cube_keeps_its_shape_and_masked_cells_are_nan(tmp_path, monkeypatch, 
     )
 
 
+@pytest.mark.slow
 def test_a_noisy_roll_with_a_tenth_of_its_values_masked(tmp_path, rng):
     rows, truth = datasets.swiss_roll(20_000, noise=0.3, n_features=100)
     np.save(tmp_path / "roll.npy", np.where(rng.random(rows.shape) < 0.1, -999, rows))

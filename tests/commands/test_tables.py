@@ -133,6 +133,7 @@ def test_a_doubt_is_named_with_the_flag_that_settles_it(tmp_path, content, messa
         assert summary_of(*arguments, *flags)["n_rows"] == 3
 
 
+@pytest.mark.slow
 def test_a_stray_word_far_down_is_named_by_row_column_and_value(tmp_path):
     lines = [f"{row % 7}.5,{row % 11}.25\n" for row in range(1_000_000)]
     lines[899_999] = "3.5,broken\n"
@@ -143,6 +144,7 @@ def test_a_stray_word_far_down_is_named_by_row_column_and_value(tmp_path):
     assert all(part in message for part in ("'depth'", "row 900,000", "'broken'"))
 
 
+@pytest.mark.slow
 def test_a_million_distinct_labels_are_refused(tmp_path):
     (tmp_path / "ids.csv").write_text("x,y\n" + "".join(f"{n % 9}.5,u{n}\n" for n in range(10**6)))
     arguments = ("fit", tmp_path / "ids.csv", "--target", "y", "--out", tmp_path / "run", *QUICK)
@@ -237,6 +239,7 @@ def test_a_spreadsheet_gets_no_formula(hostile):
     assert not any(cell.startswith(("=", "@")) for cell in cells)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_a_browser_shows_names_as_text(hostile, tmp_path):
     flags = ("--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom")
@@ -247,6 +250,7 @@ def test_a_browser_shows_names_as_text(hostile, tmp_path):
     assert not re.search("<script|<img src=.?x", parsed)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("DMELM_DATA" not in os.environ, reason="set DMELM_DATA")
 @pytest.mark.parametrize(
     ("name", "n_rows", "targets", "flags"),

@@ -91,17 +91,20 @@ def test_a_mistake_in_any_step_is_named_before_work_starts(folder, old, new, mes
     assert not (folder / "runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_elm_ltsa_recognises_held_out_images_as_well_as_ltsa_alone():
     accuracies = example("elm_ltsa.py")()
     assert accuracies["ELM-LTSA"] > max(accuracies["LTSA"] - 0.03, 0.9)
 
 
+@pytest.mark.slow
 def test_every_machine_of_the_comparison_beats_a_straight_line():
     # A linear fit's error on this problem is 2.4.
     assert max(example("least_learning_machine.py")().values()) < 2
 
 
+@pytest.mark.slow
 def test_the_out_of_core_example(tmp_path, capsys):
     example("out_of_core.py")(tmp_path, 300_000)
     assert float(capsys.readouterr().out.split()[-1]) > 0.99

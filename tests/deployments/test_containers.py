@@ -13,6 +13,8 @@ from dmelm.cli.app import app
 
 from processes import CLUSTER_FOLDER, finished
 
+pytestmark = pytest.mark.slow
+
 FOLDER = CLUSTER_FOLDER / "kubernetes"
 RESOURCES = {own["kind"]: own for own in yaml.safe_load_all((FOLDER / "dmelm.yaml").read_text())}
 CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskcluster.yaml"

@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 
 from dmelm import read
 
 from helpers import assert_same
 from processes import CLUSTER_FOLDER, finished, tls_cluster, tls_flags
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_tls_cluster_on_three_hosts_serves_only_its_own_clients(roll, roll_model, tmp_path):

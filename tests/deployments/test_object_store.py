@@ -17,6 +17,8 @@ from dmelm.storage.paths import absolute
 from helpers import LOCAL, assert_same, refusal, summary_of
 from processes import ENVIRONMENT, finished, started, wait_until
 
+pytestmark = pytest.mark.slow
+
 X = datasets.s_curve(300)[0]
 SECRET = "not-a-real-secret-41"
 QUICK = ("--layout", "ltsa", "--neighbors", "10", "--members", "1")

@@ -15,6 +15,8 @@ from dmelm import read
 from helpers import assert_same
 from processes import CLUSTER_FOLDER, ENVIRONMENT, finished, hosts, started, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost={node}(10.77.0.1)
