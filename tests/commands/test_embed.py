@@ -25,6 +25,8 @@ from dmelm.jobs.workers import require_visible
 from helpers import LOCAL, assert_same, command, refusal, summary_of
 
 X, TRUTH = datasets.s_curve(400)
+SETTINGS = {"layout": "ltsa", "n_neighbors": 10, "n_members": 2, "random_state": 0}
+QUICK = ("--layout", "ltsa", "--neighbors", 10, "--members", 2, *LOCAL)
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ def test_flags_reach_the_estimator(data, run):
 
 @pytest.mark.parametrize("color", ["labels", "truth", "2"])
 def test_the_report_is_self_contained_and_keeps_text_as_text(data, run, color):
-    summary_of("embed", data, "--out", run, "--color-by", color, "--image-shape", "1x3", *LOCAL)
+    summary_of("embed", data, "--out", run, "--color-by", color, "--image-shape", "1x3", *QUICK)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "&lt;b&gt;rows.npz" in page
@@ -111,11 +113,11 @@ def stop_before_writing(monkeypatch, *arguments):
 
 
 def test_an_input_changed_after_a_stop_reuses_nothing(data, run, monkeypatch):
-    stop_before_writing(monkeypatch, "embed", data, "--out", run, *LOCAL)
+    stop_before_writing(monkeypatch, "embed", data, "--out", run, *QUICK)
     np.savez(data, X=X[::-1] * 2)
-    timings = summary_of("embed", data, "--out", run, *LOCAL)["timings"]
+    timings = summary_of("embed", data, "--out", run, *QUICK)["timings"]
     assert not any(timing["reused"] for stage, timing in timings.items() if stage != "report")
-    expected = ManifoldELM(random_state=0).fit_transform(X[::-1] * 2)
+    expected = ManifoldELM(**SETTINGS).fit_transform(X[::-1] * 2)
     assert_same(expected, read(run / "embedding.zarr"))
 
 
@@ -123,7 +125,7 @@ def test_a_finished_run_is_replaced_only_on_request_and_only_by_a_whole_one(
     finished, run, monkeypatch
 ):
     shutil.copytree(finished[1], run)
-    changed = ("embed", finished[0], "--out", run, "--dim", 3, *LOCAL)
+    changed = ("embed", finished[0], "--out", run, "--dim", 3, *QUICK)
     assert "differs in its settings" in refusal(*changed)
     stop_before_writing(monkeypatch, *changed, "--overwrite")
     assert load(run).n_components == read(run / "embedding.zarr").shape[1] == 2

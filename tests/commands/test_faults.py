@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -39,9 +40,13 @@ SMALL = (
 )
 
 
+def cut_into_many_blocks(patch):
+    patch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 500)
+
+
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 500)
+    cut_into_many_blocks(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +66,16 @@ def run(tmp_path):
     return tmp_path / "run"
 
 
+@pytest.fixture(scope="module")
+def complete_run(data, tmp_path_factory):
+    """A complete run, for tests to copy."""
+    run = tmp_path_factory.mktemp("complete") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        cut_into_many_blocks(patch)
+        summary_of("embed", data, "--out", run, *SMALL, *LOCAL)
+    return run
+
+
 def interrupted(stage, share, *arguments):
     """Run a command until this share of a stage is done."""
 
@@ -68,7 +83,8 @@ def interrupted(stage, share, *arguments):
         if progress.stage == stage and progress.done >= share * progress.total:
             raise KeyboardInterrupt
 
-    with watching(interrupt):
+    # Tasks that have started outlive the interrupt. Closing their pool waits for them.
+    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), watching(interrupt):
         assert command(*arguments).exit_code == 130
 
 
@@ -83,9 +99,10 @@ def test_finished_output_blocks_and_members_are_not_made_again(data, run, expect
     assert_same(expected, read(run / "embedding.zarr"))
 
 
-def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(data, run, tmp_path, expected):
-    summary_of("embed", data, "--out", run, *SMALL, *LOCAL)
-    arguments = ("apply", run, data, "--out", tmp_path / "out.npy", *LOCAL)
+def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(
+    data, complete_run, tmp_path, expected
+):
+    arguments = ("apply", complete_run, data, "--out", tmp_path / "out.npy", *LOCAL)
     interrupted("apply", 0.8, *arguments)
     assert not (tmp_path / "out.npy").exists()
     assert summary_of(*arguments)["timings"]["apply"]["reused"] == 32
@@ -112,8 +129,8 @@ def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, mo
     assert not list(run.glob("work.zarr/*.rows-*"))
 
 
-def test_a_changed_setting_redoes_only_what_depends_on_it(data, run):
-    summary_of("embed", data, "--out", run, *SMALL, *LOCAL)
+def test_a_changed_setting_redoes_only_what_depends_on_it(data, run, complete_run):
+    shutil.copytree(complete_run, run)
     timings = summary_of(
         "embed", data, "--out", run, *SMALL, "--members", 3, "--overwrite", *LOCAL
     )["timings"]
@@ -133,9 +150,9 @@ def flip_a_bit(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("harm", [flip_a_bit, os.remove])
-def test_damage_is_named_never_used_and_mended(data, run, expected, harm):
+def test_damage_is_named_never_used_and_mended(data, run, complete_run, expected, harm):
     arguments = ("embed", data, "--out", run, *SMALL, *LOCAL)
-    summary_of(*arguments)
+    shutil.copytree(complete_run, run)
     harmed = {
         "model.zarr/*landmarks/c/0/0": lambda: load(run),
         "model.zarr/zarr.json": lambda: load(run),
