@@ -1,5 +1,6 @@
 """Manifold learning and closed-form neural networks on data of any size."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,8 @@ __all__ = [
     "read",
     "save",
 ]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 # Names are imported on first use, which keeps `dmelm --help` quick.
 _SUBMODULES = ("datasets", "metrics")

@@ -9,7 +9,7 @@ from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
 from dmelm.estimators import ensemble, family
-from dmelm.estimators.base import Estimator
+from dmelm.estimators.base import Estimator, fitted_record, set_fitted_record
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
@@ -74,7 +74,7 @@ def load(path: PathLike) -> Any:
 
 def steps_of(model: Any) -> list[Any]:
     """The estimators of a Pipeline in order, or a single one alone."""
-    return [own for _, own in model.steps] if isinstance(model, Pipeline) else [model]
+    return [member for _, member in model.steps] if isinstance(model, Pipeline) else [model]
 
 
 def _model_folder(path: UPath) -> UPath:
@@ -91,14 +91,14 @@ def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
     name = type(model).__name__
     if type(model) is Pipeline:
         return SavedEstimator(
-            name, {"steps": tuple((step, _to_record(own)) for step, own in model.steps)}
+            name, {"steps": tuple((step, _to_record(member)) for step, member in model.steps)}
         )
     if ESTIMATORS.get(name) is not type(model):
         raise InputError(f"cannot save a {name}, only dmelm's estimators and a Pipeline of them")
     parameters = {key: _plain(value) for key, value in model.get_params(deep=False).items()}
     if not fitted:
         return SavedEstimator(name, parameters)
-    state, names = model._fitted, getattr(model, "feature_names_in_", None)
+    state, names = fitted_record(model), getattr(model, "feature_names_in_", None)
     feature_names = None if names is None else tuple(names)
     return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state)
 
@@ -122,13 +122,10 @@ def _from_record(record: SavedEstimator) -> Any:
         for key, value in record.parameters.items()
     }
     if record.name == Pipeline.__name__:
-        return Pipeline([(step, _from_record(own)) for step, own in parameters["steps"]])
+        return Pipeline([(step, _from_record(member)) for step, member in parameters["steps"]])
     if record.name not in ESTIMATORS:
         raise InputError(f"dmelm {__version__} has no estimator {record.name}; upgrade dmelm")
     model = ESTIMATORS[record.name](**parameters)
     if record.state is not None:
-        model._state = record.state
-        model.n_features_in_ = record.n_features
-    if record.feature_names is not None:
-        model.feature_names_in_ = np.array(record.feature_names, dtype=object)
+        set_fitted_record(model, record.state, record.n_features, record.feature_names)
     return model

@@ -60,8 +60,10 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         if cluster.is_remote:
             client = stack.enter_context(_joined(cluster))
         else:
-            own = stack.enter_context(_slurm(cluster.slurm) if cluster.slurm else _local(cluster))
-            client = stack.enter_context(own.get_client())
+            started = stack.enter_context(
+                _slurm(cluster.slurm) if cluster.slurm else _local(cluster)
+            )
+            client = stack.enter_context(started.get_client())
         stack.enter_context(_explaining_losses(client))
         stack.enter_context(_telling_of_lost_workers(client))
         if not client.nthreads():
@@ -72,15 +74,21 @@ def connected(cluster: Cluster) -> Iterator[Any]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """dask logs each mishap that it recovers from, with a traceback."""
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            # A model goes to the workers in the graph, which dask remarks on past 10 MB.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+    """Mute every log but dmelm's: dask logs each mishap that it recovers from, with a traceback."""
+    import distributed  # noqa: F401  (It installs its handlers on import.)
+
+    with ExitStack() as stack, warnings.catch_warnings():
+        # With no handler at all, Python would print a library's warnings itself.
+        logging.root.addHandler(sink := logging.NullHandler())
+        stack.callback(logging.root.removeHandler, sink)
+        only_dmelm = logging.Filter("dmelm")
+        for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+            for handler in getattr(logger, "handlers", ()):
+                handler.addFilter(only_dmelm)
+                stack.callback(handler.removeFilter, only_dmelm)
+        # A model goes to the workers in the graph, which dask remarks on past 10 MB.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 @contextmanager

@@ -1,40 +1,45 @@
 """Running a workflow on its cluster, with progress and summaries."""
 
+from contextlib import nullcontext
+
 from dmelm.cli.cluster import connected, known_capacity
 from dmelm.cli.messages import print_json, print_plan, print_summary, stderr
 from dmelm.cli.options import Flags
 from dmelm.cli.progress import showing_progress
 from dmelm.engine.running import Runner
-from dmelm.jobs.settings import Cluster, Workflow, checked
+from dmelm.jobs.settings import Cluster, Invocation, Workflow, checked
+from dmelm.jobs.summary import logging_to
 from dmelm.jobs.workflow import CLUSTER_FILES, Steps, read_workflow
 from dmelm.storage.paths import absolute
 
 
-def run_flags(given: Flags, overwrite: bool, dry_run: bool, as_json: bool) -> None:
-    steps = Steps(checked(Workflow, given), absolute("."), overwrite, is_file=False)
-    [summary] = _execute(steps, dry_run, as_json, has_headings=False).values()
-    if as_json:
+def run_flags(given: Flags, how: Invocation) -> None:
+    steps = Steps(checked(Workflow, given), absolute("."), how.overwrite, is_file=False)
+    [summary] = _execute(steps, how, has_headings=False).values()
+    if how.as_json:
         print_json(summary)
 
 
-def run_file(path: str, cluster: Flags, overwrite: bool, dry_run: bool, as_json: bool) -> None:
+def run_file(path: str, cluster: Flags, how: Invocation) -> None:
     workflow = read_workflow(absolute(path))
     if cluster:
         files = {key: str(absolute(cluster[key])) for key in CLUSTER_FILES if key in cluster}
         workflow = workflow.changed(cluster=checked(Cluster, cluster | files))
-    steps = Steps(workflow, absolute(path).parent, overwrite, is_file=True)
-    summaries = _execute(steps, dry_run, as_json, has_headings=True)
-    if as_json:
+    steps = Steps(workflow, absolute(path).parent, how.overwrite, is_file=True)
+    summaries = _execute(steps, how, has_headings=True)
+    if how.as_json:
         print_json({"steps": summaries})
 
 
-def _execute(steps: Steps, dry_run: bool, as_json: bool, has_headings: bool) -> dict[str, Flags]:
-    """What cannot fit is refused before a cluster is started for it."""
+def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Flags]:
+    """Return each step's summary. What cannot fit is refused before a cluster is started for it."""
+    dry_run, as_json = how.dry_run, how.as_json
     capacity = known_capacity(steps.cluster)
     plans = steps.plans(capacity) if capacity else None
     summaries = {}
     if plans is None or not dry_run:
-        with connected(steps.cluster), showing_progress(stderr):
+        log = logging_to(stderr.print) if how.verbose else nullcontext()
+        with connected(steps.cluster), showing_progress(stderr), log:
             plans = steps.plans(Runner().capacity()) if plans is None else plans
             for name, summary in () if dry_run else steps.run():
                 summaries[name] = summary

@@ -1,8 +1,8 @@
 """What all estimators share: checking inputs and parameters, and holding one fitted record."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from numbers import Integral, Real
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,6 +14,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_HIDDEN
 
 State = TypeVar("State")
+Value = TypeVar("Value")
 
 USUAL_MEMBERS = 4
 
@@ -51,6 +52,33 @@ class Estimator(BaseEstimator, Generic[State]):
         return X
 
 
+class Fitted(Generic[Value]):
+    """A fitted attribute, which `read` takes from the estimator's record."""
+
+    def __init__(self, read: Callable[[Any], Value]) -> None:
+        self.read = read
+
+    def __get__(self, estimator: Any, owner: type) -> Value:
+        return cast(Value, self) if estimator is None else self.read(estimator._fitted)
+
+
+def fitted_record(estimator: Estimator[State]) -> State:
+    """Return the record that holds all that a fit has learnt."""
+    return estimator._fitted
+
+
+def set_fitted_record(
+    estimator: Estimator[State],
+    record: State,
+    n_features: int | None,
+    names: Sequence[str] | None = None,
+) -> None:
+    """Make `estimator` a fitted one, for inputs with this many columns of these names."""
+    estimator._state, estimator.n_features_in_ = record, n_features
+    if names is not None:
+        estimator.feature_names_in_ = np.array(names, object)
+
+
 def _columns_only(lazy: Any) -> Any:
     """A stand-in with the columns of a lazy input, which scikit-learn would otherwise load."""
     if hasattr(lazy, "columns"):
@@ -76,12 +104,12 @@ def whole_number(name: str, value: Any, least: int, *, or_else: str = "") -> int
 
 
 def auto_or_whole(name: str, value: Any, least: int) -> int | None:
-    """None stands for "auto"."""
+    """Return the checked value, or None for "auto"."""
     return None if value == "auto" else whole_number(name, value, least, or_else=', or "auto"')
 
 
 def auto_or_number(name: str, value: Any) -> float | None:
-    """None stands for "auto"."""
+    """Return the checked value, or None for "auto"."""
     if value == "auto":
         return None
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
@@ -108,7 +136,7 @@ def tile_precision(dtype: Any) -> str:
 
 
 def hidden_units(n_hidden: Any) -> int | None:
-    """None stands for "auto"."""
+    """Return the checked value, or None for "auto"."""
     count = auto_or_whole("n_hidden", n_hidden, least=1)
     if count is not None and count > MAX_HIDDEN:
         raise InputError(

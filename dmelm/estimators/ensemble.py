@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
 from dmelm.estimators import base
+from dmelm.estimators.base import Fitted
 from dmelm.estimators.family import ELMClassifier, ELMRegressor
 from dmelm.estimators.machine import SingleMachine
 from dmelm.estimators.predicting import Classifying, Predicting, Regressing
@@ -67,13 +68,8 @@ class _Ensemble(Predicting):
             seed=base.resolve_seed(self.random_state),
         )
 
-    @property
-    def weights_(self) -> Array:
-        return np.array(self._fitted.weights)
-
-    @property
-    def n_members_(self) -> int:
-        return len(self.weights_)
+    weights_ = Fitted[Array](lambda fit: np.array(fit.weights))
+    n_members_ = Fitted[int](lambda fit: len(fit.weights))
 
 
 class EnsembleRegressor(Regressing, _Ensemble):

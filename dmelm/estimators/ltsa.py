@@ -1,6 +1,7 @@
 """The `LTSA` estimator."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dmelm.engine.rows import as_rows
 from dmelm.errors import EmbeddingWarning
-from dmelm.estimators.base import Estimator, flag, resolve_seed, whole_number
+from dmelm.estimators.base import Estimator, Fitted, flag, resolve_seed, whole_number
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.components import OUTLIER
 from dmelm.kernels.embedding.diagnostics import components_warning, exclusion_notes
@@ -16,6 +17,7 @@ from dmelm.model.embedding import LTSAResult
 from dmelm.stages.embedding.ltsa import LTSASpec, fit_ltsa
 
 
+@dataclass(repr=False, eq=False)
 class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResult]):
     """Exact local tangent space alignment of every row (Zhang and Zha, 2004).
 
@@ -52,18 +54,11 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResu
     True
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_neighbors: int = 12,
-        balanced: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.balanced = balanced
-        self.random_state = random_state
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 12
+    balanced: bool = True
+    random_state: Any = None
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Embed the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
@@ -85,22 +80,8 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResu
         """Fit, and return `embedding_`."""
         return self.fit(X).embedding_
 
-    @property
-    def embedding_(self) -> Array:
-        return self._fitted.embedding
-
-    @property
-    def eigenvalues_(self) -> Array:
-        return self._fitted.eigenvalues
-
-    @property
-    def residuals_(self) -> Array:
-        return self._fitted.residuals
-
-    @property
-    def component_labels_(self) -> Array:
-        return self._fitted.labels
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.embedding_.shape[1])
+    embedding_ = Fitted[Array](lambda fit: fit.embedding)
+    eigenvalues_ = Fitted[Array](lambda fit: fit.eigenvalues)
+    residuals_ = Fitted[Array](lambda fit: fit.residuals)
+    component_labels_ = Fitted[Array](lambda fit: fit.labels)
+    _n_features_out = Fitted[int](lambda fit: fit.embedding.shape[1])

@@ -6,6 +6,7 @@ from typing import Any, Self
 from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
 from dmelm.estimators import base
+from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
@@ -123,33 +124,16 @@ class SingleMachine(Predicting):
         """A copy, like a saved model, leaves the sample and the moments of `fit` behind."""
         return {key: value for key, value in super().__getstate__().items() if key != "_last_fit"}
 
-    @property
-    def _design(self) -> Design:
-        return self._fitted.machines[0].design
-
-    @property
-    def layers_(self) -> tuple[Layer, ...]:
-        return self._design.layers
-
-    @property
-    def n_hidden_(self) -> int:
-        return self._design.stack.n_units
+    _design = Fitted[Design](lambda fit: fit.machines[0].design)
+    layers_ = Fitted[tuple[Layer, ...]](lambda fit: fit.machines[0].design.layers)
+    n_hidden_ = Fitted[int](lambda fit: fit.machines[0].design.stack.n_units)
+    alpha_ = Fitted[float](lambda fit: fit.machines[0].alpha)
+    direct_links_ = Fitted[bool](lambda fit: fit.machines[0].design.stack.direct_links)
+    relevance_ = Fitted[int](lambda fit: fit.machines[0].design.rounds)
 
     @property
     def scale_(self) -> float | None:
         return float(self.layers_[-1].scale) if self.layers_ else None
-
-    @property
-    def alpha_(self) -> float:
-        return self._fitted.machines[0].alpha
-
-    @property
-    def direct_links_(self) -> bool:
-        return self._design.stack.direct_links
-
-    @property
-    def relevance_(self) -> int:
-        return self._design.rounds
 
 
 def _checked_layer(layer: Any) -> Layer:

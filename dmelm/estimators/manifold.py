@@ -1,6 +1,7 @@
 """The `ManifoldELM` estimator."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from dmelm.engine.apply import apply_to_rows
 from dmelm.engine.rows import as_rows, is_lazy
 from dmelm.errors import EmbeddingWarning, InputError
 from dmelm.estimators import base
+from dmelm.estimators.base import Fitted
 from dmelm.kernels.arrays import Array
 from dmelm.model.embedding import Manifold
 from dmelm.stages.embedding.fit import ManifoldSpec, fit_manifold
@@ -20,6 +22,7 @@ from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
 
+@dataclass(repr=False, eq=False)
 class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
     """Find the few coordinates that rows vary in, and learn a small map that places any row.
 
@@ -86,40 +89,26 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     True
     """
 
-    def __init__(
-        self,
-        n_components: int | str = 2,
-        *,
-        n_neighbors: int | str = "auto",
-        n_landmarks: int | str = "auto",
-        sample_size: int | str = "auto",
-        layout: str = "auto",
-        metric_fit: bool = True,
-        n_members: int | str = "auto",
-        n_hidden: int | str = "auto",
-        manifold_penalty: float | str = "auto",
-        standardize: bool = False,
-        dtype: Any = "auto",
-        store: PathLike | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.n_landmarks = n_landmarks
-        self.sample_size = sample_size
-        self.layout = layout
-        self.metric_fit = metric_fit
-        self.n_members = n_members
-        self.n_hidden = n_hidden
-        self.manifold_penalty = manifold_penalty
-        self.standardize = standardize
-        self.dtype = dtype
-        self.store = store
-        self.random_state = random_state
+    n_components: int | str = 2
+    _: KW_ONLY
+    n_neighbors: int | str = "auto"
+    n_landmarks: int | str = "auto"
+    sample_size: int | str = "auto"
+    layout: str = "auto"
+    metric_fit: bool = True
+    n_members: int | str = "auto"
+    n_hidden: int | str = "auto"
+    manifold_penalty: float | str = "auto"
+    standardize: bool = False
+    dtype: Any = "auto"
+    store: PathLike | None = None
+    random_state: Any = None
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the map from the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
-        self._fit(X, self._spec(), WorkStore.open(self.store))
+        spec, store = manifold_spec(self), WorkStore.open(self.store)
+        rows = as_rows(self._validated(X, reset=True), skipping=True)
+        self._state = fit_manifold(rows, spec, store)
         for doubt in self._state.warnings:
             warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
         return self
@@ -144,94 +133,45 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         """
         return apply_to_rows(self._fitted.trust, self._validated(X, reset=False))
 
-    def _fit(self, X: Any, spec: ManifoldSpec, store: WorkStore) -> None:
-        rows = as_rows(self._validated(X, reset=True), skipping=True)
-        self._state = fit_manifold(rows, spec, store)
+    n_components_ = Fitted[int](lambda fit: fit.landmark_embedding.shape[1])
+    intrinsic_dimension_ = Fitted[int](lambda fit: fit.search.dimension.estimate)
+    inverse_error_ = Fitted[float](lambda fit: fit.inverse_error)
+    layout_ = Fitted[str](lambda fit: fit.search.chosen.layout)
+    n_neighbors_ = Fitted[int](lambda fit: fit.search.chosen.n_neighbors)
+    n_landmarks_ = Fitted[int](lambda fit: len(fit.landmarks))
+    sample_size_ = Fitted[int](lambda fit: fit.search.sample_size)
+    n_members_ = Fitted[int](lambda fit: len(fit.embedder.ensemble.weights))
+    n_hidden_ = Fitted[int](lambda fit: fit.embedder.ensemble.networks[0].width)
+    manifold_penalty_ = Fitted[float](lambda fit: fit.hyperparameters.manifold_penalty)
+    distortion_ = Fitted[float](lambda fit: fit.search.chosen.distortion)
+    trustworthiness_ = Fitted[float](lambda fit: fit.diagnostics.trustworthiness)
+    weights_ = Fitted[Array](lambda fit: np.array(fit.embedder.ensemble.weights))
+    landmarks_ = Fitted[Array](lambda fit: fit.embedder.projection.restore(fit.landmarks))
+    landmark_embedding_ = Fitted[Array](lambda fit: fit.landmark_embedding)
+    _n_features_out = n_components_
 
-    def _spec(self) -> ManifoldSpec:
-        name = base.one_of("layout", self.layout, ("auto", *LAYOUTS))
-        n_components = base.auto_or_whole("n_components", self.n_components, least=1)
-        every_row = self.n_landmarks == "all"
-        layout = LayoutSpec(
-            n_components or 1,
-            base.auto_or_whole("n_neighbors", self.n_neighbors, least=1),
-            None if every_row else base.auto_or_whole("n_landmarks", self.n_landmarks, least=1),
-            None if name == "auto" else name,
-            base.flag("metric_fit", self.metric_fit),
-            base.resolve_seed(self.random_state),
-        )
-        return ManifoldSpec(
-            layout,
-            n_components is None,
-            every_row,
-            base.auto_or_whole("sample_size", self.sample_size, least=1),
-            base.flag("standardize", self.standardize),
-            base.ensemble_size(self.n_members),
-            base.hidden_units(self.n_hidden),
-            base.auto_or_number("manifold_penalty", self.manifold_penalty),
-            base.tile_precision(self.dtype),
-        )
 
-    @property
-    def n_components_(self) -> int:
-        return int(self.landmark_embedding_.shape[1])
-
-    @property
-    def intrinsic_dimension_(self) -> int:
-        return self._fitted.search.dimension.estimate
-
-    @property
-    def inverse_error_(self) -> float:
-        return self._fitted.inverse_error
-
-    @property
-    def layout_(self) -> str:
-        return self._fitted.search.chosen.layout
-
-    @property
-    def n_neighbors_(self) -> int:
-        return self._fitted.search.chosen.n_neighbors
-
-    @property
-    def n_landmarks_(self) -> int:
-        return len(self._fitted.landmarks)
-
-    @property
-    def sample_size_(self) -> int:
-        return self._fitted.search.sample_size
-
-    @property
-    def n_members_(self) -> int:
-        return len(self.weights_)
-
-    @property
-    def n_hidden_(self) -> int:
-        return self._fitted.embedder.ensemble.networks[0].width
-
-    @property
-    def manifold_penalty_(self) -> float:
-        return self._fitted.hyperparameters.manifold_penalty
-
-    @property
-    def distortion_(self) -> float:
-        return self._fitted.search.chosen.distortion
-
-    @property
-    def trustworthiness_(self) -> float:
-        return self._fitted.diagnostics.trustworthiness
-
-    @property
-    def weights_(self) -> Array:
-        return np.array(self._fitted.embedder.ensemble.weights)
-
-    @property
-    def landmarks_(self) -> Array:
-        return self._fitted.embedder.projection.restore(self._fitted.landmarks)
-
-    @property
-    def landmark_embedding_(self) -> Array:
-        return self._fitted.landmark_embedding
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
+def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
+    """Return the checked parameters, as `fit_manifold` takes them."""
+    name = base.one_of("layout", model.layout, ("auto", *LAYOUTS))
+    n_components = base.auto_or_whole("n_components", model.n_components, least=1)
+    every_row = model.n_landmarks == "all"
+    layout = LayoutSpec(
+        n_components or 1,
+        base.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
+        None if every_row else base.auto_or_whole("n_landmarks", model.n_landmarks, least=1),
+        None if name == "auto" else name,
+        base.flag("metric_fit", model.metric_fit),
+        base.resolve_seed(model.random_state),
+    )
+    return ManifoldSpec(
+        layout,
+        n_components is None,
+        every_row,
+        base.auto_or_whole("sample_size", model.sample_size, least=1),
+        base.flag("standardize", model.standardize),
+        base.ensemble_size(model.n_members),
+        base.hidden_units(model.n_hidden),
+        base.auto_or_number("manifold_penalty", model.manifold_penalty),
+        base.tile_precision(model.dtype),
+    )

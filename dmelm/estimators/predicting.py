@@ -51,8 +51,7 @@ class Predicting(Estimator[Predictor]):
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
     ) -> Fit:
-        if groups is not None and spec.by_time:
-            raise InputError('give groups or split="time", not both')
+        check_split(spec, groups)
         table = self._table(X, y, weights, groups, reset=True)
         fit = fit_predictor(table, spec, store)
         self._state = fit.predictor
@@ -72,6 +71,16 @@ class Predicting(Estimator[Predictor]):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def predictor_spec(model: Predicting) -> PredictorSpec:
+    """Return the checked parameters, as `fit_predictor` takes them."""
+    return model._spec()
+
+
+def check_split(spec: PredictorSpec, groups: Any) -> None:
+    if groups is not None and spec.by_time:
+        raise InputError('give groups or split="time", not both')
 
 
 class Regressing(RegressorMixin):

@@ -10,6 +10,7 @@ from dmelm.engine.rows import as_matrix, is_lazy
 from dmelm.engine.running import Runner
 from dmelm.errors import InputError
 from dmelm.estimators import base
+from dmelm.estimators.base import Fitted
 from dmelm.kernels.arrays import Array, stacked
 from dmelm.kernels.preprocessing.names import require_places
 from dmelm.kernels.preprocessing.values import Spelling, markers
@@ -67,9 +68,10 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the rules from a dataframe, or from a NumPy, sparse, dask or zarr array."""
-        options = self._options()
+        options = preprocessor_options(self)
         if hasattr(X, "columns"):
-            self._name_columns(list(map(str, X.columns)))
+            self.feature_names_in_ = np.array(list(map(str, X.columns)), object)
+            self.n_features_in_ = len(X.columns)
             blocks = frame_blocks(X, range(X.shape[1]), X.shape[1])
         else:
             blocks = as_matrix(self._validated(X, reset=True))
@@ -102,27 +104,24 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
             raise InputError(f"input_features should have length equal to {rules.n_inputs}")
         return np.asarray(input_features, object)[rules.places]
 
-    def _options(self) -> Options:
-        if self.normalize is not None:
-            base.one_of("normalize", self.normalize, NORMALIZATIONS)
-        if self.decimal is not None:
-            base.one_of("decimal", self.decimal, (".", ","))
-        columns, drop, categorical = map(markers, (self.columns, self.drop, self.categorical))
-        spelling = Spelling(markers(self.missing), self.decimal)
-        return Options(columns, drop, categorical, spelling, self.normalize)
-
-    def _name_columns(self, names: list[str]) -> None:
-        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+    left_out_ = Fitted[dict[str, str]](lambda rules: dict(rules.left_out))
 
     @property
     def categories_(self) -> dict[str, tuple[str, ...]]:
-        return {own.name: own.labels for own in self._fitted.categories}
-
-    @property
-    def left_out_(self) -> dict[str, str]:
-        return dict(self._fitted.left_out)
+        return {column.name: column.labels for column in self._fitted.categories}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def preprocessor_options(model: Preprocessor) -> Options:
+    """Return the checked parameters, as the preprocessing stages take them."""
+    if model.normalize is not None:
+        base.one_of("normalize", model.normalize, NORMALIZATIONS)
+    if model.decimal is not None:
+        base.one_of("decimal", model.decimal, (".", ","))
+    columns, drop, categorical = map(markers, (model.columns, model.drop, model.categorical))
+    spelling = Spelling(markers(model.missing), model.decimal)
+    return Options(columns, drop, categorical, spelling, model.normalize)

@@ -10,7 +10,9 @@ from dmelm.engine.rows import Rows, may_skip
 from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
 from dmelm.errors import DamagedError, InputError
+from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
+from dmelm.jobs.plan import log_plan
 from dmelm.jobs.results import with_kept
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
@@ -39,7 +41,7 @@ class ApplyJob(StoredModelJob):
             raise InputError(
                 "an .npy has no columns by name; with --keep write .parquet, .csv or .zarr"
             )
-        fitted = [own._fitted for own in (*self.between, self.estimator)]
+        fitted = [fitted_record(step) for step in (*self.between, self.estimator)]
         self.key = digest([self.input.describe(), self.rules, fitted, self.kept, self.trust])
         if self.out.exists() and not (
             overwrite or Output(self.out).is_for(self.key) or self._has_receipt()
@@ -49,7 +51,7 @@ class ApplyJob(StoredModelJob):
     def run(self) -> dict[str, Any]:
         started, times = time.perf_counter(), StageTimes()
         staging = self.out.with_name(f".{self.out.name}.staged")
-        self.plan(Runner().capacity())
+        log_plan(self.plan(Runner().capacity()), self.input)
         require_visible(self.input.paths)
         reused = self._has_receipt()
         if not reused:
@@ -87,7 +89,9 @@ class ApplyJob(StoredModelJob):
                 output,
                 self.out,
                 lambda span: {
-                    name: cells for own in columns for name, cells in own.kept_cells(span).items()
+                    name: cells
+                    for column in columns
+                    for name, cells in column.kept_cells(span).items()
                 },
             )
 

@@ -158,5 +158,5 @@ def side_by_side(columns: Sequence[Column]) -> da.Array:
     arrays = [column.lazy() for column in columns]
     if len(arrays) == 1:
         return arrays[0]
-    joined: da.Array = da.hstack([own if own.ndim == 2 else own[:, None] for own in arrays])
+    joined: da.Array = da.hstack([array if array.ndim == 2 else array[:, None] for array in arrays])
     return joined

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dmelm.engine.memory import Blocks
 from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Runner
 from dmelm.errors import InputError
-from dmelm.estimators.preprocessor import Preprocessor
+from dmelm.estimators.base import fitted_record, set_fitted_record
+from dmelm.estimators.preprocessor import Preprocessor, preprocessor_options
 from dmelm.jobs.inputs import ArrayInput, Input, TableInput
 from dmelm.kernels.preprocessing.names import listed, look_alikes
 from dmelm.model.preprocessing import Rules
@@ -30,23 +32,24 @@ class Features:
     ) -> None:
         """`never` and `unless_named` are names that other flags use, and so are no features."""
         given, self.input = source.given, source
-        columns = source.own("--columns", given.columns)
+        columns = source.find_columns("--columns", given.columns)
         reserved = [*never, *(name for name in unless_named if name not in columns)]
-        reserved = [name for name in reserved if source.is_own(name)]
-        self.labels = source.own("--categorical", given.categorical)
+        reserved = [name for name in reserved if source.is_column(name)]
+        self.labels = source.find_columns("--categorical", given.categorical)
         has_gaps = isinstance(source, ArrayInput) and source.source.has_gaps
         wanted = Preprocessor(
             columns or None,
-            drop=list(dict.fromkeys([*source.own("--drop", given.drop), *reserved])) or None,
+            drop=list(dict.fromkeys([*source.find_columns("--drop", given.drop), *reserved]))
+            or None,
             missing=list(given.missing) or (["nan"] if has_gaps else None),
             normalize=given.normalize,
             categorical=self.labels or None,
             decimal=source.spelling.decimal,
         )
-        self.places = wanted._options().chosen(source.names)
+        self.places = preprocessor_options(wanted).chosen(source.names)
         self.names = [source.names[place] for place in self.places]
         categorical = tuple(name for name in self.labels if name in self.names)
-        self._options = replace(wanted._options(), drop=(), categorical=categorical)
+        self._options = replace(preprocessor_options(wanted), drop=(), categorical=categorical)
         self.width = len(self.names)
         if isinstance(source, TableInput):
             self._options = replace(self._options, columns=tuple(self.names) if columns else ())
@@ -65,16 +68,15 @@ class Features:
     ) -> Rows:
         """Parse and learn what is needed. `beside` are other columns, some of them `numbers`."""
         source = self.input
-        own = [
+        numeric = [
             name for name in self.names if name not in self.labels and source.holds_numbers(name)
         ]
-        source.load(store, [*self.names, *beside], [*own, *numbers], kept)
+        source.load(store, [*self.names, *beside], [*numeric, *numbers], kept)
         fingerprint = digest([source.describe(), self.places])
         if self.preprocessor is not None:
             rules = self._rules(store, fingerprint)
-            self.preprocessor._state, self.preprocessor.n_features_in_ = rules, rules.n_inputs
-            if rules.columns:
-                self.preprocessor._name_columns(list(source.names))
+            names = source.names if rules.columns else None
+            set_fitted_record(self.preprocessor, rules, rules.n_inputs, names)
             self.width = rules.width
         return replace(self.rows(), fingerprint=fingerprint)
 
@@ -82,8 +84,12 @@ class Features:
         """The features, in blocks of the size that the input has now."""
         if self.preprocessor is None:
             return as_rows(self.input.lazy(self.names, self.width))
-        rules = self.preprocessor._fitted
+        rules = fitted_record(self.preprocessor)
         return as_rows(prepared(rules, self.input.lazy(rules.columns, rules.width)), skipping=True)
+
+    def blocks(self) -> Blocks:
+        """Return the shape of those blocks, for the memory plan."""
+        return self.input.shape(self.width, self.preprocessor is not None)
 
     def _rules(self, store: WorkStore, fingerprint: str) -> Rules:
         source, options = self.input, self._options
@@ -99,26 +105,28 @@ class Features:
             return Rules(n_inputs, places, (), (), (), options.spelling, None, options.normalize)
         assert self.preprocessor is not None
         blocks = source.lazy(self.names, self.width)
-        return learn(Runner(), blocks, n_inputs, self.preprocessor._options(), store, fingerprint)
+        return learn(
+            Runner(), blocks, n_inputs, preprocessor_options(self.preprocessor), store, fingerprint
+        )
 
     def describe(self) -> dict[str, Any]:
         """The rules, and the notices that they call for."""
         notices = list(self.input.notices)
         if self.preprocessor is None:
             return {"notices": notices}
-        rules = self.preprocessor._fitted
+        rules = fitted_record(self.preprocessor)
         for reason in dict.fromkeys(reason for _, reason in rules.left_out):
-            names = listed([repr(name) for name, own in rules.left_out if own == reason])
+            names = listed([repr(name) for name, cause in rules.left_out if cause == reason])
             notices.append(f"left out of the features as {reason}: {names}")
         notices += [
-            f"{own.name!r} has look-alike labels, kept apart: {listed(list(map(repr, group)))}"
-            for own in rules.categories
-            for group in look_alikes(own.labels)[:1]
+            f"{column.name!r} has look-alike labels, kept apart: {listed(list(map(repr, group)))}"
+            for column in rules.categories
+            for group in look_alikes(column.labels)[:1]
         ]
         return {"notices": notices, "preparation": describe_rules(rules)}
 
     def units_hint(self) -> list[str]:
-        rules = self.preprocessor._fitted if self.preprocessor else None
+        rules = fitted_record(self.preprocessor) if self.preprocessor else None
         if (
             not rules
             or not rules.imputer
@@ -150,8 +158,11 @@ def _estimated_width(source: TableInput, names: list[str], options: Any) -> int:
 
 def describe_rules(rules: Rules) -> dict[str, Any]:
     return {
-        "numbers": {own.name: {"width": own.width or 1, "gaps": own.gaps} for own in rules.numbers},
-        "categories": {own.name: list(own.labels) for own in rules.categories},
+        "numbers": {
+            column.name: {"width": column.width or 1, "gaps": column.gaps}
+            for column in rules.numbers
+        },
+        "categories": {column.name: list(column.labels) for column in rules.categories},
         "left_out": dict(rules.left_out),
         "missing": list(rules.spelling.missing),
         "fills_gaps": rules.imputer is not None,

@@ -1,31 +1,31 @@
 """From an input file and its targets to a run folder with a predictor and a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dmelm.engine.memory import Need
 from dmelm.engine.rows import map_with_starts
-from dmelm.engine.running import Capacity, Runner
+from dmelm.engine.running import Capacity
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
 from dmelm.estimators import family
+from dmelm.estimators.base import set_fitted_record
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+from dmelm.estimators.predicting import check_split, predictor_spec
 from dmelm.jobs import settings
 from dmelm.jobs.columns import Column, TableColumn, names_of, side_by_side
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
-from dmelm.jobs.parameters import configured
-from dmelm.jobs.plan import Remedy, fit_blocks, halvings
-from dmelm.jobs.runs import RunJob
+from dmelm.jobs.plan import prediction_plan
+from dmelm.jobs.runs import RunJob, configured
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS, widest_auto
+from dmelm.kernels.prediction.tuning import AUTO
 from dmelm.report.pages import prediction_report
-from dmelm.stages.prediction.fit import sample_size
-from dmelm.stages.prediction.memory import prediction_needs, widest_that_fits
+from dmelm.stages.prediction.fit import fit_predictor, sample_size
+from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import validate
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
@@ -44,26 +44,19 @@ def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
     if (kind, bool(group)) not in (("random", False), ("time", False), ("group", True)):
         raise InputError(f"--split {step.split} must be random, time or group:COLUMN")
     is_classifier = (task or step.task) != "regression"
-    flags: dict[str, Any] = {
-        "split": "time" if kind == "time" else "random",
-        "random_state": step.seed,
-        "n_hidden": step.hidden,
-    }
+    flags = step.parameters() | {"split": "time" if kind == "time" else "random"}
+    n_members = flags.pop("n_members", None)
     assigned = dict(step.set)
     if step.model == "llm":
-        usual = (
-            *family.USUAL_STACK[:-1],
-            KernelLayer(assigned.pop("n_hidden", flags.pop("n_hidden") or AUTO)),
-        )
+        last = KernelLayer(assigned.pop("n_hidden", flags.pop("n_hidden", None) or AUTO))
+        usual = (*family.USUAL_STACK[:-1], last)
         wanted = assigned.get("layers")
         assigned["layers"] = usual if wanted in (None, AUTO) else _layers(wanted)
     single = configured(MODELS[step.model][is_classifier](), flags, assigned)
-    if step.members is None:
+    if n_members is None:
         return single
     ensemble = (EnsembleRegressor, EnsembleClassifier)[is_classifier](single)
-    return configured(
-        ensemble, {"n_members": step.members, "random_state": single.random_state}, {}
-    )
+    return configured(ensemble, {"n_members": n_members, "random_state": single.random_state}, {})
 
 
 class FitJob(RunJob):
@@ -74,33 +67,11 @@ class FitJob(RunJob):
         group = step.split.partition(":")[2]
         self.groups = [source.find("--split", group)] if group else []
         features = Features(source, never=[*self.targets, *self.groups])
-        sample_size(source.n_rows, features.width, self.estimator._spec())
+        sample_size(source.n_rows, features.width, predictor_spec(self.estimator))
         super().__init__(step, source, features, cluster, overwrite)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
-        spec, n_rows, n_columns = self.estimator._spec(), self.input.n_rows, self.features.width
-        size, layers = sample_size(n_rows, n_columns, spec), spec.stack.layers
-        n_units = int(layers[-1].n_hidden) if layers and layers[-1].n_hidden != AUTO else None
-        n_units = n_units or min(widest_auto(n_rows), widest_that_fits(size >= n_rows, capacity))
-        n_units = (
-            min(n_units, n_rows) if layers and isinstance(layers[-1], KernelLayer) else n_units
-        )
-        is_linked = (
-            n_columns <= MAX_LINKED_COLUMNS
-            if spec.stack.direct_links is None
-            else spec.stack.direct_links
-        )
-
-        def needs(units: int = n_units) -> list[Need]:
-            blocks = self.input.shape(n_columns, self.features.preprocessor is not None)
-            return prediction_needs(
-                blocks, size, units + is_linked * n_columns, spec.n_members or 1
-            )
-
-        def remedies() -> Iterator[Remedy]:
-            return ((f"--hidden {units}", needs(units)) for units in halvings(n_units, 32))
-
-        return fit_blocks(self.input, capacity, needs, remedies)
+        return prediction_plan(self.features, predictor_spec(self.estimator), capacity)
 
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         source, step = self.input, self.step
@@ -114,24 +85,25 @@ class FitJob(RunJob):
         fingerprint = self.features.load(store, named, numbers).fingerprint
         task = step.task or _likely_task(list(map(source.column, self.targets)))
         self.estimator = model = predictor_for(step, task)
-        summary["plan"] = self.plan(Runner().capacity())
+        summary["plan"] = self._final_plan()
 
         rows = replace(
             self.features.rows(),
             fingerprint=digest([fingerprint, self.targets, self.groups, numbers]),
         )
         targets = list(map(source.column, self.targets))
-        y, groups = (
-            side_by_side(targets),
-            source.column(self.groups[0]).lazy() if self.groups else None,
-        )
+        y = side_by_side(targets)
+        groups = source.column(self.groups[0]).lazy() if self.groups else None
         may_lack = y if y.dtype.kind in "fO" else None
         rows, [y, groups], census = complete_rows(rows, store, may_lack, [y, groups])
         if task == "classification" and all(
-            isinstance(own, TableColumn) and own.is_numeric for own in targets
+            isinstance(column, TableColumn) and column.is_numeric for column in targets
         ):
             y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
-        fit = model._fit(rows, y, None, groups, model._spec(), store)
+        check_split(spec := predictor_spec(model), groups)
+        table = as_table(rows, y, None, groups, has_labels=task == "classification")
+        fit = fit_predictor(table, spec, store)
+        set_fitted_record(model, fit.predictor, rows.n_columns)
 
         held_out = validate(fit.predictor, fit.solutions, fit.sample)
         summary |= self._describe(census) | {
@@ -140,8 +112,9 @@ class FitJob(RunJob):
             "split": step.split,
             "scores": held_out.scores,
         }
+        names = [name for column in targets for name in names_of(column)]
         return prediction_report(
-            summary, fit, held_out, [name for own in targets for name in names_of(own)]
+            summary, names, held_out.truth, held_out.predicted, fit.solutions, fit.sample.has_fold
         )
 
 
@@ -169,7 +142,9 @@ def _likely_task(targets: Sequence[Column]) -> str:
 def _layers(described: Any) -> tuple[Layer, ...]:
     """Layers from JSON objects. One that names a kernel is a kernel layer."""
     try:
-        return tuple((KernelLayer if "kernel" in own else RandomLayer)(**own) for own in described)
+        return tuple(
+            (KernelLayer if "kernel" in layer else RandomLayer)(**layer) for layer in described
+        )
     except TypeError:
         example = '[{"n_hidden": 64, "activation": "relu"}, {"kernel": "auto"}]'
         raise InputError(f"layers={described!r} must be a JSON list such as {example}") from None

@@ -5,6 +5,7 @@ from typing import Any
 
 from dmelm.engine.write import faults_of
 from dmelm.errors import DamagedError
+from dmelm.estimators.base import fitted_record
 from dmelm.jobs.features import describe_rules
 from dmelm.jobs.summary import describe_model
 from dmelm.persistence import load, steps_of
@@ -39,7 +40,9 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
     if "embedding" in summary:
         Output(folder.result("embedding")).finished_names()
     rules = (
-        {"preparation": describe_rules(steps[0]._fitted)} if hasattr(steps[0], "left_out_") else {}
+        {"preparation": describe_rules(fitted_record(steps[0]))}
+        if hasattr(steps[0], "left_out_")
+        else {}
     )
     # The folder may have been moved since the run.
     files = {name: str(folder.result(name)) for name in folder.RESULTS if name in summary}

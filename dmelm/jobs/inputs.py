@@ -54,7 +54,7 @@ class Input:
     @property
     def paths(self) -> list[UPath]:
         """All that is read, which an output must not overlap and every worker must see."""
-        return [*self.files.members, *(own for own in self._fingerprints if own.exists())]
+        return [*self.files.members, *(path for path in self._fingerprints if path.exists())]
 
     def describe(self) -> dict[str, Any]:
         fingerprint = digest(list(self._fingerprints.values()))
@@ -63,12 +63,12 @@ class Input:
     def split(self, names: Iterable[str]) -> list[str]:
         """Names may come joined by commas, unless a column's own name has them."""
         return [
-            own.strip()
+            part.strip()
             for name in names
-            for own in ([name] if places_of([name], self.names) != [None] else name.split(","))
+            for part in ([name] if places_of([name], self.names) != [None] else name.split(","))
         ]
 
-    def own(self, flag: str, names: Iterable[str]) -> list[str]:
+    def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
         """These columns, as the input spells them."""
         return [self.names[at] for at in require_places(self.split(names), self.names, flag)]
 
@@ -76,7 +76,7 @@ class Input:
         """The right spelling of a column, of another array in the input, or of a file."""
         raise NotImplementedError
 
-    def is_own(self, name: str) -> bool:
+    def is_column(self, name: str) -> bool:
         """Whether a name that `find` gave is one of the input's own columns."""
         return name not in self._arrays or self._arrays[name].index is not None
 
@@ -223,10 +223,10 @@ class TableInput(Input):
         kept: Iterable[str] = (),
     ) -> None:
         wanted, self._numbers = set(used), set(numbers)
-        own = [name for name in self.names if name in wanted]
+        ordered = [name for name in self.names if name in wanted]
         needs = Needs(
-            tuple(name for name in own if name in self._numbers),
-            tuple(name for name in own if name not in self._numbers),
+            tuple(name for name in ordered if name in self._numbers),
+            tuple(name for name in ordered if name not in self._numbers),
             tuple(name for name in kept if name in self.names),
         )
         self._loaded = load_table(self.table, needs, store)

@@ -1,35 +1,103 @@
 """The memory plan: block sizes that fit the workers, or a refusal with a setting that would."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from dmelm.engine.memory import USABLE_SHARE, Need
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
+from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import Input
+from dmelm.kernels.prediction.descriptions import KernelLayer
+from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS, widest_auto
+from dmelm.stages.embedding import fit as embedding
+from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs
+from dmelm.stages.prediction import fit as prediction
+from dmelm.stages.prediction.memory import prediction_needs, widest_that_fits
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
 BLOCK_SIZES = tuple(BLOCK_VALUES >> halvings for halvings in range(5))
+WIDEST_AUTO_MEMBER = 1024
+# What a plan allows for a row's results, and for each member's scores on the way to them.
+USUAL_OUTPUTS = 8
 
-# A flag, and what the stages would need with it.
-Remedy = tuple[str, list[Need]]
+Plan = dict[str, Any]
+Setting = TypeVar("Setting")
+logger = logging.getLogger(__name__)
 
 
-def fit_blocks(
+def embedding_plan(features: Features, spec: embedding.ManifoldSpec, capacity: Capacity) -> Plan:
+    def needs(spec: embedding.ManifoldSpec) -> list[Need]:
+        blocks, layout = features.blocks(), spec.layout
+        size = embedding.sample_size(blocks.n_rows, blocks.n_columns, spec)
+        landmarks = size if spec.every_row else min(layout.n_landmarks or USUAL_LANDMARKS, size)
+        units = spec.n_hidden or min(WIDEST_AUTO_MEMBER, size)
+        return embedding_needs(blocks, size, landmarks, layout.n_components, units, spec.every_row)
+
+    lighter = {"--landmarks auto": replace(spec, every_row=False)} if spec.every_row else {}
+    planned = embedding.sample_size(features.input.n_rows, features.width, spec)
+    for size in _halvings(planned, embedding.MIN_SAMPLE_ROWS // 5):
+        lighter[f"--set sample_size={size}"] = replace(spec, sample_size=size)
+    return _plan(features.input, capacity, needs, spec, lighter)
+
+
+def prediction_plan(features: Features, spec: prediction.PredictorSpec, capacity: Capacity) -> Plan:
+    n_rows, n_columns, layers = features.input.n_rows, features.width, spec.stack.layers
+    size = prediction.sample_size(n_rows, n_columns, spec)
+    n_units = min(widest_auto(n_rows), widest_that_fits(size >= n_rows, capacity))
+    if layers and layers[-1].n_hidden != AUTO:
+        n_units = int(layers[-1].n_hidden)
+    if layers and isinstance(layers[-1], KernelLayer):
+        n_units = min(n_units, n_rows)
+    links = spec.stack.direct_links
+    n_links = n_columns * (n_columns <= MAX_LINKED_COLUMNS if links is None else links)
+
+    def needs(units: int) -> list[Need]:
+        return prediction_needs(features.blocks(), size, units + n_links, spec.n_members or 1)
+
+    lighter = {f"--hidden {units}": units for units in _halvings(n_units, 32)}
+    return _plan(features.input, capacity, needs, n_units, lighter)
+
+
+def applying_plan(source: Input, width: int, capacity: Capacity) -> Plan:
+    def needs(n_outputs: int) -> list[Need]:
+        return [source.shape(width, is_prepared=True).applying(n_outputs)]
+
+    return _plan(source, capacity, needs, USUAL_OUTPUTS, {})
+
+
+def log_plan(plan: Plan, source: Input) -> None:
+    stage = max(plan["stages"], key=lambda name: plan["stages"][name]["peak_bytes"])
+    logger.info(
+        f"memory plan: blocks of up to {source.block_values:,} values, the largest that fit; "
+        f"the stage {stage!r} needs the most, about {plan['peak_bytes'] / 1e6:,.0f} MB of a worker"
+    )
+
+
+def _plan(
     source: Input,
     capacity: Capacity,
-    needs: Callable[[], list[Need]],
-    remedies: Callable[[], Iterable[Remedy]] = tuple,
-) -> dict[str, Any]:
-    """Give `source` the largest blocks with which every stage fits, and describe the plan."""
+    needs: Callable[[Setting], list[Need]],
+    wanted: Setting,
+    lighter: dict[str, Setting],
+) -> Plan:
+    """Give `source` the largest blocks with which every stage fits, and describe the plan.
+
+    A refusal suggests the first flag of `lighter` whose setting would fit.
+    """
+
+    def fits(setting: Setting) -> bool:
+        return all(need.fits(capacity) for need in needs(setting))
+
     for source.block_values in BLOCK_SIZES:
-        stages = needs()
-        if _fit(stages, capacity):
-            return _described(stages, capacity)
-    worst = max(stages, key=lambda need: need.peak(capacity))
+        if fits(wanted):
+            return _described(needs(wanted), capacity)
+    worst = max(needs(wanted), key=lambda need: need.peak(capacity))
     enough = math.ceil(worst.peak(capacity) / USABLE_SHARE / 1e8) * 100
-    flag = next((f"{flag}, or " for flag, lighter in remedies() if _fit(lighter, capacity)), "")
+    flag = next((f"{flag}, or " for flag, setting in lighter.items() if fits(setting)), "")
     raise InputError(
         f"the stage {worst.stage!r} needs about {worst.peak(capacity) / 1e6:,.0f} MB of a worker "
         f"that has {capacity.memory / 1e6:,.0f} MB; "
@@ -37,13 +105,9 @@ def fit_blocks(
     )
 
 
-def halvings(start: int, least: int) -> Iterable[int]:
+def _halvings(start: int, least: int) -> Iterable[int]:
     while (start := start // 2) >= least:
         yield start
-
-
-def _fit(stages: list[Need], capacity: Capacity) -> bool:
-    return all(need.fits(capacity) for need in stages)
 
 
 def _described(stages: list[Need], capacity: Capacity) -> dict[str, Any]:

@@ -14,7 +14,7 @@ def with_kept(
 ) -> dict[str, da.Array]:
     """The results, and then each kept column as an array for zarr."""
     columns = map(source.column, kept)
-    return results | {_array_name(own.name): own.kept() for own in columns}
+    return results | {_array_name(column.name): column.kept() for column in columns}
 
 
 def _array_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tomli_w
@@ -10,11 +10,17 @@ from sklearn.pipeline import Pipeline
 
 from dmelm.engine.running import Capacity, Runner, watching
 from dmelm.engine.subset import Census
+from dmelm.errors import InputError
+from dmelm.estimators.base import whole_number
+from dmelm.estimators.manifold import ManifoldELM, manifold_spec
+from dmelm.estimators.predicting import predictor_spec
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import Input
-from dmelm.jobs.summary import StageTimes, describe_model, versions
+from dmelm.jobs.plan import Plan, log_plan
+from dmelm.jobs.summary import StageTimes, describe_model, logging_to, versions
 from dmelm.jobs.workers import require_visible
+from dmelm.kernels.preprocessing.names import hint
 from dmelm.persistence import save
 from dmelm.storage.claim import claiming
 from dmelm.storage.paths import CLAIM_NAME, absolute, remove, write_text
@@ -22,8 +28,6 @@ from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
 
 FIRST_LINE = "# Written by dmelm. `dmelm run` on this file repeats the run.\n"
-# These change where a result goes or how it is shown, and not what it is.
-OUTSIDE_IDENTITY = ("name", "input", "out", "command", "color_by", "image_shape")
 
 
 class RunJob:
@@ -34,7 +38,7 @@ class RunJob:
 
     def __init__(
         self,
-        step: settings.Embed | settings.Fit,
+        step: settings.FittingStep,
         source: Input,
         features: Features,
         cluster: settings.Cluster,
@@ -44,15 +48,15 @@ class RunJob:
         self.input, self.features = source, features
         self.folder = RunFolder(absolute(step.out))
         identity = {
-            "command": step.command,
+            "command": step.given()["command"],
             "input": source.describe(),
-            "settings": step.given(*OUTSIDE_IDENTITY),
+            "settings": step.identity(),
         }
         self.identity = json.loads(json.dumps(identity))
         self.overwrite = overwrite
         self.folder.check_usable(source.paths, self.identity, overwrite)
-        own = step.changed(out=".").given("name", "input")
-        repeat = {"input": source.given.given(), "steps": [own], "cluster": cluster.given()}
+        only_step = step.changed(out=".").given("name", "input")
+        repeat = {"input": source.given.given(), "steps": [only_step], "cluster": cluster.given()}
         self.workflow = tomli_w.dumps(_without_nulls(repeat))
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
@@ -62,9 +66,10 @@ class RunJob:
         """Do what is not done yet, and return the content of `run.json`."""
         started, times, folder = time.perf_counter(), StageTimes(), self.folder
         summary = {**self.identity, "versions": versions(), "timings": times.stages}
+        log = summary["log"] = list[str]()
         self.plan(Runner().capacity())
         require_visible(self.input.paths)
-        with claiming(folder.path), watching(times):
+        with claiming(folder.path), watching(times), logging_to(log.append):
             # Another run may have finished here since this job was made.
             folder.check_usable((), self.identity, self.overwrite)
             require_visible([folder.path / CLAIM_NAME])
@@ -80,6 +85,11 @@ class RunJob:
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         """Fit `estimator`, add to `summary`, and return the report."""
         raise NotImplementedError
+
+    def _final_plan(self) -> Plan:
+        """Plan again, now that the input is loaded and its shape is known, and log the choice."""
+        log_plan(plan := self.plan(Runner().capacity()), self.input)
+        return plan
 
     def _workflow_text(self) -> str:
         """A file that is there without dmelm's first line is the user's own, and stays."""
@@ -111,8 +121,24 @@ class RunJob:
         }
 
 
+def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, Any]) -> Any:
+    """Return `estimator` with the parameters of the flags, and then those of `--set`."""
+    # A run keeps its work in its own folder.
+    known = [name for name in estimator.get_params() if name != "store"]
+    for name in assigned:
+        if name not in known:
+            raise InputError(
+                f"{type(estimator).__name__} has no setting {name!r}; {hint(name, known)}"
+            )
+    estimator.set_params(**{**flags, **assigned})
+    # Resuming needs the same randomness again.
+    whole_number("random_state", estimator.random_state, least=0)
+    (manifold_spec if isinstance(estimator, ManifoldELM) else predictor_spec)(estimator)
+    return estimator
+
+
 def _without_nulls(value: Any) -> Any:
     """TOML has no null, and a parameter that is None is at its default."""
     if isinstance(value, dict):
-        return {key: _without_nulls(own) for key, own in value.items() if own not in (None, {})}
+        return {key: _without_nulls(item) for key, item in value.items() if item not in (None, {})}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from upath import UPath
 
 from dmelm import metrics
@@ -13,14 +14,17 @@ from dmelm.engine.running import Runner
 from dmelm.engine.sample import gather_together
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
+from dmelm.estimators.base import fitted_record
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.jobs import settings
 from dmelm.jobs.columns import side_by_side
+from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
 from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
 from dmelm.stages.prediction.scoring import score_table
+from dmelm.stages.prediction.table import as_table
 from dmelm.storage.paths import absolute, scratch_beside
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
@@ -49,12 +53,12 @@ class ScoreJob(StoredModelJob):
         if (
             len(self.input.names) == self.rules[0].n_numbers
             and not self.rules[0].columns
-            and any(map(self.input.is_own, self.targets))
+            and any(map(self.input.is_column, self.targets))
         ):
             raise InputError("every column of the input is a feature, so none can be the target")
 
     def run(self) -> dict[str, Any]:
-        self.plan(Runner().capacity())
+        log_plan(self.plan(Runner().capacity()), self.input)
         require_visible(self.input.paths)
         with scratch_beside(self.scratch) as scratch:
             return self._scores(scratch)
@@ -74,9 +78,8 @@ class ScoreJob(StoredModelJob):
             )
         if isinstance(model, ManifoldELM):
             return summary | self._embedding_scores(model, rows, y)
-        return summary | {
-            "scores": score_table(model._fitted, model._table(rows, y, None, None, reset=False))
-        }
+        table = as_table(rows, y, None, None, has_labels=is_classifier(model))
+        return summary | {"scores": score_table(fitted_record(model), table)}
 
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
         """The measures of `metrics` on one sample. Targets are taken as the true coordinates."""
@@ -85,7 +88,7 @@ class ScoreJob(StoredModelJob):
         coordinates, trust = model.transform(rows), model.score_samples(rows)
         misses = np.linalg.norm(model.inverse_transform(coordinates) - rows, axis=1)
         # Neighbours are those that the model saw, so columns are scaled as it scales them.
-        scaled = replace(model._fitted.embedder.projection, axes=None)(rows)
+        scaled = replace(fitted_record(model).embedder.projection, axes=None)(rows)
         n_neighbors = validation_neighbors(len(rows))
         estimates = {
             measure.__name__: measure(scaled, coordinates, n_neighbors=n_neighbors)

@@ -1,11 +1,17 @@
-"""What a job is told, whether by flags or by a workflow file."""
+"""Every option, declared once. Flags, workflow keys and estimator parameters follow from it."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dmelm.errors import InputError
+from dmelm.jobs.options import Option, assignments, literal, literals, option, sides
 from dmelm.kernels.preprocessing.names import hint
+
+JSON_HELP = "Print one JSON summary on standard output."
+KEEP_HELP = "Carry a column to the output as it is."
+TARGET_HELP = "A column, an array or a file. It may repeat."
+MODEL_HELP = "A run's folder, or a model.zarr."
 
 Model = TypeVar("Model", bound="Settings")
 
@@ -20,6 +26,15 @@ Count = Annotated[int, Field(ge=0)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+    panel: ClassVar[str | None] = None  # The heading of its flags in `--help`.
+
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        """Return the fields that are flags too."""
+        extras: dict[str, Any] = {
+            key: field.json_schema_extra for key, field in cls.model_fields.items()
+        }
+        return {name: extra["option"] for name, extra in extras.items() if extra}
 
     @model_validator(mode="before")
     @classmethod
@@ -33,37 +48,44 @@ class Settings(BaseModel):
         return self.model_copy(update=changes)
 
     def given(self, *without: str) -> dict[str, Any]:
-        """What differs from the defaults, as JSON values."""
+        """Return what differs from the defaults, as JSON values."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={*without})
 
 
 def checked(kind: type[Model], given: Any, source: str = "") -> Model:
-    """The settings, or an error that names each wrong key by its place."""
+    """Return the settings, or raise an error that names each wrong key by its place."""
     try:
         return kind.model_validate(given)
     except ValidationError as error:
         problems = (
-            f"{'.'.join(map(str, own['loc']))}: {own['msg'].removeprefix('Value error, ')}"
-            for own in error.errors()
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
         )
-        raise InputError(source + "; ".join(own.removeprefix(": ") for own in problems)) from None
+        raise InputError(source + "; ".join(text.removeprefix(": ") for text in problems)) from None
 
 
 class Input(Settings):
     """A file, a folder or a glob, how to read it, and how to prepare it for a fit."""
 
-    path: str
-    array: str | None = None
-    feature_axes: Annotated[tuple[int | str, ...], BeforeValidator(_several)] = ()
-    missing: Names = ()
-    separator: str | None = None
-    decimal: Literal[".", ","] | None = None
-    header: bool | None = None
-    skip: Count | None = None
-    columns: Names = ()
-    drop: Names = ()
-    categorical: Names = ()
-    normalize: Literal["l2", "log1p"] | None = None
+    panel = "Input"
+    path: str = option(
+        ..., "An array or a table: a file, a folder, a glob or a URL.", "INPUT", positional=True
+    )
+    array: str | None = option(None, "Which array or worksheet holds the rows.", "NAME")
+    feature_axes: Annotated[tuple[int | str, ...], BeforeValidator(_several)] = option(
+        (), "A cube's axes that make up a row, such as -1.", "AXES", parse=literals
+    )
+    missing: Names = option((), "It stands for a gap. It may repeat.", "VALUE")
+    separator: str | None = option(None, "A character, tab or space.", "CHAR")
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark.", "CHAR")
+    header: bool | None = option(None, "Whether a table has one.")
+    skip: Count | None = option(None, "Lines above the header.", "N")
+    columns: Names = option((), "Use only these columns.", "NAMES")
+    drop: Names = option((), "Leave these columns out.", "NAMES")
+    categorical: Names = option((), "Columns whose numbers are labels.", "NAMES", fit_only=True)
+    normalize: Literal["l2", "log1p"] | None = option(
+        None, "Remove each row's brightness.", "l2|log1p", fit_only=True
+    )
 
 
 def _as_table(given: Any) -> Any:
@@ -80,47 +102,84 @@ class BaseStep(Settings):
     input: InputOrPath | None = None
 
 
-class Embed(BaseStep):
+class FittingStep(BaseStep):
+    """A step that fits an estimator, and writes a run's folder."""
+
+    out: str | None = option(
+        None, "The run's folder. The same command again resumes.", "DIR", required=True
+    )
+    members: int | None = option(None, "Networks in the ensemble.", sets="n_members")
+    seed: Count = option(0, "The same seed gives the same result.", sets="random_state")
+    set: dict[str, Any] = option(
+        {}, "Any parameter of the estimator.", "KEY=VALUE", parse=assignments
+    )
+
+    def parameters(self) -> dict[str, Any]:
+        """Return the estimator's parameters that options give, `set` aside."""
+        values = {flag.sets: getattr(self, name) for name, flag in self.options().items()}
+        return {name: value for name, value in values.items() if name and value is not None}
+
+    def identity(self) -> dict[str, Any]:
+        """Return the settings that decide the result, as `run.json` holds them."""
+        cosmetic = (name for name, flag in self.options().items() if not flag.in_identity)
+        return self.given("name", "input", "out", "command", *cosmetic)
+
+
+class Embed(FittingStep):
+    """Find coordinates for every row, a model that places new rows, and a report."""
+
     command: Literal["embed"]
-    out: str | None = None
-    dim: int | str = 2
-    neighbors: int | None = None
-    landmarks: int | str | None = None
-    layout: str | None = None
-    members: int | None = None
-    standardize: bool = False
-    color_by: str | None = None
-    image_shape: tuple[int, ...] = ()
-    keep: Names = ()
-    seed: Count = 0
-    set: dict[str, Any] = Field(default_factory=dict)
+    dim: int | str = option(2, "Coordinates to find.", "N|auto", sets="n_components", parse=literal)
+    neighbors: int | None = option(None, "Neighbours in a patch.", sets="n_neighbors")
+    landmarks: int | str | None = option(
+        None, "Landmarks, or every row.", "N|all", sets="n_landmarks", parse=literal
+    )
+    layout: str | None = option(None, "auto, ltsa, isomap or tsne.", "NAME", sets="layout")
+    standardize: bool = option(
+        False, "Scale columns that are in different units.", sets="standardize"
+    )
+    color_by: str | None = option(
+        None, "Colour the report by a column, an array or a file.", "NAME", in_identity=False
+    )
+    image_shape: tuple[int, ...] = option(
+        (),
+        "Rows are images: lay thumbnails over the report.",
+        "H,W[,3]",
+        in_identity=False,
+        parse=sides,
+    )
+    keep: Names = option((), KEEP_HELP, "COLUMN")
 
 
-class Fit(BaseStep):
+class Fit(FittingStep):
+    """Fit a regressor or a classifier, and report its held-out error."""
+
     command: Literal["fit"]
-    out: str | None = None
-    target: Annotated[Names, Field(min_length=1)]
-    model: Literal["elm", "hfsr", "llm"] = "hfsr"
-    task: Literal["regression", "classification"] | None = None
-    hidden: int | None = None
-    members: int | None = None
-    split: str = "random"
-    seed: Count = 0
-    set: dict[str, Any] = Field(default_factory=dict)
+    target: Annotated[Names, Field(min_length=1)] = option(..., TARGET_HELP, "NAME")
+    model: Literal["elm", "hfsr", "llm"] = option("hfsr", "elm, hfsr or llm.", "NAME")
+    task: Literal["regression", "classification"] | None = option(
+        None, "regression or classification; guessed if not given.", "NAME"
+    )
+    hidden: int | None = option(None, "Units in the last layer.", sets="n_hidden")
+    split: str = option("random", "Which rows to hold out.", "time|group:COLUMN")
 
 
 class Apply(BaseStep):
+    """Apply a stored model to new rows."""
+
     command: Literal["apply"]
-    model: str
-    out: str | None = None
-    keep: Names = ()
-    trust: bool = False
+    model: str = option(..., MODEL_HELP, "DIR", positional=True)
+    out: str | None = option(None, "A .zarr, .npy, .parquet or .csv.", "FILE", required=True)
+    keep: Names = option((), KEEP_HELP, "COLUMN")
+    trust: bool = option(False, "Add each row's trust, from 0 to 1.")
 
 
 class Score(BaseStep):
+    """Measure a stored model on the rows of a file."""
+
     command: Literal["score"]
-    model: str
-    target: Names = ()
+    model: str = option(..., MODEL_HELP, "DIR", positional=True)
+    target: Names = option((), TARGET_HELP, "NAME")
 
 
 Step = Annotated[Embed | Fit | Apply | Score, Field(discriminator="command")]
@@ -142,13 +201,18 @@ class Slurm(Settings):
 
 
 class Cluster(Settings):
-    workers: Count | None = None
-    memory_limit: str | None = None
-    scheduler: str | None = None
-    scheduler_file: str | None = None
-    tls_ca: str | None = None
-    tls_cert: str | None = None
-    tls_key: str | None = None
+    panel = "Cluster"
+    workers: Count | None = option(
+        None, "Local worker processes: one a core by default, or 0 for threads alone.", "N"
+    )
+    memory_limit: str | None = option(None, "For each local worker, such as 1GB.", "SIZE")
+    scheduler: str | None = option(None, "Join a running cluster.", "ADDRESS")
+    scheduler_file: str | None = option(
+        None, "Join the running cluster that wrote this file.", "FILE"
+    )
+    tls_ca: str | None = option(None, "The cluster's certificate authority.", "FILE")
+    tls_cert: str | None = option(None, "This client's certificate.", "FILE")
+    tls_key: str | None = option(None, "This client's private key.", "FILE")
     slurm: Slurm | None = None
 
     @property
@@ -181,3 +245,18 @@ class Workflow(Settings):
     input: InputOrPath | None = None
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
     cluster: Cluster = Field(default_factory=Cluster)
+
+
+class Invocation(Settings):
+    """The flags that say how to run a command, and are no keys of a workflow."""
+
+    overwrite: bool = option(False, "Replace an earlier result.")
+    dry_run: bool = option(False, "Check, print the memory plan, and stop.")
+    as_json: bool = option(False, JSON_HELP)
+    verbose: bool = option(False, "Say what was tried, what won and why, on standard error.")
+
+
+class Run(Invocation):
+    workflow: str = option(
+        ..., "The input, the steps and the cluster.", "WORKFLOW.toml", positional=True
+    )

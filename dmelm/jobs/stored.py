@@ -9,11 +9,12 @@ import numpy as np
 from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
+from dmelm.estimators.base import fitted_record
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
 from dmelm.jobs.inputs import ArrayInput, TableInput, open_input
-from dmelm.jobs.plan import fit_blocks
+from dmelm.jobs.plan import applying_plan
 from dmelm.kernels.preprocessing.names import numbered, require_places
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import Numbers, Rules
@@ -21,9 +22,6 @@ from dmelm.persistence import load, steps_of
 from dmelm.stages.preprocessing.inference import Options
 from dmelm.stages.preprocessing.rules import prepared
 from dmelm.storage.work import WorkStore
-
-# What a plan allows for a row's results, and for each member's scores on the way to them.
-USUAL_OUTPUTS = 8
 
 
 class StoredModelJob:
@@ -43,7 +41,7 @@ class StoredModelJob:
         self.first = [*self.between, self.estimator][0]
         n_features = self.first.n_features_in_
         plain = Rules(n_features, np.arange(n_features), (), (), (), Spelling())
-        self.rules = [self.preprocessor._fitted if self.preprocessor else plain]
+        self.rules = [fitted_record(self.preprocessor) if self.preprocessor else plain]
         self.input = open_input(step.input, self.rules[0].spelling.missing)
         self.command = step.command
 
@@ -51,12 +49,12 @@ class StoredModelJob:
         """`reserved` are names that other flags use, and so are no features unless named."""
         source, [rules] = self.input, self.rules
         given = source.given
-        dropped = [*source.own("--drop", given.drop), *filter(source.is_own, reserved)]
-        options = Options(tuple(source.own("--columns", given.columns)), tuple(dropped))
+        dropped = [*source.find_columns("--drop", given.drop), *filter(source.is_column, reserved)]
+        options = Options(tuple(source.find_columns("--columns", given.columns)), tuple(dropped))
         if isinstance(source, ArrayInput):
             if given.columns or given.drop:
                 places = np.array(
-                    replace(options, drop=tuple(source.own("--drop", given.drop))).chosen(
+                    replace(options, drop=tuple(source.find_columns("--drop", given.drop))).chosen(
                         source.names
                     )
                 )
@@ -69,7 +67,8 @@ class StoredModelJob:
             self.rules.insert(0, self._as_matrix(options))
             rules.check_array(self.rules[0].width)
         # Columns are matched by now, and scikit-learn would warn that blocks have no names.
-        self.first.__dict__.pop("feature_names_in_", None)
+        if hasattr(self.first, "feature_names_in_"):
+            del self.first.feature_names_in_
 
     def _by_name(self, rules: Rules) -> Rules:
         """The rules, with their columns spelled as the input spells them."""
@@ -92,8 +91,10 @@ class StoredModelJob:
         spelled = {old: names[place] for old, place in zip(rules.columns, places, strict=True)}
         return replace(
             rules,
-            numbers=tuple(replace(own, name=spelled[own.name]) for own in rules.numbers),
-            categories=tuple(replace(own, name=spelled[own.name]) for own in rules.categories),
+            numbers=tuple(replace(column, name=spelled[column.name]) for column in rules.numbers),
+            categories=tuple(
+                replace(column, name=spelled[column.name]) for column in rules.categories
+            ),
             spelling=self.input.spelling,
         )
 
@@ -121,10 +122,7 @@ class StoredModelJob:
         )
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
-        width = max(own.width for own in self.rules)
-        return fit_blocks(
-            self.input, capacity, lambda: [self.input.shape(width, True).applying(USUAL_OUTPUTS)]
-        )
+        return applying_plan(self.input, max(rules.width for rules in self.rules), capacity)
 
     def _features(
         self,
@@ -135,8 +133,8 @@ class StoredModelJob:
     ) -> Rows:
         """What `estimator` takes. `beside` are other columns to load, some of them `numbers`."""
         first = self.rules[0]
-        own = [column.name for column in first.numbers]
-        self.input.load(store, [*first.columns, *beside], [*own, *numbers], kept)
+        numeric = [column.name for column in first.numbers]
+        self.input.load(store, [*first.columns, *beside], [*numeric, *numbers], kept)
         blocks = self.input.lazy(first.columns, max(rules.width for rules in self.rules))
         for rules in self.rules:
             if self.preprocessor or rules.skips or rules is not self.rules[-1]:

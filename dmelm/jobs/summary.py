@@ -1,11 +1,15 @@
 """The plain facts about a model and a run that `run.json`, `--json` and the report share."""
 
+import logging
 import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any
 
 from dmelm.engine.running import StageProgress
+from dmelm.estimators.base import fitted_record
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
@@ -26,6 +30,25 @@ class StageTimes:
             totals["reused"] += progress.reused
 
 
+@contextmanager
+def logging_to(write: Callable[[str], object]) -> Iterator[None]:
+    """Pass each line that dmelm logs at INFO or above to `write`."""
+
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            write("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+    logger = logging.getLogger("dmelm")
+    level = logger.level
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    logger.addHandler(handler := Lines(logging.INFO))
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 def versions() -> dict[str, str]:
     libraries = ("numpy", "scipy", "scikit-learn", "dask", "zarr")
     return {
@@ -42,17 +65,18 @@ def describe_model(model: Any) -> dict[str, Any]:
         "n_features": model.n_features_in_,
         "parameters": plain(model),
     }
-    if isinstance(getattr(model, "_state", None), Manifold):
-        described |= _describe_manifold(model, model._fitted)
-    if isinstance(getattr(model, "_state", None), Predictor):
-        described |= _describe_predictor(model._fitted)
+    record = fitted_record(model)
+    if isinstance(record, Manifold):
+        described |= _describe_manifold(model, record)
+    if isinstance(record, Predictor):
+        described |= _describe_predictor(record)
     return described
 
 
 def plain(value: Any) -> Any:
     """An estimator's parameters, with any estimators and layers among them, as JSON values."""
     if hasattr(value, "get_params"):
-        return {name: plain(own) for name, own in value.get_params(deep=False).items()}
+        return {name: plain(item) for name, item in value.get_params(deep=False).items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return asdict(value) if isinstance(value, RandomLayer | KernelLayer) else value

@@ -20,7 +20,9 @@ def require_same_version() -> None:
 
 
 def require_visible(paths: Iterable[UPath]) -> None:
-    unseen = {worker: own for worker, own in _ask(_first_unseen, list(paths)).items() if own}
+    unseen = {
+        worker: answer for worker, answer in _ask(_first_unseen, list(paths)).items() if answer
+    }
     for worker, path in unseen.items():
         raise InputError(
             f"{len(unseen)} of the workers, such as {worker}, cannot see {path}; "
@@ -32,10 +34,10 @@ def _ask(question: Callable[[Any], Any], subject: Any) -> dict[str, Any]:
     """Each worker's answer. One that dies meanwhile will get no work, so it is left out."""
     client = current_client()
     answers = {} if client is None else client.run(question, subject, on_error="return")
-    for own in answers.values():
-        if isinstance(own, Exception) and not isinstance(own, OSError):
-            raise own
-    return {worker: own for worker, own in answers.items() if not isinstance(own, OSError)}
+    for answer in answers.values():
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise answer
+    return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
 
 
 def _first_unseen(paths: list[UPath]) -> str | None:

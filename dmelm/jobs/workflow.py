@@ -51,9 +51,9 @@ class Steps:
         self._folder, self._overwrite, self._is_file = folder, overwrite, is_file
         self._out = _within(folder, workflow.out)
         files = {
-            key: str(_within(folder, own))
+            key: str(_within(folder, path))
             for key in CLUSTER_FILES
-            if (own := getattr(workflow.cluster, key))
+            if (path := getattr(workflow.cluster, key))
         }
         self.cluster = workflow.cluster.changed(**files)
         self._steps, self._jobs = dict[str, Step](), dict[str, Job]()
@@ -96,7 +96,7 @@ class Steps:
             given = given.changed(path=str(_within(self._folder, given.path)))
         waits = reads_step or (isinstance(step, Apply | Score) and step.model in self._steps)
         self._steps[name] = step = step.changed(input=given, **self._paths(name, step))
-        outs = [own.out for own in self._steps.values() if not isinstance(own, Score)]
+        outs = [earlier.out for earlier in self._steps.values() if not isinstance(earlier, Score)]
         if len(set(outs)) < len(outs):
             raise InputError(f"the step {name!r} would write over an earlier step's result")
         if not waits:
@@ -112,9 +112,9 @@ class Steps:
             check_output(absolute(str(step.out)), ())
 
     def _paths(self, name: str, step: Step) -> dict[str, Any]:
-        def as_file(own: str) -> str:
-            is_file = has_known_suffix(own) and _within(self._folder, own).exists()
-            return str(_within(self._folder, own)) if is_file else own
+        def as_file(path: str) -> str:
+            is_file = has_known_suffix(path) and _within(self._folder, path).exists()
+            return str(_within(self._folder, path)) if is_file else path
 
         paths: dict[str, Any] = {}
         if not isinstance(step, Score):

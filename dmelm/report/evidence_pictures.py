@@ -8,43 +8,32 @@ from matplotlib.ticker import MaxNLocator
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.dimension import Dimension
 from dmelm.report.figures import ACCENT, INK, WIDTH_INCHES, inlined
-from dmelm.stages.embedding.row_diagnostics import RowDiagnostics
 
 SHOWN_COMPONENTS = 14
 THUMBNAILS_ACROSS = 18
 
 
-def _plane(row_diagnostics: RowDiagnostics, most_height: float) -> tuple[Figure, Axes, Array, bool]:
-    """Axes for the first two coordinates, the rows' places in them, and whether it is to scale."""
-    points = np.column_stack(
-        [row_diagnostics.coordinates, np.zeros(len(row_diagnostics.coordinates))]
-    )[:, :2]
+def _plane(coordinates: Array, most_height: float) -> tuple[Figure, Axes, Array, bool]:
+    """Return a figure and axes for two coordinates, the points, and whether it is to scale."""
+    points = np.column_stack([coordinates, np.zeros(len(coordinates))])[:, :2]
     sides = np.ptp(points, axis=0)
     is_to_scale = bool(sides.min() > sides.max() / 20)
     height = WIDTH_INCHES * np.clip(sides[1] / (sides[0] or 1), 0.25, most_height)
     figure = Figure((WIDTH_INCHES, height), layout="compressed")
     axes = figure.subplots()
-    axes.set(
-        xlabel="coordinate 1", ylabel="coordinate 2" * (row_diagnostics.coordinates.shape[1] > 1)
-    )
+    axes.set(xlabel="coordinate 1", ylabel="coordinate 2" * (coordinates.shape[1] > 1))
     axes.set_aspect("equal" if is_to_scale else "auto")
     return figure, axes, points, is_to_scale
 
 
 @inlined
-def distortion_picture(row_diagnostics: RowDiagnostics) -> Figure:
-    figure, axes, points, _ = _plane(row_diagnostics, most_height=0.4)
+def distortion_picture(coordinates: Array, distortions: Array) -> Figure:
+    figure, axes, points, _ = _plane(coordinates, most_height=0.4)
     # The floor keeps a flat sheet's rounding from looking like trouble.
-    most = max(float(np.quantile(row_diagnostics.distortions, 0.98)), 0.2)
+    most = max(float(np.quantile(distortions, 0.98)), 0.2)
     size = np.clip(20_000 / len(points), 5, 24)
     dots = axes.scatter(
-        points[:, 0],
-        points[:, 1],
-        size,
-        row_diagnostics.distortions,
-        cmap="magma_r",
-        vmin=-most / 10,
-        vmax=most,
+        *points.T, s=size, c=distortions, cmap="magma_r", vmin=-most / 10, vmax=most
     )
     figure.colorbar(
         dots, label="local distortion", boundaries=np.linspace(0, most, 100), format="%.2f"
@@ -53,7 +42,7 @@ def distortion_picture(row_diagnostics: RowDiagnostics) -> Figure:
 
 
 @inlined
-def evidence_picture(row_diagnostics: RowDiagnostics, dimension: Dimension) -> Figure:
+def evidence_picture(trusts: Array, dimension: Dimension) -> Figure:
     figure = Figure((WIDTH_INCHES, 3), layout="constrained")
     spectra, trust = figure.subplots(1, 2)
     for count, spectrum in zip(dimension.landmark_counts, dimension.spectra, strict=True):
@@ -67,14 +56,14 @@ def evidence_picture(row_diagnostics: RowDiagnostics, dimension: Dimension) -> F
     )
     spectra.xaxis.set_major_locator(MaxNLocator(integer=True))
     spectra.legend(title="landmarks", frameon=False)
-    trust.hist(row_diagnostics.trust, bins=20, range=(0, 1), color=INK, rwidth=0.9)
+    trust.hist(trusts, bins=20, range=(0, 1), color=INK, rwidth=0.9)
     trust.set(xlabel="trust", ylabel="sampled rows")
     return figure
 
 
 @inlined
-def thumbnail_picture(row_diagnostics: RowDiagnostics, shape: tuple[int, ...]) -> Figure:
-    figure, axes, points, is_to_scale = _plane(row_diagnostics, most_height=0.8)
+def thumbnail_picture(coordinates: Array, rows: Array, shape: tuple[int, ...]) -> Figure:
+    figure, axes, points, is_to_scale = _plane(coordinates, most_height=0.8)
     sides = np.ptp(points, axis=0)
     cell = sides.max() / THUMBNAILS_ACROSS * np.array([shape[1], shape[0]]) / max(shape[:2])
     if not is_to_scale:
@@ -82,9 +71,9 @@ def thumbnail_picture(row_diagnostics: RowDiagnostics, shape: tuple[int, ...]) -
     places = (points - points.min(axis=0)) / cell
     cells = places.round()
     nearest_first = np.argsort(np.abs(places - cells).sum(axis=1), kind="stable")
-    low, high = np.quantile(row_diagnostics.rows.astype(np.float32), [0.001, 0.999])
+    low, high = np.quantile(rows.astype(np.float32), [0.001, 0.999])
     for row in nearest_first[np.unique(cells[nearest_first], axis=0, return_index=True)[1]]:
-        image = np.clip((row_diagnostics.rows[row].reshape(shape) - low) / (high - low or 1), 0, 1)
+        image = np.clip((rows[row].reshape(shape) - low) / (high - low or 1), 0, 1)
         (left, bottom), (right, top) = (
             points.min(axis=0) + (cells[row] + side) * cell for side in (-0.47, 0.47)
         )

@@ -8,13 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.candidates import MAX_ISOMETRIC_DISTORTION
+from dmelm.kernels.ridge import Solution
 from dmelm.model.embedding import Manifold
 from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
 from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
 from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
-from dmelm.stages.embedding.row_diagnostics import RowDiagnostics
-from dmelm.stages.prediction.fit import Fit
-from dmelm.stages.prediction.validation import Validation
 
 
 def embedding_report(
@@ -23,19 +21,23 @@ def embedding_report(
     caption: str,
     drawn: Array,
     colors: Mapping[str, Array],
-    row_diagnostics: RowDiagnostics,
+    sample: Mapping[str, Array],
     image_shape: tuple[int, ...] | None,
 ) -> str:
-    """The page for an `embed` run. `drawn` holds the coordinates of the rows in its picture."""
+    """Return the page for an `embed` run. `drawn` holds the coordinates in its main picture.
+
+    `sample` holds some "rows", with their "coordinates", "distortions" and "trust".
+    """
+    coordinates = sample["coordinates"]
     return _render(
         "embedding.html",
         summary,
         manifold=manifold,
         caption=caption,
         picture=embedding_picture(drawn, colors),
-        evidence=evidence_picture(row_diagnostics, manifold.search.dimension),
-        distortion_map=distortion_picture(row_diagnostics),
-        thumbnails=image_shape and thumbnail_picture(row_diagnostics, image_shape),
+        evidence=evidence_picture(sample["trust"], manifold.search.dimension),
+        distortion_map=distortion_picture(coordinates, sample["distortions"]),
+        thumbnails=image_shape and thumbnail_picture(coordinates, sample["rows"], image_shape),
         n_drawn=len(drawn),
         is_density=len(drawn) > MAX_POINTS,
         max_distortion=MAX_ISOMETRIC_DISTORTION,
@@ -43,17 +45,22 @@ def embedding_report(
 
 
 def prediction_report(
-    summary: Mapping[str, Any], fit: Fit, held_out: Validation, names: Sequence[str]
+    summary: Mapping[str, Any],
+    names: Sequence[str],
+    truth: Array,
+    predicted: Array,
+    solutions: Sequence[Solution],
+    has_fold: bool,
 ) -> str:
     """The page for a `fit` run. `names` are those of the outputs."""
     return _render(
         "prediction.html",
         summary,
         names=names,
-        n_validation=len(held_out.truth),
-        has_fold=fit.sample.has_fold,
-        picture=held_out_picture(held_out, names, has_labels=bool(fit.predictor.links)),
-        ridge_path=ridge_path_picture(fit.solutions) if len(fit.solutions[0].alphas) else None,
+        n_validation=len(truth),
+        has_fold=has_fold,
+        picture=held_out_picture(truth, predicted, names, summary["task"] == "classification"),
+        ridge_path=ridge_path_picture(solutions) if len(solutions[0].alphas) else None,
     )
 
 

@@ -9,21 +9,22 @@ from matplotlib.figure import Figure
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.ridge import Solution
 from dmelm.report.figures import ACCENT, INK, WIDTH_INCHES, inlined, short_label
-from dmelm.stages.prediction.validation import Validation
 
 MAX_OUTPUTS = 3
 MAX_CLASSES = 30
 
 
 @inlined
-def held_out_picture(held_out: Validation, names: Sequence[str], has_labels: bool) -> Figure:
+def held_out_picture(
+    truth: Array, predicted: Array, names: Sequence[str], has_labels: bool
+) -> Figure:
     """For each of the first outputs, predicted against true values or a confusion matrix."""
     shown = names[:MAX_OUTPUTS]
     side = min(WIDTH_INCHES / len(shown), 5.5)
     figure = Figure((side * len(shown), side), layout="constrained")
     for output, axes in enumerate(figure.subplots(1, len(shown), squeeze=False)[0]):
         draw = _draw_confusion if has_labels else _draw_values
-        draw(axes, held_out.truth[:, output], held_out.predicted[:, output])
+        draw(axes, truth[:, output], predicted[:, output])
         axes.set(title=short_label(shown[output]), xlabel="true", ylabel="predicted")
     return figure
 
