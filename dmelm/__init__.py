@@ -51,27 +51,24 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 # Names are imported on first use, which keeps `dmelm --help` quick.
 _SUBMODULES = ("datasets", "metrics")
 _HOMES = {
-    name: home
-    for home, names in {
-        "estimators.ensemble": "EnsembleClassifier EnsembleRegressor",
-        "estimators.family": "ELMClassifier ELMRegressor HFSRClassifier HFSRRegressor "
-        "LLMClassifier LLMRegressor",
-        "estimators.ltsa": "LTSA",
-        "estimators.manifold": "ManifoldELM",
-        "kernels.prediction.descriptions": "KernelLayer RandomLayer",
-        "persistence": "load save",
-        "estimators.preprocessor": "Preprocessor",
-        "stages.preprocessing.reading": "read",
-    }.items()
-    for name in names.split()
+    "estimators.ensemble": "EnsembleClassifier EnsembleRegressor",
+    "estimators.family": "ELMClassifier ELMRegressor HFSRClassifier HFSRRegressor "
+    "LLMClassifier LLMRegressor",
+    "estimators.ltsa": "LTSA",
+    "estimators.manifold": "ManifoldELM",
+    "estimators.preprocessor": "Preprocessor",
+    "kernels.prediction.descriptions": "KernelLayer RandomLayer",
+    "persistence": "load save",
+    "stages.preprocessing.reading": "read",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f"dmelm.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"dmelm.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"dmelm.{home}"), name)
     raise AttributeError(f"module 'dmelm' has no attribute {name!r}")
 
 

@@ -1,6 +1,7 @@
 """Fitted estimators to and from `model.zarr`: arrays and JSON, with a format version."""
 
 import os
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from sklearn.pipeline import Pipeline
 from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
-from dmelm.estimators import ensemble, family
+from dmelm.estimators import family
 from dmelm.estimators.base import Estimator, fitted_record, set_fitted_record
+from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
@@ -20,21 +22,9 @@ from dmelm.storage.records import read_header, read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
 
-ESTIMATORS: dict[str, type[Estimator[Any]]] = {
-    cls.__name__: cls
-    for cls in (
-        LTSA,
-        ManifoldELM,
-        Preprocessor,
-        family.ELMClassifier,
-        family.ELMRegressor,
-        family.HFSRClassifier,
-        family.HFSRRegressor,
-        family.LLMClassifier,
-        family.LLMRegressor,
-        ensemble.EnsembleClassifier,
-        ensemble.EnsembleRegressor,
-    )
+_PREDICTORS = chain(*family.MODELS.values(), (EnsembleRegressor, EnsembleClassifier))
+ESTIMATORS: dict[str, Any] = {
+    cls.__name__: cls for cls in (LTSA, ManifoldELM, Preprocessor, *_PREDICTORS)
 }
 
 
@@ -52,7 +42,7 @@ def save(model: Any, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """The estimator in a ``model.zarr``, or in the folder of a complete run."""
+    """Return the estimator in a ``model.zarr``, or in the folder of a complete run."""
     folder = _model_folder(absolute(path))
     version = read_header(folder).get("format_version")
     if version is None and folder.name == "model.zarr":
@@ -73,7 +63,7 @@ def load(path: PathLike) -> Any:
 
 
 def steps_of(model: Any) -> list[Any]:
-    """The estimators of a Pipeline in order, or a single one alone."""
+    """Return the estimators of a Pipeline in order, or a single one alone."""
     return [member for _, member in model.steps] if isinstance(model, Pipeline) else [model]
 
 

@@ -33,7 +33,7 @@ ALLOCATOR = {
 
 
 def known_capacity(cluster: Cluster) -> Capacity | None:
-    """What the workers will have, unless only a running scheduler can say."""
+    """Return the workers' memory and threads, or None if only a running scheduler can say."""
     if cluster.is_remote:
         return None
     if cluster.slurm:
@@ -65,7 +65,7 @@ def connected(cluster: Cluster) -> Iterator[Any]:
             )
             client = stack.enter_context(started.get_client())
         stack.enter_context(_explaining_losses(client))
-        stack.enter_context(_telling_of_lost_workers(client))
+        stack.enter_context(_reporting_lost_workers(client))
         if not client.nthreads():
             stderr.print("waiting for a worker")
             client.wait_for_workers(1)
@@ -110,8 +110,8 @@ def _explaining_losses(client: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _telling_of_lost_workers(client: Any) -> Iterator[None]:
-    """A run with no workers left waits for new ones, which would look like a hang."""
+def _reporting_lost_workers(client: Any) -> Iterator[None]:
+    """Report each lost worker, since waiting for a new one would look like a hang."""
 
     def tell(event: tuple[float, dict[str, Any]]) -> None:
         news = event[1]
@@ -186,7 +186,7 @@ def _local(cluster: Cluster) -> Iterator[Any]:
 
 
 def _end_workers(running: Any) -> None:
-    """A busy worker would be waited for. Nothing is lost: work is put in place only when whole."""
+    """Kill the workers, so as not to wait for busy ones. Only whole work is ever stored."""
     for nanny in running.workers.values():
         nanny.auto_restart = False
         if nanny.pid:
@@ -196,7 +196,7 @@ def _end_workers(running: Any) -> None:
 
 @contextmanager
 def _slurm(slurm: Slurm) -> Iterator[Any]:
-    """The jobs' certificates are made for this run alone, in the folder that it starts in."""
+    """Yield a SLURM cluster, with certificates made for this run in the current folder."""
     from dmelm.cli import tls
 
     jobqueue = optional_library("dask_jobqueue", "slurm", "a slurm section")

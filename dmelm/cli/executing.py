@@ -9,7 +9,7 @@ from dmelm.cli.progress import showing_progress
 from dmelm.engine.running import Runner
 from dmelm.jobs.settings import Cluster, Invocation, Workflow, checked
 from dmelm.jobs.summary import logging_to
-from dmelm.jobs.workflow import CLUSTER_FILES, Steps, read_workflow
+from dmelm.jobs.workflow import Steps, read_workflow, with_files_in
 from dmelm.storage.paths import absolute
 
 
@@ -23,8 +23,7 @@ def run_flags(given: Flags, how: Invocation) -> None:
 def run_file(path: str, cluster: Flags, how: Invocation) -> None:
     workflow = read_workflow(absolute(path))
     if cluster:
-        files = {key: str(absolute(cluster[key])) for key in CLUSTER_FILES if key in cluster}
-        workflow = workflow.changed(cluster=checked(Cluster, cluster | files))
+        workflow = workflow.changed(cluster=with_files_in(absolute("."), checked(Cluster, cluster)))
     steps = Steps(workflow, absolute(path).parent, how.overwrite, is_file=True)
     summaries = _execute(steps, how, has_headings=True)
     if how.as_json:

@@ -51,7 +51,7 @@ def print_json(summary: Mapping[str, Any]) -> None:
 def print_summary(
     summary: Mapping[str, Any], heading: str | None = None, quiet: bool = False
 ) -> None:
-    """With `quiet`, only the notices and warnings."""
+    """Print a step's summary; with `quiet`, only its notices and warnings."""
     for notice in summary.get("notices", ()):
         stderr.print(f"note: {notice}")
     for warning in summary.get("warnings", ()):
@@ -79,10 +79,8 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "estimator", f"{summary['estimator']}, from {summary['n_features']:,} columns{target}"
     for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
-            yield (
-                group,
-                ", ".join(f"{key} {_short(value)}" for key, value in summary[group].items()),
-            )
+            pairs = (f"{key} {_short(value)}" for key, value in summary[group].items())
+            yield group, ", ".join(pairs)
     for name in ("output", "embedding", "model", "report", "verified"):
         if name in summary:
             yield name, summary[name]

@@ -9,7 +9,7 @@ INTERRUPTED = 130
 
 
 def run_until_stopped(command: Callable[[], object]) -> None:
-    """SIGTERM, which a batch system sends at its time limit, acts as Ctrl-C does."""
+    """Run `command`, and treat SIGTERM, a batch system's time limit, as Ctrl-C."""
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
     try:

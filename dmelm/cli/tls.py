@@ -12,7 +12,7 @@ from distributed import Security
 
 
 class TolerantSecurity(Security):
-    """For the connections of this process."""
+    """dask's TLS settings, with dropped connections tolerated in this process."""
 
     def get_connection_args(self, role: str) -> Any:
         arguments = super().get_connection_args(role)  # type: ignore[no-untyped-call]
@@ -26,7 +26,7 @@ class TolerantSecurity(Security):
 
 
 def dask_setup(server: Any) -> None:
-    """For a worker or a scheduler that is started with ``--preload dmelm.cli.tls``."""
+    """Tolerate dropped connections in a server started with ``--preload dmelm.cli.tls``."""
     _tolerate(server.connection_args["ssl_context"])
     for listener in server.listeners:
         _tolerate(listener.server_args["ssl_options"])

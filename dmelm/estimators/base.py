@@ -38,7 +38,7 @@ class Estimator(BaseEstimator, Generic[State]):
         return self._state
 
     def _validated(self, X: Any, *, reset: bool) -> Any:
-        """`X` as a NumPy or sparse array, or as it is if lazy. Blocks are checked later."""
+        """Return `X` as a NumPy or sparse array, or as it is if lazy. Blocks are checked later."""
         if not is_lazy(X):
             values = validate_data(
                 self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
@@ -80,7 +80,7 @@ def set_fitted_record(
 
 
 def _columns_only(lazy: Any) -> Any:
-    """A stand-in with the columns of a lazy input, which scikit-learn would otherwise load."""
+    """Return an empty input with the columns of a lazy one, which scikit-learn would load."""
     if hasattr(lazy, "columns"):
         import pandas as pd
 
@@ -89,7 +89,7 @@ def _columns_only(lazy: Any) -> Any:
 
 
 def resolve_seed(random_state: Any) -> int:
-    """One integer from which all of a fit's randomness follows."""
+    """Return one integer from which all of a fit's randomness follows."""
     if isinstance(random_state, Integral):
         return whole_number("random_state", random_state, least=0)
     if random_state is None or isinstance(random_state, np.random.RandomState):
@@ -130,7 +130,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def tile_precision(dtype: Any) -> str:
-    """The name of the hidden tiles' precision. "auto" is float64, which rounds alike anywhere."""
+    """Return the hidden tiles' precision. "auto" is float64, which rounds alike anywhere."""
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     return "float64" if one_of("dtype", name, ("auto", "float32", "float64")) == "auto" else name
 

@@ -46,7 +46,7 @@ class _Ensemble(Predicting):
     random_state: Any = field(default=None, kw_only=True)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Predictions, and with `return_std` a standard deviation for each.
+        """Return predictions, and with `return_std` a standard deviation for each.
 
         A regressor's joins the members' spread with the out-of-sample error, so it is that of a
         new target. A classifier's is the members' spread in the predicted label's probability.

@@ -109,3 +109,11 @@ class LLMRegressor(Regressing, _LLM):
 @dataclass(repr=False, eq=False)
 class LLMClassifier(_WeightedClasses, _LLM):
     __doc__ = LLMRegressor.__doc__
+
+
+# Each model's regressor and classifier.
+MODELS = {
+    "elm": (ELMRegressor, ELMClassifier),
+    "hfsr": (HFSRRegressor, HFSRClassifier),
+    "llm": (LLMRegressor, LLMClassifier),
+}

@@ -76,7 +76,7 @@ class SingleMachine(Predicting):
         return self
 
     def hidden(self, X: Any) -> Any:
-        """H: the features that the readout weighs, with the direct links last."""
+        """Return H, the features that the readout weighs, with the direct links last."""
         return apply_to_rows(self._fitted.hidden, self._validated(X, reset=False))
 
     def _layers(self) -> tuple[Layer, ...]:
@@ -121,7 +121,7 @@ class SingleMachine(Predicting):
         return stream
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, like a saved model, leaves the sample and the moments of `fit` behind."""
+        """Return the state to copy, without the sample and moments of `fit`, as `save` does."""
         return {key: value for key, value in super().__getstate__().items() if key != "_last_fit"}
 
     _design = Fitted[Design](lambda fit: fit.machines[0].design)
@@ -137,7 +137,7 @@ class SingleMachine(Predicting):
 
 
 def _checked_layer(layer: Any) -> Layer:
-    """The layer with plain Python values, if they are valid."""
+    """Return the layer with plain Python values, if they are valid."""
     if not isinstance(layer, RandomLayer | KernelLayer):
         raise InputError(f"layers must be RandomLayer and KernelLayer objects, not {layer!r}")
     n_hidden = base.auto_or_whole("n_hidden", layer.n_hidden, least=1) or AUTO

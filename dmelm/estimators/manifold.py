@@ -114,11 +114,11 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         return self
 
     def transform(self, X: Any) -> Any:
-        """Coordinates of each row, in float64. A lazy input gives a lazy dask array."""
+        """Return the coordinates of each row, in float64. A lazy input gives a lazy dask array."""
         return apply_to_rows(self._fitted.embedder, self._validated(X, reset=False))
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows on the manifold at these coordinates, to within about `inverse_error_`."""
+        """Return the manifold's rows at these coordinates, to within about `inverse_error_`."""
         X = X if is_lazy(X) else check_array(X, ensure_all_finite=False)
         if X.ndim != 2 or X.shape[1] != self.n_components_:
             raise InputError(
@@ -127,7 +127,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         return apply_to_rows(self._fitted.rows_at, X)
 
     def score_samples(self, X: Any) -> Any:
-        """Each row's trust: the share of training rows that lie farther from the manifold.
+        """Return each row's trust: the share of training rows that lie farther from the manifold.
 
         It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
         """

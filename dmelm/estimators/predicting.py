@@ -37,11 +37,11 @@ class Predicting(Estimator[Predictor]):
         return self
 
     def predict(self, X: Any) -> Any:
-        """Predictions in the shape that `y` had. A lazy input gives a lazy dask array."""
+        """Return predictions in the shape that `y` had. A lazy input gives a lazy dask array."""
         return apply_to_rows(self._fitted.predict, self._validated(X, reset=False))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² for a regressor and accuracy for a classifier, in one pass over the blocks."""
+        """Return R² for a regressor and accuracy for a classifier, in one pass over the blocks."""
         scores = score_table(self._fitted, self._table(X, y, sample_weight, None, reset=False))
         return float(scores["accuracy" if is_classifier(self) else "r2"])
 
@@ -102,7 +102,7 @@ class Classifying(ClassifierMixin):
         return classes[0] if len(classes) == 1 else classes
 
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities in the order of `classes_`, calibrated on out-of-sample scores."""
+        """Return probabilities in the order of `classes_`, calibrated on out-of-sample scores."""
         predictor, X = self._fitted, self._validated(X, reset=False)
         outputs = [
             apply_to_rows(partial(predictor.probabilities, output=output), X)

@@ -80,7 +80,7 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
         return self
 
     def transform(self, X: Any) -> Any:
-        """The features in float64. A lazy input gives a lazy dask array."""
+        """Return the features in float64. A lazy input gives a lazy dask array."""
         rules = self._fitted
         if hasattr(X, "columns") and rules.columns:
             places = require_places(rules.columns, list(map(str, X.columns)), "the model's column")
@@ -96,7 +96,7 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
         return stacked(Runner(in_process=True).fetch(*features.to_delayed().ravel()))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The numbers by their names, then ``column=label`` for each label."""
+        """Return the numeric columns' names, then ``column=label`` for each label."""
         rules = self._fitted
         if input_features is None or rules.columns:
             return np.array(rules.feature_names, object)

@@ -13,7 +13,6 @@ from dmelm.errors import DamagedError, InputError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
 from dmelm.jobs.plan import log_plan
-from dmelm.jobs.results import with_kept
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
 from dmelm.jobs.workers import require_visible
@@ -28,7 +27,7 @@ from dmelm.storage.work import WorkStore
 
 class ApplyJob(StoredModelJob):
     def __init__(self, step: settings.Apply, overwrite: bool, receipt: UPath | None = None) -> None:
-        """A file cannot say what it was made from, so a workflow keeps that in a `receipt`."""
+        """`receipt` is where a workflow records what a single output file was made from."""
         super().__init__(step)
         assert step.out is not None
         self.trust, self.out, self.receipt = step.trust, absolute(step.out), receipt
@@ -64,10 +63,8 @@ class ApplyJob(StoredModelJob):
                         remove(staging)
                     raise
             remove(staging)
-        summary: dict[str, Any] = self._summary() | {
-            "output": str(self.out),
-            "timings": times.stages,
-        }
+        summary = self._summary()
+        summary.update(output=str(self.out), timings=times.stages)
         if reused:
             summary["n_rows"] = int(self._receipt()[2])
             summary["notices"].append(f"{self.out} is up to date")
@@ -76,24 +73,19 @@ class ApplyJob(StoredModelJob):
         return summary | {"seconds": time.perf_counter() - started, "status": "complete"}
 
     def _write(self, staging: UPath) -> None:
-        """Workers write zarr whatever the format, so that there is one parallel path."""
+        """Write the results as zarr in parallel, and then export them to any other format."""
         require_visible([staging / CLAIM_NAME])
         rows = self._features(WorkStore.at(staging / "work.zarr"), (), (), self.kept)
         is_table = self.out.suffix.lower() in TABLE_SUFFIXES
-        results = with_kept(self._results(rows), self.input, () if is_table else self.kept)
+        results = self._results(rows) | self.input.kept_arrays(() if is_table else self.kept)
         output = Output(self.out if Output(self.out).is_for(self.key) else staging / "rows.zarr")
         write_rows(results, output, self.input.grid, self.key, has_gaps=may_skip(rows.array))
-        columns = list(map(self.input.column, self.kept))
         if output.path != self.out:
-            export(
-                output,
-                self.out,
-                lambda span: {
-                    name: cells
-                    for column in columns
-                    for name, cells in column.kept_cells(span).items()
-                },
-            )
+            export(output, self.out, self._kept_cells)
+
+    def _kept_cells(self, span: slice) -> dict[str, Any]:
+        cells = (self.input.column(name).kept_cells(span) for name in self.kept)
+        return dict(pair for columns in cells for pair in columns.items())
 
     def _results(self, rows: Rows) -> dict[str, da.Array]:
         if hasattr(self.estimator, "predict"):
@@ -102,7 +94,7 @@ class ApplyJob(StoredModelJob):
         return {"embedding": self.estimator.transform(rows), **trust}
 
     def _receipt(self) -> list[str]:
-        """The key and the stamp of the file that was written, and its rows."""
+        """Return the recorded key, file stamp and row count of the last output, if any."""
         return self.receipt.read_text().split() if self.receipt and self.receipt.exists() else []
 
     def _has_receipt(self) -> bool:

@@ -25,6 +25,7 @@ from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.text_files import as_written
 
 PEEKED_ROWS = 2000
+RESERVED = ("embedding", "prediction", "trust", "zarr.json")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class ArrayColumn:
 
 
 def _array_values(_start: int, block: Array, index: int | None) -> Array:
-    """Text of any kind becomes Python strings, which have no width to outgrow."""
+    """Return the block or its column `index`, with text as Python strings of any length."""
     values = block if index is None else block[:, index].copy()
     return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
 
@@ -93,7 +94,7 @@ class TableColumn:
         return _table_values(rows.start, self.table.select([self.name])[rows], *self._reading)
 
     def kept(self) -> da.Array:
-        """As zarr can hold it: numbers in their own type, and anything else as text."""
+        """Return it for zarr: numbers in their own type, and anything else as text."""
         if self._verbatim.schema.names == [self.name] and self.width:
             return self.lazy()
         like = _kept_values(0, self._verbatim[:0])
@@ -101,11 +102,9 @@ class TableColumn:
 
     def kept_cells(self, rows: slice) -> dict[str, Any]:
         cells = self._verbatim[rows][0]
-        return (
-            arrow_columns(self.name, self.read(rows))
-            if is_vector(cells.type)
-            else {self.name: cells}
-        )
+        if is_vector(cells.type):
+            return arrow_columns(self.name, self.read(rows))
+        return {self.name: cells}
 
     def peek(self) -> Array:
         return _peeked(self, self.table.shape[0], PEEKED_ROWS)
@@ -143,13 +142,13 @@ Column = ArrayColumn | TableColumn
 
 
 def _peeked(column: Column, n_rows: int, height: int) -> Array:
-    """Values from five places, since files are often sorted."""
+    """Return values from five places, since files are often sorted."""
     starts = np.unique(np.linspace(0, max(n_rows - height, 0), 5).astype(int)).tolist()
     return np.concatenate([column.read(slice(at, at + height)) for at in starts])
 
 
 def names_of(column: Column) -> list[str]:
-    """A name for each of its own columns."""
+    """Return the column's name, or a name for each entry of a vector column."""
     width = column.width or 1
     return [column.name] if width == 1 else [f"{column.name}[{place}]" for place in range(width)]
 
@@ -160,3 +159,9 @@ def side_by_side(columns: Sequence[Column]) -> da.Array:
         return arrays[0]
     joined: da.Array = da.hstack([array if array.ndim == 2 else array[:, None] for array in arrays])
     return joined
+
+
+def array_name(name: str) -> str:
+    """Return a name that zarr accepts: it takes a slash for a folder, and reserves some."""
+    safe = name.replace("/", "_").replace("\\", "_")
+    return f"kept_{safe}" if safe in RESERVED or safe.startswith(("__", ".")) else safe

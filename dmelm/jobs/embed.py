@@ -18,7 +18,6 @@ from dmelm.jobs.columns import names_of
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
 from dmelm.jobs.plan import embedding_plan
-from dmelm.jobs.results import with_kept
 from dmelm.jobs.runs import RunJob, configured
 from dmelm.kernels.arrays import Array
 from dmelm.report.pages import embedding_report
@@ -52,16 +51,13 @@ class EmbedJob(RunJob):
         features = Features(source, unless_named=[*self.kept, *labels])
         sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
         shape = step.image_shape
-        if shape and (
-            math.prod(shape) != features.width
-            or shape[2:] not in ((), (1,), (3,))
-            or len(shape) < 2
-        ):
+        is_image = len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
+        if shape and not (is_image and math.prod(shape) == features.width):
             raise InputError(
                 f"--image-shape {shape} must be a height, a width and perhaps 3 colours, "
                 f"whose product is the input's {features.width:,} columns"
             )
-        super().__init__(step, source, features, cluster, overwrite)
+        super().__init__(step, features, cluster, overwrite)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         return embedding_plan(self.features, manifold_spec(self.estimator), capacity)
@@ -79,7 +75,7 @@ class EmbedJob(RunJob):
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self.folder.staged("embedding"))
-        results = with_kept({"embedding": model.transform(rows)}, source, self.kept)
+        results = {"embedding": model.transform(rows)} | source.kept_arrays(self.kept)
         if output.path != self.folder.staged("embedding"):
             remove(self.folder.staged("embedding"))
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)

@@ -25,7 +25,7 @@ MAX_SPREAD_RATIO = 20
 
 
 class Features:
-    """`preprocessor` is None for a clean array. `width` is an estimate until `load`."""
+    """A fit's features. A clean array has no `preprocessor`; `width` is a guess until `load`."""
 
     def __init__(
         self, source: Input, never: Sequence[str] = (), unless_named: Sequence[str] = ()
@@ -81,7 +81,7 @@ class Features:
         return replace(self.rows(), fingerprint=fingerprint)
 
     def rows(self) -> Rows:
-        """The features, in blocks of the size that the input has now."""
+        """Return the features, in blocks of the size that the input has now."""
         if self.preprocessor is None:
             return as_rows(self.input.lazy(self.names, self.width))
         rules = fitted_record(self.preprocessor)
@@ -110,7 +110,7 @@ class Features:
         )
 
     def describe(self) -> dict[str, Any]:
-        """The rules, and the notices that they call for."""
+        """Return the rules, and the notices that they call for."""
         notices = list(self.input.notices)
         if self.preprocessor is None:
             return {"notices": notices}
@@ -128,18 +128,15 @@ class Features:
     def units_hint(self) -> list[str]:
         rules = fitted_record(self.preprocessor) if self.preprocessor else None
         if (
-            not rules
-            or not rules.imputer
+            not (rules and rules.imputer)
             or rules.normalize
             or len(rules.numbers) != rules.n_numbers
         ):
             return []
         varying = np.flatnonzero(rules.imputer.high > rules.imputer.low)
         order = varying[np.argsort(rules.imputer.scale[varying])]
-        if (
-            len(order) < 2
-            or (ratio := np.divide(*rules.imputer.scale[order[[-1, 0]]])) < MAX_SPREAD_RATIO
-        ):
+        ratio = np.divide(*rules.imputer.scale[order[[-1, 0]]]) if len(order) > 1 else 1
+        if ratio < MAX_SPREAD_RATIO:
             return []
         widest, narrowest = (rules.numbers[place].name for place in order[[-1, 0]])
         return [
@@ -149,7 +146,7 @@ class Features:
 
 
 def _estimated_width(source: TableInput, names: list[str], options: Any) -> int:
-    """The first rows may not show what later ones do, so a failure here decides nothing."""
+    """Return the number of features that the first rows suggest. Later ones may differ."""
     try:
         return learn_rules(source.table.head.select(names), source.n_rows, options).width
     except InputError:

@@ -30,16 +30,11 @@ from dmelm.stages.prediction.validation import validate
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
-MODELS = {
-    "elm": (family.ELMRegressor, family.ELMClassifier),
-    "hfsr": (family.HFSRRegressor, family.HFSRClassifier),
-    "llm": (family.LLMRegressor, family.LLMClassifier),
-}
 MAX_GUESSED_CLASSES = 30
 
 
 def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
-    """While the task is not known, a classifier stands in: it has all of a regressor's settings."""
+    """Return the step's estimator: a classifier, which takes every setting, if no task is known."""
     kind, _, group = step.split.partition(":")
     if (kind, bool(group)) not in (("random", False), ("time", False), ("group", True)):
         raise InputError(f"--split {step.split} must be random, time or group:COLUMN")
@@ -52,7 +47,7 @@ def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
         usual = (*family.USUAL_STACK[:-1], last)
         wanted = assigned.get("layers")
         assigned["layers"] = usual if wanted in (None, AUTO) else _layers(wanted)
-    single = configured(MODELS[step.model][is_classifier](), flags, assigned)
+    single = configured(family.MODELS[step.model][is_classifier](), flags, assigned)
     if n_members is None:
         return single
     ensemble = (EnsembleRegressor, EnsembleClassifier)[is_classifier](single)
@@ -68,7 +63,7 @@ class FitJob(RunJob):
         self.groups = [source.find("--split", group)] if group else []
         features = Features(source, never=[*self.targets, *self.groups])
         sample_size(source.n_rows, features.width, predictor_spec(self.estimator))
-        super().__init__(step, source, features, cluster, overwrite)
+        super().__init__(step, features, cluster, overwrite)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         return prediction_plan(self.features, predictor_spec(self.estimator), capacity)
@@ -76,21 +71,16 @@ class FitJob(RunJob):
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         source, step = self.input, self.step
         named = [*self.targets, *self.groups]
-        numbers = [
-            name
-            for name in self.targets
-            if source.holds_numbers(name) and name not in self.features.labels
-        ]
+        numeric = filter(source.holds_numbers, self.targets)
+        numbers = [name for name in numeric if name not in self.features.labels]
         numbers = self.targets if step.task == "regression" else numbers
         fingerprint = self.features.load(store, named, numbers).fingerprint
         task = step.task or _likely_task(list(map(source.column, self.targets)))
         self.estimator = model = predictor_for(step, task)
         summary["plan"] = self._final_plan()
 
-        rows = replace(
-            self.features.rows(),
-            fingerprint=digest([fingerprint, self.targets, self.groups, numbers]),
-        )
+        fingerprint = digest([fingerprint, self.targets, self.groups, numbers])
+        rows = replace(self.features.rows(), fingerprint=fingerprint)
         targets = list(map(source.column, self.targets))
         y = side_by_side(targets)
         groups = source.column(self.groups[0]).lazy() if self.groups else None
@@ -119,7 +109,7 @@ class FitJob(RunJob):
 
 
 def _whole_numbers(_start: int, labels: Array) -> Array:
-    """A table's numbers are read as floats, but a label 3 should come out as 3."""
+    """Return labels as integers, since a table's numbers are read as floats."""
     if (is_broken := labels != np.round(labels)).any():
         raise InputError(
             f"the target holds {labels[is_broken][0]}, which is no label; "
@@ -129,7 +119,7 @@ def _whole_numbers(_start: int, labels: Array) -> Array:
 
 
 def _likely_task(targets: Sequence[Column]) -> str:
-    """Text is labels, and so are a few whole numbers."""
+    """Return "classification" for text or a few whole numbers, and otherwise "regression"."""
     for column in targets:
         if column.is_numeric:
             values = np.unique(column.peek().astype(np.float64))
@@ -140,7 +130,7 @@ def _likely_task(targets: Sequence[Column]) -> str:
 
 
 def _layers(described: Any) -> tuple[Layer, ...]:
-    """Layers from JSON objects. One that names a kernel is a kernel layer."""
+    """Return the layers that JSON objects describe. One that names a kernel is a kernel layer."""
     try:
         return tuple(
             (KernelLayer if "kernel" in layer else RandomLayer)(**layer) for layer in described

@@ -31,11 +31,8 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
         )
     verified = {"verified": "all of it reads as it was written"} if verify else {}
     if "status" in read_header(folder.path):
-        return {
-            "output": str(folder.path),
-            "arrays": Output(folder.path).finished_names(),
-            **verified,
-        }
+        arrays = Output(folder.path).finished_names()
+        return {"output": str(folder.path), "arrays": arrays, **verified}
     steps = steps_of(load(path))
     if "embedding" in summary:
         Output(folder.result("embedding")).finished_names()
@@ -50,7 +47,7 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
 
 
 def _faults(folder: RunFolder, summary: dict[str, Any]) -> Iterator[str]:
-    """A folder with no `summary` is a model or an output of its own."""
+    """Yield what is missing or damaged. With no `summary`, the folder is a model or an output."""
     if summary and not folder.is_complete():
         yield "the run has not finished"
         return

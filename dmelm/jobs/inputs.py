@@ -11,7 +11,7 @@ from dmelm.engine.memory import Blocks
 from dmelm.engine.rows import as_matrix
 from dmelm.errors import InputError
 from dmelm.jobs import settings
-from dmelm.jobs.columns import ArrayColumn, Column, TableColumn
+from dmelm.jobs.columns import ArrayColumn, Column, TableColumn, array_name
 from dmelm.kernels.preprocessing.names import numbered, places_of, require_places
 from dmelm.kernels.preprocessing.values import Spelling, markers, vector_width
 from dmelm.stages.preprocessing.parsing import load_table
@@ -31,7 +31,7 @@ TABLE_KEYS = ("separator", "decimal", "header", "skip")
 
 
 class Input:
-    """`names` are its own columns. A flag's name goes to `find`, then `load`, then `column`."""
+    """An opened input with the columns `names`. To get one: `find`, `load`, then `column`."""
 
     names: Sequence[str]
     spelling: Spelling
@@ -53,7 +53,7 @@ class Input:
 
     @property
     def paths(self) -> list[UPath]:
-        """All that is read, which an output must not overlap and every worker must see."""
+        """The paths that are read, which an output must not overlap and every worker must see."""
         return [*self.files.members, *(path for path in self._fingerprints if path.exists())]
 
     def describe(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Input:
         return self.given.given() | {"path": str(self.files.path), "fingerprint": fingerprint}
 
     def split(self, names: Iterable[str]) -> list[str]:
-        """Names may come joined by commas, unless a column's own name has them."""
+        """Return the names split at commas, except those that name a column as they are."""
         return [
             part.strip()
             for name in names
@@ -69,15 +69,15 @@ class Input:
         ]
 
     def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
-        """These columns, as the input spells them."""
+        """Return these columns' names, as the input spells them."""
         return [self.names[at] for at in require_places(self.split(names), self.names, flag)]
 
     def find(self, flag: str, name: str) -> str:
-        """The right spelling of a column, of another array in the input, or of a file."""
+        """Return the exact name of a column, of another array in the input, or of a file."""
         raise NotImplementedError
 
     def is_column(self, name: str) -> bool:
-        """Whether a name that `find` gave is one of the input's own columns."""
+        """Return whether a name from `find` is a column of the input, and no separate array."""
         return name not in self._arrays or self._arrays[name].index is not None
 
     def holds_numbers(self, name: str) -> bool:
@@ -96,11 +96,15 @@ class Input:
         return self._arrays[name]
 
     def lazy(self, names: Sequence[str], width: int) -> da.Array:
-        """Blocks that hold these columns at least, sized for rows of `width` features."""
+        """Return blocks that hold these columns at least, sized for rows of `width` features."""
         raise NotImplementedError
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
         raise NotImplementedError
+
+    def kept_arrays(self, names: Sequence[str]) -> dict[str, da.Array]:
+        """Return the columns that `--keep` carries to an output, as arrays for zarr."""
+        return {array_name(column.name): column.kept() for column in map(self.column, names)}
 
     def _find_file(self, flag: str, name: str) -> str:
         files = find_files(name)
@@ -115,7 +119,7 @@ class Input:
         return name
 
     def _per_row(self, flag: str, name: str, source: Source) -> Source:
-        """An array that has the grid's shape, or a row for each of its cells, as rows."""
+        """Return an array with a value for each row, flattened if it has the grid's shape."""
         sides = self.grid.sides
         if source.shape[: len(sides)] == sides and source.ndim <= len(sides) + 1:
             source = flattened(source, tuple(range(len(sides))))
@@ -199,7 +203,7 @@ class TableInput(Input):
 
     @property
     def n_rows(self) -> int:
-        """An estimate until text is parsed."""
+        """The number of rows, which is an estimate until text is parsed."""
         return int(self._loaded.shape[0]) if self._loaded else self.table.n_rows
 
     def width_of(self, name: str) -> int:
@@ -258,12 +262,12 @@ class TableInput(Input):
         return Blocks(max(self.n_rows, 1), width, 8, height, reading)
 
     def _per_row(self, flag: str, name: str, source: Source) -> Source:
-        """The rows are not counted until `load`, which checks."""
+        """Return `source` unchecked, since the rows are not counted until `load`."""
         return source
 
 
 def open_input(given: settings.Input | None, missing: tuple[str, ...] = ()) -> Input:
-    """`missing` adds a stored model's markers of gaps, which a table needs when it is parsed."""
+    """Return the opened input. `missing` adds a stored model's markers of gaps to a table."""
     assert given is not None
     files = find_files(given.path)
     return TableInput(given, files, missing) if is_table(files) else ArrayInput(given, files)

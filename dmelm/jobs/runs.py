@@ -1,4 +1,4 @@
-"""What every job with a run folder does around its own work."""
+"""The steps that `embed` and `fit` share: checking, claiming and finishing a run's folder."""
 
 import json
 import time
@@ -16,7 +16,6 @@ from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.estimators.predicting import predictor_spec
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
-from dmelm.jobs.inputs import Input
 from dmelm.jobs.plan import Plan, log_plan
 from dmelm.jobs.summary import StageTimes, describe_model, logging_to, versions
 from dmelm.jobs.workers import require_visible
@@ -31,7 +30,7 @@ FIRST_LINE = "# Written by dmelm. `dmelm run` on this file repeats the run.\n"
 
 
 class RunJob:
-    """Making one checks all that can be checked without a cluster, and touches nothing."""
+    """A job that writes a run's folder. Its constructor checks the step and writes nothing."""
 
     estimator: Any
     results: Sequence[str] = ("model", "report", "workflow")
@@ -39,13 +38,13 @@ class RunJob:
     def __init__(
         self,
         step: settings.FittingStep,
-        source: Input,
         features: Features,
         cluster: settings.Cluster,
         overwrite: bool,
     ) -> None:
         assert step.out is not None
-        self.input, self.features = source, features
+        source = self.input = features.input
+        self.features = features
         self.folder = RunFolder(absolute(step.out))
         identity = {
             "command": step.given()["command"],
@@ -92,7 +91,7 @@ class RunJob:
         return plan
 
     def _workflow_text(self) -> str:
-        """A file that is there without dmelm's first line is the user's own, and stays."""
+        """Return the text of `workflow.toml`. A file that the user wrote stays as it is."""
         path = self.folder.result("workflow")
         found = path.read_bytes().decode(errors="replace") if path.exists() else FIRST_LINE
         return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
@@ -138,7 +137,7 @@ def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, 
 
 
 def _without_nulls(value: Any) -> Any:
-    """TOML has no null, and a parameter that is None is at its default."""
+    """Return `value` without its None entries, which mean defaults and which TOML lacks."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item not in (None, {})}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -40,12 +40,9 @@ class ScoreJob(StoredModelJob):
         otherwise beside the model, which they are likely to see.
         """
         super().__init__(step)
-        self.scratch = (
-            absolute(tempfile.gettempdir()) / "dmelm" if is_local else absolute(step.model)
-        )
-        names = self.input.split(step.target) or RunFolder(absolute(step.model)).read().get(
-            "targets", ()
-        )
+        model = absolute(step.model)
+        self.scratch = absolute(tempfile.gettempdir()) / "dmelm" if is_local else model
+        names = self.input.split(step.target) or RunFolder(model).read().get("targets", ())
         if not names and not isinstance(self.estimator, ManifoldELM):
             raise InputError("name the true values with --target")
         self.targets = [self.input.find("--target", name) for name in names]
@@ -82,7 +79,7 @@ class ScoreJob(StoredModelJob):
         return summary | {"scores": score_table(fitted_record(model), table)}
 
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
-        """The measures of `metrics` on one sample. Targets are taken as the true coordinates."""
+        """Return `metrics` on one sample. Targets are taken as the true coordinates."""
         arrays = [features.array] if y is None else [features.array, y]
         rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
         coordinates, trust = model.transform(rows), model.score_samples(rows)

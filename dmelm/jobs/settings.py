@@ -96,7 +96,7 @@ InputOrPath = Annotated[Input, BeforeValidator(_as_table)]
 
 
 class BaseStep(Settings):
-    """`input` is a table of its own, a path, or the name of an earlier step."""
+    """A step. Its `input` is a TOML table, a path, or the name of an earlier step."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w-]*$")] | None = None
     input: InputOrPath | None = None
@@ -239,7 +239,7 @@ class Cluster(Settings):
 
 
 class Workflow(Settings):
-    """Each step writes in `out`, under its name."""
+    """A workflow file. Each step writes in `out`, under its name."""
 
     out: str = "."
     input: InputOrPath | None = None

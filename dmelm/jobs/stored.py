@@ -25,7 +25,7 @@ from dmelm.storage.work import WorkStore
 
 
 class StoredModelJob:
-    """Making one checks all that can be checked without a cluster, and touches nothing.
+    """A job that uses a stored model. Its constructor checks the step and writes nothing.
 
     The input goes through `rules`, then through `between`, and then to `estimator`.
     """
@@ -46,18 +46,15 @@ class StoredModelJob:
         self.command = step.command
 
     def _match_columns(self, reserved: Sequence[str]) -> None:
-        """`reserved` are names that other flags use, and so are no features unless named."""
+        """Match the input's columns to the model's. `reserved` ones are features only if named."""
         source, [rules] = self.input, self.rules
         given = source.given
         dropped = [*source.find_columns("--drop", given.drop), *filter(source.is_column, reserved)]
         options = Options(tuple(source.find_columns("--columns", given.columns)), tuple(dropped))
         if isinstance(source, ArrayInput):
             if given.columns or given.drop:
-                places = np.array(
-                    replace(options, drop=tuple(source.find_columns("--drop", given.drop))).chosen(
-                        source.names
-                    )
-                )
+                flagged = replace(options, drop=tuple(source.find_columns("--drop", given.drop)))
+                places = np.array(flagged.chosen(source.names))
                 self.rules.insert(0, Rules(len(source.names), places, (), (), (), Spelling()))
             rules.check_array(self.rules[0].width if len(self.rules) > 1 else len(source.names))
             self.rules[-1] = replace(rules, skips=rules.skips or source.source.has_gaps)
@@ -71,15 +68,12 @@ class StoredModelJob:
             del self.first.feature_names_in_
 
     def _by_name(self, rules: Rules) -> Rules:
-        """The rules, with their columns spelled as the input spells them."""
+        """Return the rules, with their columns spelled as the input spells them."""
         assert self.preprocessor is not None
         names, fitted = list(self.input.names), list(self.preprocessor.feature_names_in_)
         known = names
-        if (
-            tuple(fitted) == numbered(len(fitted))
-            and tuple(names) == numbered(len(names))
-            and len(names) != len(fitted)
-        ):
+        is_numbered = all(tuple(labels) == numbered(len(labels)) for labels in (fitted, names))
+        if is_numbered and len(names) != len(fitted):
             # With no header, a file that lacks the target has its later columns renumbered.
             known = [name for name in fitted if name not in markers(self.preprocessor.drop)]
             if len(known) != len(names):
@@ -99,7 +93,7 @@ class StoredModelJob:
         )
 
     def _as_matrix(self, options: Options) -> Rules:
-        """For a model that was fitted on an array: the table's vectors, or else its numbers."""
+        """Return rules that feed a table's vectors, or else numbers, to a model of an array."""
         source = self.input
         assert isinstance(source, TableInput)
         if hasattr(self.first, "feature_names_in_"):
@@ -112,14 +106,8 @@ class StoredModelJob:
             ]
         widths = {source.names[at]: source.width_of(source.names[at]) for at in places}
         vectors = tuple(Numbers(name, width) for name, width in widths.items() if width > 1)
-        return Rules(
-            len(places),
-            np.empty(0, int),
-            vectors or tuple(map(Numbers, widths)),
-            (),
-            (),
-            source.spelling,
-        )
+        numbers = vectors or tuple(map(Numbers, widths))
+        return Rules(len(places), np.empty(0, int), numbers, (), (), source.spelling)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         return applying_plan(self.input, max(rules.width for rules in self.rules), capacity)
@@ -131,7 +119,7 @@ class StoredModelJob:
         numbers: Sequence[str],
         kept: Sequence[str] = (),
     ) -> Rows:
-        """What `estimator` takes. `beside` are other columns to load, some of them `numbers`."""
+        """Return the features. `beside` are other columns to load, some of them `numbers`."""
         first = self.rules[0]
         numeric = [column.name for column in first.numbers]
         self.input.load(store, [*first.columns, *beside], [*numeric, *numbers], kept)

@@ -59,7 +59,7 @@ def versions() -> dict[str, str]:
 
 
 def describe_model(model: Any) -> dict[str, Any]:
-    """What a fitted model chose, how well it did, and what it warns of."""
+    """Return what a fitted model chose, how well it did, and what it warns of."""
     described = {
         "estimator": type(model).__name__,
         "n_features": model.n_features_in_,
@@ -74,7 +74,7 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """An estimator's parameters, with any estimators and layers among them, as JSON values."""
+    """Return an estimator's parameters, nested estimators and layers too, as JSON values."""
     if hasattr(value, "get_params"):
         return {name: plain(item) for name, item in value.get_params(deep=False).items()}
     if isinstance(value, list | tuple):
@@ -83,7 +83,7 @@ def plain(value: Any) -> Any:
 
 
 def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
-    """An ensemble is described by its heaviest member."""
+    """Return the chosen settings; for an ensemble, those of its heaviest member."""
     used = [weight for weight in predictor.weights if weight]
     machine = predictor.machines[used.index(max(used))]
     layers = machine.design.layers

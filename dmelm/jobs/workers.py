@@ -31,7 +31,7 @@ def require_visible(paths: Iterable[UPath]) -> None:
 
 
 def _ask(question: Callable[[Any], Any], subject: Any) -> dict[str, Any]:
-    """Each worker's answer. One that dies meanwhile will get no work, so it is left out."""
+    """Return each worker's answer. One that dies meanwhile will get no work, so it is left out."""
     client = current_client()
     answers = {} if client is None else client.run(question, subject, on_error="return")
     for answer in answers.values():

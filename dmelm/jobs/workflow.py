@@ -42,7 +42,7 @@ def read_workflow(path: UPath) -> Workflow:
 
 
 class Steps:
-    """Making one checks every step as far as its input exists, and touches nothing.
+    """A workflow's jobs. The constructor checks each whose input exists, and writes nothing.
 
     Paths are relative to `folder`. A workflow file also keeps receipts and scores in its `out`.
     """
@@ -50,12 +50,7 @@ class Steps:
     def __init__(self, workflow: Workflow, folder: UPath, overwrite: bool, is_file: bool) -> None:
         self._folder, self._overwrite, self._is_file = folder, overwrite, is_file
         self._out = _within(folder, workflow.out)
-        files = {
-            key: str(_within(folder, path))
-            for key in CLUSTER_FILES
-            if (path := getattr(workflow.cluster, key))
-        }
-        self.cluster = workflow.cluster.changed(**files)
+        self.cluster = with_files_in(folder, workflow.cluster)
         self._steps, self._jobs = dict[str, Step](), dict[str, Job]()
         for step in workflow.steps:
             name = step.name or step.command
@@ -64,7 +59,7 @@ class Steps:
             self._add(name, step, workflow.input)
 
     def plans(self, capacity: Capacity) -> dict[str, Any]:
-        """The memory plans of the steps whose shapes are known by now."""
+        """Return the memory plans of the steps whose shapes are known by now."""
         return {name: job.plan(capacity) for name, job in self._jobs.items()}
 
     def run(self) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -85,15 +80,10 @@ class Steps:
             given = given.changed(path=self._output_of(given.path))
         else:
             # A file of the same kind as the workflow's input is read in the same way.
-            if (
-                shared
-                and _within(self._folder, shared.path).suffix
-                == _within(self._folder, given.path).suffix
-            ):
-                given = shared.changed(
-                    **{key: getattr(given, key) for key in given.model_fields_set}
-                )
-            given = given.changed(path=str(_within(self._folder, given.path)))
+            path = _within(self._folder, given.path)
+            if shared and _within(self._folder, shared.path).suffix == path.suffix:
+                given = shared.changed(**given.model_dump(exclude_unset=True))
+            given = given.changed(path=str(path))
         waits = reads_step or (isinstance(step, Apply | Score) and step.model in self._steps)
         self._steps[name] = step = step.changed(input=given, **self._paths(name, step))
         outs = [earlier.out for earlier in self._steps.values() if not isinstance(earlier, Score)]
@@ -118,9 +108,8 @@ class Steps:
 
         paths: dict[str, Any] = {}
         if not isinstance(step, Score):
-            paths["out"] = str(
-                _within(self._out, step.out or name + ".zarr" * isinstance(step, Apply))
-            )
+            usual = f"{name}.zarr" if isinstance(step, Apply) else name
+            paths["out"] = str(_within(self._out, step.out or usual))
         if isinstance(step, Apply | Score):
             maker = self._steps.get(step.model)
             if isinstance(maker, Apply | Score):
@@ -147,10 +136,15 @@ class Steps:
         if isinstance(step, Fit):
             return FitJob(step, self.cluster, self._overwrite)
         if isinstance(step, Apply):
-            return ApplyJob(
-                step, self._overwrite, self._out / f".{name}.receipt" if self._is_file else None
-            )
+            receipt = self._out / f".{name}.receipt" if self._is_file else None
+            return ApplyJob(step, self._overwrite, receipt)
         return ScoreJob(step, is_local=not (self.cluster.is_remote or self.cluster.slurm))
+
+
+def with_files_in(folder: UPath, cluster: settings.Cluster) -> settings.Cluster:
+    """Return the cluster's settings, with their relative paths taken from `folder`."""
+    files = {key: path for key, path in cluster.given().items() if key in CLUSTER_FILES and path}
+    return cluster.changed(**{key: str(_within(folder, path)) for key, path in files.items()})
 
 
 def _within(folder: UPath, path: str) -> UPath:

@@ -32,7 +32,7 @@ class Coloring:
 
 
 def coloring(name: str, values: Array) -> Coloring:
-    """Text and a few whole numbers are categories; other numbers get a scale."""
+    """Return colours: categories for text or a few whole numbers, and otherwise a scale."""
     is_text = values.dtype.kind not in "biuf"
     if not is_text:
         numbers = values.astype(np.float64)
@@ -55,7 +55,7 @@ def coloring(name: str, values: Array) -> Coloring:
 
 @inlined
 def embedding_picture(coordinates: Array, colors: Mapping[str, Array]) -> Figure:
-    """A row of panels for each colouring, with a panel for each pair of the first coordinates."""
+    """Draw a row of panels for each colouring, a panel for each pair of the first coordinates."""
     pairs = list(combinations(range(min(coordinates.shape[1], 3)), 2))
     colorings = [coloring(name, values) for name, values in colors.items()]
     plain = Coloring("", np.tile(to_rgba_array(INK)[:, :3], (len(coordinates), 1)))

@@ -32,9 +32,8 @@ def distortion_picture(coordinates: Array, distortions: Array) -> Figure:
     # The floor keeps a flat sheet's rounding from looking like trouble.
     most = max(float(np.quantile(distortions, 0.98)), 0.2)
     size = np.clip(20_000 / len(points), 5, 24)
-    dots = axes.scatter(
-        *points.T, s=size, c=distortions, cmap="magma_r", vmin=-most / 10, vmax=most
-    )
+    x, y = points.T
+    dots = axes.scatter(x, y, size, distortions, cmap="magma_r", vmin=-most / 10, vmax=most)
     figure.colorbar(
         dots, label="local distortion", boundaries=np.linspace(0, most, 100), format="%.2f"
     )

@@ -52,7 +52,7 @@ def prediction_report(
     solutions: Sequence[Solution],
     has_fold: bool,
 ) -> str:
-    """The page for a `fit` run. `names` are those of the outputs."""
+    """Return the page for a `fit` run. `names` are those of the outputs."""
     return _render(
         "prediction.html",
         summary,

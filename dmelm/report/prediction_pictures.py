@@ -18,7 +18,7 @@ MAX_CLASSES = 30
 def held_out_picture(
     truth: Array, predicted: Array, names: Sequence[str], has_labels: bool
 ) -> Figure:
-    """For each of the first outputs, predicted against true values or a confusion matrix."""
+    """Draw, for the first outputs, predicted against true values or a confusion matrix."""
     shown = names[:MAX_OUTPUTS]
     side = min(WIDTH_INCHES / len(shown), 5.5)
     figure = Figure((side * len(shown), side), layout="constrained")

@@ -37,11 +37,11 @@ class RunFolder:
         return self.path / self.RESULTS[name]
 
     def staged(self, name: str) -> UPath:
-        """Where a result waits until all of them are whole."""
+        """Return where a result waits until all of them are whole."""
         return self.work / f"next-{self.RESULTS[name]}"
 
     def read(self) -> dict[str, Any]:
-        """The content of `run.json`, or nothing if this is no folder of dmelm's."""
+        """Return the content of `run.json`, or nothing if this is no folder of dmelm's."""
         try:
             summary = json.loads(self.summary.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -81,7 +81,7 @@ class RunFolder:
             )
 
     def begin(self, summary: dict[str, Any]) -> None:
-        """A finished run in the folder stays readable until its successor is whole."""
+        """Mark a run as begun. A finished one stays readable until its successor is whole."""
         for folder in (self.path, self.work):
             for leftover in folder.glob(SCRATCH_PATTERN):
                 remove(leftover)
