@@ -14,6 +14,7 @@ from typing import Any
 
 import dask
 import psutil
+from dask import threaded
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
@@ -182,8 +183,9 @@ class Runner:
             return list(dask.compute(*tasks, scheduler=self._scheduler))
 
     @property
-    def _scheduler(self) -> str | None:
-        return "threads" if self.in_process else None
+    def _scheduler(self) -> Callable[..., Any] | None:
+        # Given a scheduler's name, dask would import distributed to look for a client.
+        return threaded.get if self.in_process else None
 
     def persist(
         self, tasks: Sequence[Delayed], steps: Sequence[Delayed], progress: Progress | None
