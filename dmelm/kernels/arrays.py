@@ -1,10 +1,11 @@
 """The array type, and small habits that the kernels share."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
 
@@ -49,6 +50,8 @@ def first_near_minimum(values: Array, tolerance: float = 1e-6) -> int:
 
 def stacked(blocks: list[Array]) -> Array:
     """Return the blocks as one array, which is masked only if one of them is."""
+    if sparse.issparse(blocks[0]):
+        return cast(Array, sparse.vstack(blocks, "csr"))
     joined: Array = (np.ma if any(map(np.ma.is_masked, blocks)) else np).concatenate(blocks)
     return joined
 
@@ -62,3 +65,14 @@ def masking_rows(values: Array, is_skipped: Array) -> Array:
     return np.ma.MaskedArray(
         np.where(mask, np.nan, values) if values.dtype.kind == "f" else values, mask
     )
+
+
+def dense(rows: Any) -> Array:
+    return np.asarray(rows.toarray() if sparse.issparse(rows) else rows)
+
+
+def median_radius(rows: Array) -> float:
+    """Return the median distance from the rows' median, which no outlier moves, or else the RMS."""
+    some = rows[:: len(rows) // 2000 + 1].astype(np.float64)
+    radius = np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))
+    return float(radius) or rms_radius(rows)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy.spatial import cKDTree
 
-from dmelm.kernels.arrays import Array, rms_radius, squared_norms, tiles
+from dmelm.kernels.arrays import Array, median_radius, squared_norms, tiles
 from dmelm.kernels.randomness import generator
 
 # Above this many columns a tree visits most of its leaves, and matrix products are faster.
@@ -44,7 +44,9 @@ class BruteForceIndex:
     """Exact search by matrix products, a tile of queries at a time."""
 
     def __init__(self, references: Array) -> None:
-        self._centre = references.mean(axis=0, dtype=np.float64)
+        self._centre = np.median(
+            references[:: len(references) // 64 + 1].astype(np.float64), axis=0
+        )
         self._centred = references - self._centre
         self._half_norms = squared_norms(self._centred) / 2
 
@@ -101,6 +103,12 @@ def with_self_first(found: Neighbors, selves: Array) -> Neighbors:
     return Neighbors(positions, found.distances)
 
 
+def join_neighbors(*parts: Neighbors) -> Neighbors:
+    return Neighbors(
+        *map(np.vstack, zip(*((p.positions, p.distances) for p in parts), strict=True))
+    )
+
+
 def neighborhoods(rows: Array, n_neighbors: int) -> Neighbors:
     """Return each row itself, then its `n_neighbors` nearest other rows."""
     return with_self_first(nearest(rows, rows, n_neighbors + 1), np.arange(len(rows)))
@@ -124,7 +132,8 @@ def find_copies(row_signatures: Array) -> Copies:
     order = np.argsort(row_signatures[:, 0], kind="stable")
     steps = np.sqrt(squared_norms(np.diff(row_signatures[order], axis=0)))
     # The second term is the rounding of the signatures themselves, for data far from zero.
-    tolerance = COPY_TOLERANCE * rms_radius(row_signatures) + 1e-14 * np.abs(row_signatures).max()
+    sizes = np.abs(row_signatures[order[1:]]).max(axis=1)
+    tolerance = COPY_TOLERANCE * median_radius(row_signatures) + 1e-14 * sizes
     groups = np.empty(len(order), np.intp)
     groups[order] = np.r_[0, np.cumsum(steps > tolerance)]
     firsts = np.unique(groups, return_index=True)[1]

@@ -9,11 +9,13 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import zarr
+from scipy import sparse
 from upath import UPath
 from zarr.codecs import Crc32cCodec
 
@@ -24,6 +26,9 @@ from dmelm.model.schema import FORMAT_VERSION, TAGS, fields_of
 from dmelm.storage.paths import ZARR_MARKER, replacing
 
 T = TypeVar("T")
+
+# By the hash of its content, each array and its name.
+Arrays = dict[str, tuple[str, Array]]
 
 ATTRIBUTE = "dmelm"
 CHUNK_BYTES = 2**24
@@ -37,11 +42,11 @@ def digest(value: Any) -> str:
 
 def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = None) -> None:
     """Store `record` at `path`, whole or not at all, in place of whatever is there."""
-    arrays: dict[str, Array] = {}
+    arrays: Arrays = {}
     tree = _encode(record, "", arrays)
     with replacing(path) as scratch:
         group = zarr.create_group(str(scratch))
-        for name, values in arrays.items():
+        for name, values in arrays.values():
             chunk_rows = np.clip(CHUNK_BYTES // max(values[:1].nbytes, 1), 1, max(len(values), 1))
             chunks = (int(chunk_rows), *(max(size, 1) for size in values.shape[1:]))
             group.create_array(name, data=values, chunks=chunks, compressors=Crc32cCodec())
@@ -78,10 +83,18 @@ def _read(path: UPath, classes: Mapping[str, Any]) -> Any:
         if digest(header.get("record")) != header.get("checksum"):
             raise ValueError("its description is missing or differs from what was written")
         return _decode(
-            migrated(header["record"], version), zarr.open_group(str(path), mode="r"), classes
+            migrated(header["record"], version), cache(partial(_read_array, path)), classes
         )
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is unfinished or damaged: {error}") from error
+
+
+def _read_array(path: UPath, name: str, expected: str) -> Array:
+    values = np.asarray(zarr.open_array(str(path), path=name, mode="r"))
+    # A lost chunk reads as the fill value, which no checksum inside a chunk can see.
+    if _array_hash(values) != expected:
+        raise ValueError(f"array {name} differs from what was written")
+    return values
 
 
 def _array_hash(values: Array) -> str:
@@ -90,7 +103,7 @@ def _array_hash(values: Array) -> str:
     return hashed.hexdigest()
 
 
-def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
+def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     """Return the JSON for `value`. Its arrays go into `arrays`, named by their place in it."""
 
     def encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
@@ -99,7 +112,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
 
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | sparse.sparray):
         return _encode_array(value, name, arrays)
     if dataclasses.is_dataclass(value):
         tag = TAGS.get(type(value))
@@ -119,24 +132,26 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     raise TypeError(f"{name} is a {type(value).__name__}, which is neither an array nor JSON")
 
 
-def _encode_array(values: Array, name: str, arrays: dict[str, Array]) -> Any:
+def _encode_array(values: Any, name: str, arrays: Arrays) -> Any:
+    if sparse.issparse(values):
+        parts = [values.data, values.indices, values.indptr]
+        return {"csr": _encode(parts, name, arrays), "shape": [*values.shape]}
     if values.dtype.hasobject:
         return {"objects": _encode(values.ravel().tolist(), name, arrays), "shape": [*values.shape]}
-    arrays[name] = values
-    return {"array": name, "sha256": _array_hash(values)}
+    # Equal arrays are stored once: a map, its index and its trust all hold the landmarks.
+    hashed = _array_hash(values)
+    return {"array": arrays.setdefault(hashed, (name, values))[0], "sha256": hashed}
 
 
-def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, Any]) -> Any:
+def _decode(tree: Any, array: Callable[[str, str], Array], classes: Mapping[str, Any]) -> Any:
     def decode_all(items: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: _decode(item, group, classes) for key, item in items.items()}
+        return {key: _decode(item, array, classes) for key, item in items.items()}
 
     match tree:
         case {"array": name, "sha256": expected}:
-            values = np.asarray(group[name])
-            # A lost chunk reads as the fill value, which no checksum inside a chunk can see.
-            if _array_hash(values) != expected:
-                raise ValueError(f"array {name} differs from what was written")
-            return values
+            return array(name, expected)
+        case {"csr": parts, "shape": shape}:
+            return sparse.csr_array(_decode(parts, array, classes), tuple(shape))
         case {"objects": items, "shape": shape}:
             return np.array(items, object).reshape(shape)
         case {"kind": kind, "fields": fields}:
@@ -144,11 +159,11 @@ def _decode(tree: Any, group: zarr.Group, classes: Mapping[str, Any]) -> Any:
         case {"mapping": items}:
             return decode_all(items)
         case {"pairs": pairs}:
-            return dict(_decode(pairs, group, classes))
+            return dict(_decode(pairs, array, classes))
         case {"float": text}:
             return float(text)
         case list():
-            return tuple(_decode(item, group, classes) for item in tree)
+            return tuple(_decode(item, array, classes) for item in tree)
     return tree
 
 

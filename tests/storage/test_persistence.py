@@ -60,7 +60,7 @@ def test_a_later_format_asks_for_an_upgrade(saved):
 
 @pytest.mark.parametrize("harm", ["flip", "remove"])
 def test_a_damaged_chunk_is_noticed(saved, harm):
-    chunk = saved / "state.landmarks" / "c" / "0" / "0"
+    chunk = max(saved.glob("*/c/0/0"), key=lambda path: path.stat().st_size)
     content = bytearray(chunk.read_bytes())
     content[100] ^= 1
     chunk.write_bytes(content) if harm == "flip" else chunk.unlink()

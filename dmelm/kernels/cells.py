@@ -1,0 +1,158 @@
+"""Cells: k-means regions of the rows, and the inverted-file search that they give."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.neighbors import MAX_TREE_COLUMNS, NeighborIndex, Neighbors, TreeIndex
+
+# Up to this many points, comparing a query with all is as quick as another level of centres.
+MAX_FLAT_POINTS = 1024
+USUAL_PROBES = 8
+LLOYD_ROUNDS = 3
+ROWS_PER_CENTRE = 40
+# In units of the points' spread. Squares of larger values would overflow float32.
+FARTHEST = 1e12
+
+
+@dataclass(frozen=True)
+class CellIndex:
+    """A `NeighborIndex` that compares a query only with the points of its nearest few cells.
+
+    Point i lies in cell ``cells[i]``. The cells' `centres` have an index of their own, and with
+    none the search is exact. A query's result does not depend on the others, to the last bit.
+    """
+
+    points: Array
+    cells: Array | None = None
+    centres: "CellIndex | None" = None
+    n_probes: int = USUAL_PROBES
+
+    def query(self, queries: Array, count: int) -> Neighbors:
+        count = min(count, len(self.points))
+        if self.points.shape[1] <= MAX_TREE_COLUMNS:
+            return self._tree.query(queries, count)
+        from dmelm.kernels.compiled import scan_cells
+
+        table, starts, positions, unit = self._table
+        probes = np.zeros((len(queries), 1), np.intp)
+        if self.centres:
+            probes = self.centres.query(queries, self.n_probes).positions
+        # Queries that share a cell go together, while its points are in cache.
+        order = np.argsort(probes[:, 0], kind="stable")
+        slots, squares = scan_cells(
+            _in_units(queries[order], unit), probes[order], table, starts, count
+        )
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return Neighbors(positions[slots[back]], unit * np.sqrt(squares[back], dtype=np.float64))
+
+    def cell_of(self, queries: Array) -> Array:
+        """Return the position of each query's nearest point, for an index of centres."""
+        return self.query(queries, 1).positions[:, 0]
+
+    @cached_property
+    def _tree(self) -> NeighborIndex:
+        return TreeIndex(self.points)
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array, Array, float]:
+        """The points as `scan_cells` takes them, the position of each slot's, and their unit."""
+        from dmelm.kernels.compiled import LANES
+
+        cells = np.zeros(len(self.points), np.intp) if self.cells is None else self.cells
+        sizes = np.bincount(cells, minlength=len(self.centres.points) if self.centres else 1)
+        starts = np.r_[0, np.cumsum(-(-sizes // LANES))]
+        order = np.argsort(cells, kind="stable")
+        slots = np.arange(len(order)) + np.repeat(
+            LANES * starts[:-1] - sizes.cumsum() + sizes, sizes
+        )
+        positions = np.zeros(LANES * starts[-1], np.intp)
+        positions[slots] = order
+        unit = 2.0 ** np.frexp(np.median(np.abs(self.points[:1000]).max(axis=1)))[1].item()
+        size = int(starts[-1]) * self.points.shape[1] * LANES
+        # Loads that straddle cache lines take twice as long.
+        buffer = np.full(size + 16, np.inf, np.float32)
+        table = buffer[-buffer.ctypes.data % 64 // 4 :][:size].reshape(starts[-1], -1, LANES)
+        table[slots // LANES, :, slots % LANES] = _in_units(self.points[order], unit)
+        return table, starts, positions, unit
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the search tables behind: a worker makes them quicker than it receives them."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def _in_units(points: Array, unit: float) -> Array:
+    clipped = np.clip(points, -FARTHEST * unit, FARTHEST * unit) if unit < 1e20 else points
+    return np.ascontiguousarray(clipped / unit, np.float32)
+
+
+def build_index(points: Array, n_probes: int = USUAL_PROBES) -> CellIndex:
+    """Return an index of `points`, which are in random order, with about 2√n cells."""
+    if len(points) <= MAX_FLAT_POINTS or points.shape[1] <= MAX_TREE_COLUMNS:
+        return CellIndex(points)
+    centres = fit_cells(points, 2 * math.isqrt(len(points)))
+    return CellIndex(points, centres.cell_of(points).astype(np.int32), centres, n_probes)
+
+
+def fit_cells(points: Array, n_cells: int) -> CellIndex:
+    """Return the index of up to `n_cells` k-means centres of `points`, in random order."""
+    centres, points = build_index(points[:n_cells]), points[: ROWS_PER_CENTRE * n_cells]
+    for _ in range(LLOYD_ROUNDS):
+        means = sums_by_cell(centres.cell_of(points), points, len(centres.points)).means()
+        centres = build_index(means.astype(points.dtype))
+    return centres
+
+
+@dataclass(frozen=True)
+class CellSums:
+    """The count of each cell's rows, and the sum of their values. Those of other rows add."""
+
+    counts: Array
+    sums: Array
+
+    def __add__(self, other: "CellSums") -> "CellSums":
+        return CellSums(self.counts + other.counts, self.sums + other.sums)
+
+    def means(self) -> Array:
+        """Return the mean of each cell that has any row."""
+        return np.asarray(self.sums[self.counts > 0] / self.counts[self.counts > 0, None])
+
+
+def sums_by_cell(cells: Array, values: Array, n_cells: int) -> CellSums:
+    """Return the sums of the rows of `values`, of which row i is in cell ``cells[i]``."""
+    entries = (np.ones(len(cells)), cells, np.arange(len(cells) + 1))
+    membership = sparse.csc_array(entries, (n_cells, len(cells)))
+    return CellSums(np.bincount(cells, minlength=n_cells), membership @ values)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Rows by cell: each has its cell, a key, its position in the input, and values.
+
+    A row may be listed in several cells. Each cell keeps its `bounds` rows of least key, so the
+    result does not depend on how the rows were cut into blocks.
+    """
+
+    cells: Array
+    keys: Array
+    positions: Array
+    values: Array
+    bounds: Array
+
+
+def gather_by_cell(*parts: Gathered) -> Gathered:
+    """Return the rows that the cells keep of all these, sorted by cell and then by key."""
+    cells, keys, positions = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("cells", "keys", "positions")
+    )
+    order, bounds = np.lexsort((positions, keys, cells)), parts[0].bounds
+    ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
+    kept = order[ranks < bounds[cells[order]]]
+    values = np.concatenate([part.values for part in parts])[kept]
+    return Gathered(cells[kept], keys[kept], positions[kept], values, bounds)
