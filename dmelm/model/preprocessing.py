@@ -11,7 +11,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, masking_rows
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
-from dmelm.kernels.preprocessing.values import Spelling, vectors
+from dmelm.kernels.preprocessing.values import Spelling, composed, vectors
 
 NORMALIZATIONS = ("l2", "log1p")
 # What `log1p` scales each row's counts to, as is usual for single cells.
@@ -40,7 +40,7 @@ class Categories:
     labels: tuple[str, ...]
 
     def read(self, cells: Any, spelling: Spelling) -> Array:
-        words, labels = spelling.words(cells), pa.array(self.labels, pa.string())
+        words, labels = spelling.words(cells), composed(pa.array(self.labels, pa.string()))
         # A spreadsheet saves true as TRUE.
         loose = pc.index_in(pc.utf8_lower(words), pc.utf8_lower(labels))
         codes = pc.coalesce(pc.index_in(words, labels), loose).fill_null(-1)

@@ -100,7 +100,7 @@ SCHEMA: dict[str, tuple[type, str]] = {
         "imputer: imputer | none; normalize: str | none; skips: bool"),
     "numbers": (Numbers, "name: str; width: int | none; gaps: float"),
     "categories": (Categories, "name: str; labels: str list"),
-    "spelling": (Spelling, "missing: str list; decimal: str | none"),
+    "spelling": (Spelling, "missing: str list; decimal: str | none; gaps: str list"),
     "imputer": (Imputer, "mean: float[d]; scale: float[d]; low: float[d]; high: float[d]; "
         "loadings: float[d, factors]; noise: float"),
 }  # fmt: skip

@@ -93,3 +93,16 @@ def test_a_pipeline_is_saved_with_its_rules(frame, tmp_path):
     model = make_pipeline(Preprocessor(drop=frame.columns[4:5]), ELMClassifier(20, random_state=0))
     save(model.fit(frame, frame["flag"]), tmp_path / "model.zarr")
     np.testing.assert_array_equal(load(tmp_path / "model.zarr").predict(frame), frame["flag"])
+
+
+def test_labels_compare_in_any_unicode_form():
+    composed, decomposed = (pd.DataFrame({"town": [t, "Lyon"]}) for t in ("\xe9", "e\u0301"))
+    for fitted, applied in [(composed, decomposed), (decomposed, composed)]:
+        assert Preprocessor().fit(fitted).transform(applied).tolist() == [[0, 1], [1, 0]]
+
+
+def test_prices_and_shares_are_numbers_and_a_spreadsheets_errors_are_gaps():
+    cells = ["$4959.11", "-$2", "($1,000.50)", "3 €", "12.5%", "#DIV/0!"]
+    found = Preprocessor(decimal=".").fit_transform(pd.DataFrame({"x": cells}))[:, 0]
+    expected = [4959.11, -2, -1000.5, 3, 0.125]
+    np.testing.assert_allclose(found, [*expected, np.mean(expected)])

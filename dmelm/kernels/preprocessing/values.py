@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +13,21 @@ import pyarrow.compute as pc
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 
-USUAL_GAPS = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A")
+USUAL_GAPS: tuple[str, ...] = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A")
+USUAL_GAPS += ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+CURRENCY = "[$€£¥₹]"
 MINUS_SIGN = "\N{MINUS SIGN}"
-# Generous, so that a price or a percentage is refused as a number and not taken for a word.
+# Generous, so that a number that is badly written is refused and not taken for a word.
 NUMBER_LIKE = (
-    rf"^[-+{MINUS_SIGN}(]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\pZ]*([eE][-+]?\d+)?\s?[%$€£)]?$"
-    r"|^[-+]?(?i:inf)$"
+    rf"^[-+{MINUS_SIGN}(]?{CURRENCY}?\pZ?[-+(]?[.,]?\d[\d.,'\pZ]*([eE][-+]?\d+)?\pZ?"
+    rf"(%|{CURRENCY})?[-)]?$|^[-+]?(?i:inf)$"
 )
 DATE_LIKE = (
     r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])|^\d{1,2}:\d\d|^\d{4}-\d\d$"
     r"|^(\d{1,2}[- ])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ]\d"
 )
-# A float would lose a leading zero, or digits past the fifteenth.
-CODE_LIKE = r"^(0\d+|\d{16,})$"
+# Fewer words than this among whole numbers are strays, and do not make a column of codes.
+MIN_CODE_SHARE = 0.05
 
 
 def number_pattern(decimal: str) -> str:
@@ -36,10 +39,14 @@ def number_pattern(decimal: str) -> str:
 
 @dataclass(frozen=True)
 class Spelling:
-    """How gaps and numbers are written. With no `decimal`, only plain numbers are taken."""
+    """How gaps and numbers are written. With no `decimal`, only plain numbers are taken.
+
+    `missing` is what the user named. `gaps` also stand for no label, unless text is declared.
+    """
 
     missing: tuple[str, ...] = ()
     decimal: str | None = None
+    gaps: tuple[str, ...] = USUAL_GAPS
 
     @property
     def missing_numbers(self) -> tuple[float, ...]:
@@ -50,35 +57,41 @@ class Spelling:
         return tuple(numbers)
 
     def words(self, cells: Any) -> Any:
-        """Return the cells as trimmed Arrow text, with null for a gap."""
-        text = pc.utf8_trim_whitespace(as_text(cells))
-        return pc.if_else(pc.is_in(text, pa.array(USUAL_GAPS + self.missing)), None, text)
+        """Return the cells as trimmed Arrow text in composed form, with null for a gap."""
+        text = composed(pc.utf8_trim_whitespace(as_text(cells)))
+        gaps = composed(pa.array(self.gaps + self.missing, pa.string()))
+        return pc.if_else(pc.is_in(text, gaps), None, text)
 
     def numbers(self, cells: Any, column: str, first_row: int) -> Array:
         """Return the cells as floats, with NaN for a gap. Errors count rows from `first_row`."""
-        if is_numeric(cells.type):
-            return self.masked(_floats(cells))
+        values, is_stray = self.parse(cells)
+        if is_stray.any():
+            place = int(is_stray.argmax())
+            raise InputError(stray_word(column, first_row + place, cells[place].as_py()))
+        return values
+
+    def parse(self, cells: Any) -> tuple[Array, Array]:
+        """Return the cells as floats, and which of the NaNs are neither numbers nor gaps."""
+        no_stray = np.zeros(len(cells), bool)
         # The patterns further down are several times slower than these two plain casts.
-        if self.decimal != ",":
+        if is_numeric(cells.type) or self.decimal != ",":
             with suppress(pa.ArrowInvalid):
-                return self.masked(_floats(as_text(cells)))
-        words = self.words(cells)
+                plain = cells if is_numeric(cells.type) else as_text(cells)
+                return self.masked(_floats(plain)), no_stray
+        words = Spelling(self.missing).words(cells)
         if self.decimal != "," or not pc.any(pc.match_substring(words, ".")).as_py():
             with suppress(pa.ArrowInvalid):
-                return self.masked(_floats(pc.replace_substring(words, self.decimal or ".", ".")))
-        text = pc.replace_substring(words, MINUS_SIGN, "-")
-        is_number = pc.match_substring_regex(text, number_pattern(self.decimal or "."))
+                plain = pc.replace_substring(words, self.decimal or ".", ".")
+                return self.masked(_floats(plain)), no_stray
+        text = bare_numbers(words)
+        is_read = matches(text, number_pattern(self.decimal or "."))
         if self.decimal is None:
-            is_number = pc.and_not(is_number, pc.match_substring(text, ","))
-        if (place := pc.index(is_number, False).as_py()) >= 0:
-            raise InputError(
-                f"column {column!r} holds numbers, but row {first_row + place:,} (counting from 1, "
-                f"below any header) has {words[place].as_py()!r}; mend it, or name a gap with "
-                "--missing, a column of labels with --categorical, or the mark with --decimal"
-            )
+            is_read = is_read & ~matches(text, ",")
         separators = r"[.'\pZ]" if self.decimal == "," else r"[,'\pZ]"
-        text = pc.replace_substring_regex(text, separators, "")
-        return self.masked(_floats(pc.replace_substring(text, ",", ".")))
+        text = pc.replace_substring_regex(pc.if_else(is_read, text, None), separators, "")
+        values = _floats(pc.replace_substring(text, ",", "."))
+        values = np.where(matches(words, "%$"), values / 100, values)
+        return self.masked(values), np.asarray(words.is_valid()) & ~is_read
 
     def masked(self, values: Array) -> Array:
         """Return floats with NaN for the numbers that stand for a gap."""
@@ -87,6 +100,31 @@ class Spelling:
             with np.errstate(over="ignore"):
                 values = np.where(values == marker, np.nan, values)
         return values
+
+
+def stray_word(column: str, row: int, cell: object) -> str:
+    """Return the message for a cell that is no number, in a column of numbers."""
+    return (
+        f"column {column!r} holds numbers, but row {row:,} (counting from 1, below any header) "
+        f"has {str(cell).strip()[:80]!r}; mend it, or name a gap with --missing, a column of "
+        "labels with --categorical, or the mark with --decimal"
+    )
+
+
+def bare_numbers(words: Any) -> Any:
+    """Return the text with no currency or percent sign, and with an accountant's minus in front."""
+    text = pc.replace_substring(words, MINUS_SIGN, "-")
+    text = pc.replace_substring_regex(text, rf"\pZ?%$|\pZ?{CURRENCY}\pZ?", "", max_replacements=1)
+    return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+
+
+def composed(text: Any) -> Any:
+    """Return Arrow text in Unicode's form NFC, which Arrow's own function long failed to give."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    distinct = text.drop_null().unique()
+    forms = pa.array([normalize("NFC", word) for word in distinct.to_pylist()], pa.string())
+    return forms.take(pc.index_in(text, distinct))
 
 
 def as_text(cells: Any) -> Any:
@@ -157,10 +195,29 @@ def is_number(words: Any) -> Array:
     return np.asarray(matches(words, NUMBER_LIKE) & ~matches(words, DATE_LIKE))
 
 
+def is_code(words: Any) -> Array:
+    """Return, for each cell, whether a float would lose its leading zero or its last digits."""
+    length = pc.binary_length(words)
+    is_padded = pc.and_(pc.starts_with(words, "0"), pc.greater(length, 1))
+    is_lossy = pc.and_(pc.ascii_is_decimal(words), pc.or_(is_padded, pc.greater(length, 15)))
+    return np.asarray(is_lossy.fill_null(False))
+
+
 def holds_numbers(words: Any) -> bool:
-    """Return whether most cells are numbers, so that a stray word does not make categories."""
-    n_filled = len(words) - words.null_count
-    return bool(2 * is_number(words).sum() > n_filled and not matches(words, CODE_LIKE).any())
+    """Return whether the cells are numbers, perhaps with stray words, and no labels or codes."""
+    words = words.drop_null()
+    is_numeral = is_number(words)
+    if 2 * is_numeral.sum() <= len(words) or is_code(words).any():
+        return False
+    others = words.filter(~is_numeral)
+    if len(others) < max(MIN_CODE_SHARE * len(words), 2):
+        return True
+    # One word such as "unknown" is a gap that the user must name, and "5 kg" is a measurement.
+    if matches(others, r"^\pL+\W?\d").mean() > 0.5:
+        return False
+    is_varied = len(others.unique()) > 1 or matches(others, r"\d").all()
+    is_measured = matches(others, r"^[<>~≤≥]|^\d+ \pL+$").mean() > 0.5
+    return bool(is_measured or not (is_varied and matches(words, r"^\d+$")[is_numeral].all()))
 
 
 def markers(missing: Any) -> tuple[str, ...]:

@@ -28,13 +28,17 @@ AN_ID = "an id"
 
 @dataclass(frozen=True)
 class Options:
-    """What the user said of the columns. No `columns` means all that look like features."""
+    """What the user said of the columns. No `columns` means all that look like features.
+
+    With `is_typed`, a reader has found the numbers already, so text stays text.
+    """
 
     columns: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     spelling: Spelling = Spelling()  # noqa: RUF009  It is frozen.
     normalize: str | None = None
+    is_typed: bool = False
 
     def chosen(self, names: Sequence[str]) -> list[int]:
         """Return the places of the columns that may be features."""
@@ -49,8 +53,8 @@ class Options:
 def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
     """Return the rules for `sample`: a table or array drawn uniformly, in order, from `n_rows`."""
     if isinstance(sample, pa.Table):
-        rules, sample = _table_rules(sample, n_rows, options)
-        values = rules.numbers_of(0, sample)
+        rules, numbers = _table_rules(sample, n_rows, options)
+        values = rules.numbers_of(0, numbers) if rules.numbers else np.empty((len(sample), 0))
     else:
         if options.categorical:
             raise InputError("--categorical needs a table, and the input is an array")
@@ -72,11 +76,13 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
 
     A stray word is reported later, by the pass that knows its row.
     """
-    names, spelling = sample.column_names, options.spelling
+    names, columns, spelling = sample.column_names, sample.columns, options.spelling
     labels = set(require_places(options.categorical, names, "--categorical"))
     found: dict[int, Numbers | Categories | str] = {}
     for place in options.chosen(names):
-        cells, name = sample[place], names[place]
+        cells, name = columns[place], names[place]
+        if place not in labels and not options.is_typed:
+            cells = columns[place] = _with_numbers(cells, spelling)
         is_named = bool(options.columns) or place in labels
         found[place] = _kind_of(cells, name, spelling, place in labels)
         if not is_named and _is_id(cells, found[place], spelling, n_rows):
@@ -94,9 +100,7 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
         raise InputError(f"no column is left as a feature: {reasons}; name some with --columns")
     places = np.array(list(numbers), int)
     rules = Rules(len(names), places, tuple(numbers.values()), categories, left_out, spelling)
-    for place in numbers:
-        sample = sample.set_column(place, names[place], _mask_words(sample[place], spelling))
-    return rules, sample
+    return rules, pa.table([columns[at] for at in numbers], [names[at] for at in numbers])
 
 
 def _kind_of(
@@ -111,8 +115,8 @@ def _kind_of(
         return "neither numbers nor text"
     if not is_label:
         words = spelling.words(cells) if kinds.is_text(kind) else None
-        if kinds.is_numeric(kind) or (words is not None and kinds.holds_numbers(words)):
-            gaps = float(np.isnan(spelling.numbers(_mask_words(cells, spelling), name, 1)).mean())
+        if kinds.is_numeric(kind):
+            gaps = float(np.isnan(spelling.numbers(cells, name, 1)).mean())
             return Numbers(name, None, gaps) if gaps < 1 else "empty"
         if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
             return "a date or time"
@@ -126,17 +130,13 @@ def _holds_dates(words: Any) -> bool:
     return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words) - words.null_count)
 
 
-def _mask_words(cells: Any, spelling: Spelling) -> Any:
-    if not kinds.is_text(cells.type):
+def _with_numbers(cells: Any, spelling: Spelling) -> Any:
+    """Return text that holds numbers as floats, and any other column as it is."""
+    if not (kinds.is_text(cells.type) and kinds.holds_numbers(spelling.words(cells))):
         return cells
-    words = spelling.words(cells)
-    is_number = kinds.matches(words, kinds.number_pattern(spelling.decimal or "."))
-    if spelling.decimal is None:
-        is_number = is_number & ~kinds.matches(words, ",")
-    if is_number.any():
-        return pc.if_else(is_number, words, None)
+    values, is_stray = spelling.parse(cells)
     # Zeros keep the column in use, so that the pass over it says what is wrong with it.
-    return pc.if_else(words.is_valid(), 0.0, None)
+    return pa.array(np.where(is_stray & np.isnan(values).all(), 0.0, values))
 
 
 def _is_id(cells: Any, rule: Numbers | Categories | str, spelling: Spelling, n_rows: int) -> bool:
@@ -145,7 +145,7 @@ def _is_id(cells: Any, rule: Numbers | Categories | str, spelling: Spelling, n_r
         return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
     if isinstance(rule, str) or rule.width:
         return False
-    values = spelling.numbers(_mask_words(cells, spelling), rule.name, 1)
+    values = spelling.numbers(cells, rule.name, 1)
     is_whole = bool((np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all())
     return is_whole and (bool(ID_NAME.search(rule.name)) or _counts_rows(values, n_rows))
 

@@ -21,7 +21,7 @@ from dmelm.storage.inputs.parquet_files import (
 from dmelm.storage.inputs.text_files import Needs, Sheet
 from dmelm.storage.work import Stage, WorkStore
 
-PARSED = Stage("parsed", 1)
+PARSED = Stage("parsed", 2)
 
 
 def load_table(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTable:
