@@ -43,6 +43,8 @@ SHARED_DOCS = """
         The layers, with all that was "auto" filled in.
     n_hidden_, scale_, alpha_, direct_links_, relevance_
         The values that were chosen; the first two are the last layer's.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the change in the predictions when it is permuted.
 """
 
 

@@ -1,6 +1,7 @@
 """What regressors and classifiers share, whether they are one model or an ensemble."""
 
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
@@ -45,6 +46,14 @@ class Predicting(Estimator[Predictor]):
         scores = score_table(self._fitted, self._table(X, y, sample_weight, None, reset=False))
         return float(scores["accuracy" if is_classifier(self) else "r2"])
 
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the change in the predictions when it is permuted."""
+        importances: Array | None = self._fitted.importances
+        if importances is None:
+            raise AttributeError("this model was stored by a release that had no importances")
+        return importances
+
     def _spec(self) -> PredictorSpec:
         raise NotImplementedError
 
@@ -84,9 +93,20 @@ def check_split(spec: PredictorSpec, groups: Any) -> None:
 
 
 class Regressing(RegressorMixin):
-    """Puts scikit-learn's marks of a regressor on a `Predicting`."""
+    """The parts of a regressor that a classifier lacks."""
 
     score = Predicting.score
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Any:
+        """Return intervals that hold a new target with probability `level`.
+
+        The shape is that of `predict`, with a last axis of the lower and the upper end. They are
+        conformal, from held-out residuals, and wider where those are larger.
+        """
+        if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
+            raise InputError(f"level={level!r} must be a number between 0 and 1, such as 0.9")
+        interval = partial(self._fitted.interval, level=float(level))
+        return apply_to_rows(interval, self._validated(X, reset=False))
 
 
 class Classifying(ClassifierMixin):

@@ -1,6 +1,6 @@
 """From features and targets to a readout, with its ridge chosen out of sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -33,6 +33,7 @@ class Solution:
     `errors` is the out-of-sample mean squared error at each of `alphas`, summed over targets;
     both may be empty where the ridge was given.
     `predictions` are out of sample, for the validation rows: the fold's, or all if there is none.
+    `trial` is the readout without the fold, if there is one.
     """
 
     readout: Readout
@@ -40,6 +41,7 @@ class Solution:
     alphas: Array
     errors: Array
     predictions: Array
+    trial: Readout | None = None
 
 
 Part = TypeVar("Part", Moments, TSQR)
@@ -116,21 +118,23 @@ def solve_tally(
         trial = (kept if len(kept.factor) else fold).readout(spec.center)
         predictions = trial.predict(features, validation_rows, spec.dtype)
         readout = (kept + fold).readout(spec.center)
-        return Solution(readout, 0.0, np.empty(0), np.empty(0), predictions)
+        return Solution(readout, 0.0, np.empty(0), np.empty(0), predictions, trial)
     if not spec.center:
         kept, fold = kept.uncentred(), fold.uncentred()
     if kept.weight == 0:
         kept, fold = fold, kept
     if spec.alpha is not None:
-        predictions = solve_readout(kept, spec.alpha).predict(features, validation_rows, spec.dtype)
+        trial = solve_readout(kept, spec.alpha)
+        predictions = trial.predict(features, validation_rows, spec.dtype)
         readout = solve_readout(kept + fold, spec.alpha)
-        return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions)
+        return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions, trial)
     path = RidgePath.solve(kept, penalty)
     alphas = path.alphas(spec.dtype)
     errors = path.held_out_errors(fold, alphas) if fold.weight else np.full(len(alphas), np.inf)
     alpha = alphas[_pick(alphas, errors, spec)]
-    predictions = path.readout(alpha).predict(features, validation_rows, spec.dtype)
-    return Solution(solve_readout(kept + fold, alpha, penalty), alpha, alphas, errors, predictions)
+    trial, readout = path.readout(alpha), solve_readout(kept + fold, alpha, penalty)
+    predictions = trial.predict(features, validation_rows, spec.dtype)
+    return Solution(readout, alpha, alphas, errors, predictions, trial)
 
 
 def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> Solution:
@@ -140,13 +144,12 @@ def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> So
 
     path, fold = path_of(examples), validation_part(examples)
     alphas = _alphas_to_try(path.eigenvalues, spec)
-    if examples.has_fold:
-        values = hidden(features, fold.rows, spec.dtype)
-        kept = path_of(examples[~examples.aside])
-        residuals = fold.targets[:, None] - kept.predictions(values, alphas)
-    else:
-        residuals = path.leave_one_out(alphas)
-    return _best_ridge(path, alphas, residuals, fold, spec)
+    if not examples.has_fold:
+        return _best_ridge(path, alphas, path.leave_one_out(alphas), fold, spec)
+    values, kept = hidden(features, fold.rows, spec.dtype), path_of(examples[~examples.aside])
+    residuals = fold.targets[:, None] - kept.predictions(values, alphas)
+    solution = _best_ridge(path, alphas, residuals, fold, spec)
+    return replace(solution, trial=kept.readout(solution.alpha))
 
 
 def _alphas_to_try(eigenvalues: Array, spec: ReadoutSpec) -> Array:
@@ -159,7 +162,9 @@ def _best_ridge(
 ) -> Solution:
     errors = np.asarray(np.average((residuals**2).sum(axis=2), 0, scored.weights))
     best = _pick(alphas, errors, spec)
-    predictions = scored.targets - np.nan_to_num(residuals[:, best], posinf=0)
+    # A row that only its own target could predict gets the mean.
+    mean = np.average(scored.targets, 0, scored.weights)
+    predictions = np.where(np.isinf(residuals[:, best]), mean, scored.targets - residuals[:, best])
     return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
 
 

@@ -1,18 +1,25 @@
 """A fitted regressor or classifier: one stack and its readout, or a weighted ensemble of them."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
+from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.ensembles import weighted_mean
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import hidden
+from dmelm.kernels.prediction.bounds import Bounds
 from dmelm.kernels.prediction.calibration import Link
+from dmelm.kernels.prediction.density import Density
+from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.targets import Labels, Values, shaped
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import AnyTally
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,8 @@ class Stream:
 class Predictor:
     """A fitted predictor. `weights` covers every member, and `machines` only those in use.
 
-    `noise` is the out-of-sample RMS error of each coded target.
+    `noise` is the out-of-sample RMS error of each coded target. A stream has no `bounds`, and a
+    model from format 1 has none of the fields after `stream`.
     """
 
     machines: tuple[Machine, ...]
@@ -50,12 +58,40 @@ class Predictor:
     noise: Array
     dtype: str
     stream: Stream | None = None
+    bounds: Bounds | None = None
+    intervals: tuple[Intervals, ...] | None = None
+    importances: Array | None = None
+    density: Density | None = None
+
+    def scores(self, rows: Array) -> Array:
+        """Return the prediction of each coded target."""
+        scores = self._mixed(self._member_scores(rows))
+        return self.bounds.bounded(scores, rows) if self.bounds else scores
 
     def predict(self, rows: Array) -> Array:
-        return self.targets.decode(self._mixed(self._member_scores(rows)))
+        return self.targets.decode(self.scores(rows))
 
     def probabilities(self, rows: Array, output: int) -> Array:
-        return self._probabilities(self._mixed(self._member_scores(rows)), output)
+        return self._probabilities(self.scores(rows), output)
+
+    def interval(self, rows: Array, level: float) -> Array:
+        """Return the predictions' shape with a last axis of the lower and the upper end."""
+        scores, outputs = self.scores(rows), _required(self.intervals, "intervals")
+        halves = np.column_stack(
+            [own.half_widths(rows, scores[:, at], level) for at, own in enumerate(outputs)]
+        )
+        floor = self.bounds.floor if self.bounds and self.bounds.floor is not None else -np.inf
+        ends = (np.maximum(scores - halves, floor), scores + halves)
+        return np.stack([self.targets.decode(end) for end in ends], axis=-1)
+
+    def outside(self, rows: Array) -> Array:
+        """Return whether each row has a value well outside its column's range in training."""
+        return self.bounds.ordinary.excludes(rows) if self.bounds else np.zeros(len(rows), bool)
+
+    def trust(self, rows: Array) -> Array:
+        """Return the share of training rows that are more isolated than each, or 0 if `outside`."""
+        density, scaling = _required(self.density, "trust"), self.machines[0].design.stack.scaling
+        return np.where(self.outside(rows), 0, density.ranks(self._clipped(rows), scaling))
 
     def deviations(self, rows: Array) -> Array:
         """Return each prediction's uncertainty: for values, members' spread and noise together.
@@ -73,9 +109,13 @@ class Predictor:
         return shaped(np.column_stack(columns), self.targets.is_flat)
 
     def hidden(self, rows: Array) -> Array:
-        return hidden(self.machines[0].design.stack, rows, self.dtype)
+        return hidden(self.machines[0].design.stack, self._clipped(rows), self.dtype)
+
+    def _clipped(self, rows: Array) -> Array:
+        return self.bounds.inputs.clip(rows) if self.bounds else rows
 
     def _member_scores(self, rows: Array) -> Array:
+        rows = self._clipped(rows)
         return np.array([machine.scores(rows, self.dtype) for machine in self.machines])
 
     def _mixed(self, by_member: Array) -> Array:
@@ -87,3 +127,9 @@ class Predictor:
     def _probabilities(self, scores: Array, output: int) -> Array:
         assert isinstance(self.targets, Labels)
         return np.exp(self.links[output].log_probabilities(self.targets.split(scores)[output]))
+
+
+def _required(part: Part | None, name: str) -> Part:
+    if part is None:
+        raise InputError(f"this model was stored by a release that had no {name}; fit it again")
+    return part

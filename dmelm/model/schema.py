@@ -19,8 +19,12 @@ from dmelm.kernels.embedding.trust import Trust
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import KernelUnits, NormalizedGaussians, RandomUnits
 from dmelm.kernels.moments import Moments
+from dmelm.kernels.prediction.bounds import Bounds, Extent
 from dmelm.kernels.prediction.calibration import Link
+from dmelm.kernels.prediction.curves import Curves
+from dmelm.kernels.prediction.density import Density
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
+from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.prediction.stack import Stack
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
@@ -75,7 +79,15 @@ SCHEMA: dict[str, tuple[type, str]] = {
         "residuals: float[m]; n_copies: int"),
     "predictor": (Predictor, "machines: machine list; weights: float list; "
         "targets: values | labels; links: link list; noise: float[outputs]; dtype: str; "
-        "stream: stream | none"),
+        "stream: stream | none; bounds: bounds | none; intervals: intervals list | none; "
+        "importances: float[columns] | none; density: density | none"),
+    "bounds": (Bounds, "ordinary: extent; inputs: extent; reach: extent; scores: extent | none; "
+        "trend: float[columns, outputs] | none; floor: float[outputs] | none"),
+    "extent": (Extent, "low: float[d]; high: float[d]"),
+    "intervals": (Intervals, "columns: int[_]; log_size: curves; ratios: float[n]; "
+        "levels: float[n]"),
+    "curves": (Curves, "knots: float[d, k]; heights: float[d, k, outputs]"),
+    "density": (Density, "centres: float[n, d]; quantiles: float[levels]"),
     "machine": (Machine, "design: design; readout: readout; alpha: float"),
     "design": (Design, "stack: stack; layers: any list; rounds: int"),
     "random_layer": (RandomLayer, "n_hidden: int | str; activation: str; scale: float | str; "

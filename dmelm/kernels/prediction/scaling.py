@@ -41,7 +41,10 @@ def fit_scaling(rows: Array, weights: Array) -> Scaling:
     ranges = rows.max(axis=0).astype(np.float64) - rows.min(axis=0)
     if rows.shape[1] >= MIN_PIXEL_COLUMNS and np.median(ranges) > ranges.max() / 2:
         # Many columns of one range share a unit. Scaled apart, the quiet ones would be all noise.
-        deviation = np.full(len(mean), np.sqrt(np.mean(deviation**2)))
+        # But a quiet pixel is mostly blank: a column that fills a small range has another unit.
+        is_apart = varies & (ranges < ranges.max() / 4) & (deviation > ranges / 8)
+        shared = ranges.max() * np.sqrt(np.mean((deviation / ranges.max()) ** 2))
+        deviation = np.where(is_apart, deviation, shared)
         return Scaling(mean, deviation, np.empty(0, np.intp), *np.empty((4, 0)))
     # A column that never varied has taught nothing, so later values in it are ignored.
     deviation = np.where(varies, deviation, np.inf)
@@ -56,7 +59,11 @@ def fit_scaling(rows: Array, weights: Array) -> Scaling:
 def mean_and_deviation(columns: Array, weights: Array) -> tuple[Array, Array]:
     shares = weights / weights.sum()
     mean = shares @ columns
-    return mean, np.sqrt(shares @ (columns - mean) ** 2)
+    # In units of a power of two, which rounds nothing, no square overflows or vanishes.
+    centred = columns - mean
+    units = np.ldexp(1.0, np.frexp(np.maximum(centred.max(axis=0), -centred.min(axis=0)))[1] - 1)
+    centred /= units
+    return mean, units * np.sqrt(shares @ np.square(centred, out=centred))
 
 
 def _squeezes(columns: Array, weights: Array) -> tuple[Array, Array]:

@@ -105,8 +105,13 @@ class Coding:
         return weights
 
 
-def class_weights(given: Any, outputs: Sequence[Classes], totals: Sequence[Array]) -> list[Array]:
-    """Return a factor for each label of each output, from scikit-learn's `class_weight`."""
+def class_weights(
+    given: Any, outputs: Sequence[Classes], totals: Sequence[Array], is_complete: bool
+) -> list[Array]:
+    """Return a factor for each label of each output, from scikit-learn's `class_weight`.
+
+    Unless the labels are complete, as they never are in a stream, it may name others too.
+    """
     if given is None:
         return []
     if given == "balanced":
@@ -114,14 +119,31 @@ def class_weights(given: Any, outputs: Sequence[Classes], totals: Sequence[Array
     per_output = given if isinstance(given, list | tuple) else [given] * len(outputs)
     if len(per_output) != len(outputs) or not all(isinstance(entry, dict) for entry in per_output):
         raise InputError(f'class_weight={given!r} must be "balanced", or a dict for each output')
-    return [_factors(entry, classes) for entry, classes in zip(per_output, outputs, strict=True)]
+    return [
+        _factors(entry, classes, is_complete)
+        for entry, classes in zip(per_output, outputs, strict=True)
+    ]
 
 
-def _factors(given: dict[Any, float], classes: Classes) -> Array:
-    factors = np.array([given.get(label, 1.0) for label in classes.array], dtype=np.float64)
+def _factors(given: dict[Any, float], classes: Classes, is_complete: bool) -> Array:
+    # The keys of JSON are text, whatever the labels are.
+    by_text = {_as_text(key): factor for key, factor in given.items()}
+    found = [given.get(label, by_text.get(_as_text(label))) for label in classes.array]
+    # As in scikit-learn, spare keys are harmless once every label has its weight.
+    if is_complete and None in found and len(found) - found.count(None) < len(given):
+        raise InputError(
+            f"class_weight={given!r} names a label that the target lacks; "
+            f"its labels are {', '.join(map(str, classes.labels[:20]))}"
+        )
+    factors = np.array([1.0 if factor is None else factor for factor in found], np.float64)
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise InputError(f"class_weight={given!r} must hold numbers of at least 0")
     return factors
+
+
+def _as_text(label: Any) -> str:
+    text = str(label)
+    return text.lower() if text in ("True", "False") else text.removesuffix(".0")
 
 
 def shaped(columns: Array, is_flat: bool) -> Array:

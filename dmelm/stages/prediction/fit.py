@@ -4,17 +4,18 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
-from dmelm.engine.running import task
+from dmelm.engine.running import one_blas_thread, task
 from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.moments import MAX_HIDDEN
-from dmelm.kernels.prediction.calibration import fit_link
 from dmelm.kernels.prediction.descriptions import KernelLayer
 from dmelm.kernels.prediction.targets import Labels, Values
 from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, Tuning, design
@@ -29,6 +30,7 @@ from dmelm.kernels.ridge import (
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
+from dmelm.stages.prediction.evidence import with_bounds, with_evidence
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
 from dmelm.stages.prediction.table import Splitter, Table
@@ -43,7 +45,7 @@ MAX_DUAL_VALUES = 2**25
 EXPECTED_ROWS = 512
 DESIGN = Stage("design", 2, Tuning)
 TALLY = Stage("tally", 1, Tally)
-MEMBER = Stage("member", 1, Solution)
+MEMBER = Stage("member", 2, Solution)
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,20 @@ class PredictorSpec:
     n_members: int | None = None
     expects_more: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether predictions are to be ``H @ beta``, as for a stream or a width that is given."""
+        layers = self.stack.layers
+        return self.expects_more or not layers or layers[-1].n_hidden != AUTO
+
 
 @dataclass(frozen=True)
 class Fit:
     """A predictor, and what its fit leaves over for a report or for `partial_fit`.
 
     `total` is the tally of a single model's rows, if a pass made one and it is at hand.
+    `trial` is the predictor without the held-out fold, or None under leave-one-out.
+    `scores` are out of sample, for the sample's validation rows.
     """
 
     predictor: Predictor
@@ -72,6 +82,8 @@ class Fit:
     n_rows: int
     sample_is_whole: bool
     total: AnyTally | None
+    trial: Predictor | None
+    scores: Array
 
 
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
@@ -79,7 +91,13 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     splitter = Splitter(spec.by_time, n_rows, 0, spec.seed)
-    training = prepare_training(table, splitter, size, spec.class_weight, store)
+    if n_rows == 1 and not spec.expects_more:
+        raise InputError("a fit needs at least 2 rows, but there is only 1 sample")
+    # With no ridge there is no leave-one-out formula.
+    needs_fold = spec.readout.alpha == 0
+    training = prepare_training(
+        table, splitter, size, spec.class_weight, needs_fold, spec.expects_more, store
+    )
 
     work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
     work = (runner if spec.n_members else runner.on_all_cores()).finish("tuning", work)
@@ -92,8 +110,14 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     members, lazy_total = _solve_members(training, work, spec, store)
 
     solutions = tuple(runner.fetch(*(member.value for member in members)))
-    targets, validation = training.coded.coding.targets, validation_part(training.sample)
-    predictor = combine(designs, solutions, validation, targets, spec.readout.dtype)
+    sample, validation = training.sample, validation_part(training.sample)
+    targets = training.coded.coding.targets
+    predictor, scores = combine(designs, solutions, validation, targets, spec.readout.dtype)
+    with one_blas_thread:
+        if not spec.expects_more:
+            predictor = with_bounds(predictor, sample, *training.extents, not spec.is_plain)
+        predictor = with_evidence(predictor, sample, validation, scores)
+    trial = _trial_of(predictor, solutions) if sample.has_fold else None
     how = "a held-out fold" if training.sample.has_fold else "leave-one-out"
     for index, weight in enumerate(predictor.weights):
         name = f"member {index + 1}, weight {weight:.3f}" if spec.n_members else "chosen"
@@ -102,7 +126,16 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     if lazy_total is not None and (runner.in_process or spec.expects_more):
         [total] = runner.fetch(lazy_total)
     store.drop_checkpoints()
-    return Fit(predictor, training.sample, solutions, n_rows, training.is_whole, total)
+    return Fit(predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores)
+
+
+def _trial_of(predictor: Predictor, solutions: Sequence[Solution]) -> Predictor:
+    """Return the predictor with the readouts that did not see the held-out fold."""
+    pairs = zip(predictor.machines, compress(solutions, predictor.weights), strict=True)
+    machines = (
+        replace(machine, readout=solution.trial) for machine, solution in pairs if solution.trial
+    )
+    return replace(predictor, machines=tuple(machines))
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
@@ -178,8 +211,8 @@ def combine(
     validation: Examples,
     targets: Values | Labels,
     dtype: str,
-) -> Predictor:
-    """Weigh the members, and calibrate, on their out-of-sample predictions for `validation`."""
+) -> tuple[Predictor, Array]:
+    """Return the members weighted by their errors on `validation`, and their mean scores there."""
     roots = np.sqrt(validation.weights / validation.weights.sum())[:, None]
     fitted = [
         Machine(design, solution.readout, float(solution.alpha))
@@ -188,9 +221,6 @@ def combine(
     predictions = [solution.predictions for solution in solutions]
     residuals = [roots * (validation.targets - predicted) for predicted in predictions]
     machines, weights = weighted_members(fitted, residuals)
-    scores, links = np.tensordot(weights, predictions, 1), []
-    if isinstance(targets, Labels):
-        outputs = zip(targets.split(scores), targets.split(validation.targets), strict=True)
-        links = [fit_link(columns, truth, validation.weights) for columns, truth in outputs]
+    scores = np.tensordot(weights, predictions, 1)
     noise = np.linalg.norm(roots * (validation.targets - scores), axis=0)
-    return Predictor(machines, weights, targets, tuple(links), noise, dtype)
+    return Predictor(machines, weights, targets, (), noise, dtype), scores

@@ -13,7 +13,7 @@ from dmelm.kernels.prediction.targets import Classes, Labels
 from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import ReadoutSpec, Tally, solve_tally
 from dmelm.model.prediction import Machine, Predictor, Stream
-from dmelm.stages.prediction.fit import combine
+from dmelm.stages.prediction.evidence import with_evidence
 
 MAX_VALIDATION_ROWS = 1000
 # With fewer held-out rows than this, the ridge and the calibration stay as they are.
@@ -62,11 +62,11 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
     can_validate = len(stream.validation) >= MIN_VALIDATION_ROWS
     spec = spec if can_validate or spec.alpha is not None else replace(spec, alpha=machine.alpha)
     solution = solve_tally(machine.design.stack, total, stream.validation.rows, spec)
-    if can_validate:
-        designs, targets = [machine.design], predictor.targets
-        predictor = combine(designs, [solution], stream.validation, targets, spec.dtype)
     machines = (Machine(machine.design, solution.readout, float(solution.alpha)),)
-    return replace(predictor, machines=machines, stream=stream)
+    predictor = replace(predictor, machines=machines, stream=stream)
+    if not can_validate:
+        return predictor
+    return with_evidence(predictor, stream.validation, stream.validation, solution.predictions)
 
 
 def first_validation(examples: Examples) -> Examples:

@@ -27,7 +27,8 @@ def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
 
 def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorSpec) -> Predictor:
     splitter = Splitter(spec.by_time, table.rows.n_rows, stream.n_rows, spec.seed)
-    predictor, targets = replace(predictor, stream=stream), predictor.targets
+    # Later rows may lie anywhere, so a stream has no bounds.
+    predictor, targets = replace(predictor, stream=stream, bounds=None), predictor.targets
     n_outputs = len(targets.outputs if isinstance(targets, Labels) else targets.spreads)
     if table.targets.size != table.rows.n_rows * n_outputs:
         raise InputError(
@@ -38,7 +39,7 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         [classes] = table.rows.runner.fetch(survey(table, splitter, 0, WorkStore()).value.classes)
         predictor = with_labels(predictor, classes)
         assert isinstance(predictor.targets, Labels)
-        factors = class_weights(spec.class_weight, predictor.targets.outputs, ())
+        factors = class_weights(spec.class_weight, predictor.targets.outputs, (), is_complete=False)
         coding = Coding(predictor.targets, factors)
     design = shared(predictor.machines[0].design)
     added = CodedTable(table, splitter, coding, KEPT_SHARE).tally(design, spec.readout)

@@ -9,6 +9,7 @@ from dask.delayed import Delayed
 from dmelm.engine.running import task
 from dmelm.errors import InputError
 from dmelm.kernels.examples import Examples, canonical
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.ridge import AnyTally, ReadoutSpec, tally
@@ -53,6 +54,7 @@ class Training:
     lazy_sample: Delayed
     is_whole: bool
     class_counts: tuple[int, ...]
+    extents: tuple[Extent, Extent]
     key: str
 
     @property
@@ -62,13 +64,19 @@ class Training:
 
 
 def prepare_training(
-    table: Table, splitter: Splitter, size: int, class_weight: object, store: WorkStore
+    table: Table,
+    splitter: Splitter,
+    size: int,
+    class_weight: object,
+    needs_fold: bool,
+    expects_more: bool,
+    store: WorkStore,
 ) -> Training:
     runner, is_whole = table.rows.runner, size == table.rows.n_rows
     surveyed = survey(table, splitter, size, store)
     [found] = runner.fetch(surveyed.value)
-    coding = found.coding(table.targets.ndim == 1, class_weight)
-    threshold = _threshold(table, splitter, found.sample, coding, is_whole)
+    coding = found.coding(table.targets.ndim == 1, class_weight, is_complete=not expects_more)
+    threshold = _threshold(table, splitter, found.sample, coding, is_whole, needs_fold)
     sample = _sample_of(found, coding, threshold)
     if not is_whole and not sample.has_fold:
         raise InputError("no row with any weight is held out, or none is kept; use another split")
@@ -76,7 +84,8 @@ def prepare_training(
     lazy_sample = task(_sample_of, surveyed.value, coding=coding, threshold=threshold)
     class_counts = tuple(len(output.labels) for output in found.classes)
     key = digest([surveyed.key, size, coding, threshold])
-    return Training(coded, sample, lazy_sample, is_whole, class_counts, key)
+    extents = (found.row_extent, found.target_extent)
+    return Training(coded, sample, lazy_sample, is_whole, class_counts, extents, key)
 
 
 def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:
@@ -84,18 +93,23 @@ def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:
 
 
 def _threshold(
-    table: Table, splitter: Splitter, sample: Sample, coding: Coding, is_whole: bool
+    table: Table,
+    splitter: Splitter,
+    sample: Sample,
+    coding: Coding,
+    is_whole: bool,
+    needs_fold: bool,
 ) -> float:
     if not coding.weigh(sample.targets, sample.weights).any():
         raise InputError("class_weight leaves every sampled row with zero weight")
-    if table.groups is not None:
-        split_keys = np.unique(sample.split_keys[sample.weights > 0])
-        if len(split_keys) < 2:
-            raise InputError("holding out whole groups needs at least two groups")
-        return float(split_keys[min(int(KEPT_SHARE * len(split_keys) + 0.5), len(split_keys) - 1)])
+    keys = np.unique(sample.split_keys[sample.weights > 0])
+    if table.groups is not None and len(keys) < 2:
+        raise InputError("holding out whole groups needs at least two groups")
+    if table.groups is not None or (needs_fold and not keys[0] < KEPT_SHARE <= keys[-1]):
+        return float(keys[min(int(KEPT_SHARE * len(keys) + 0.5), len(keys) - 1)])
     n_targets = coding.targets.encode(sample.targets[:1]).shape[1]
     is_few = len(sample.rows) <= min(MAX_LEAVE_ONE_OUT_ROWS, MAX_LEAVE_ONE_OUT_VALUES / n_targets)
-    return np.inf if is_whole and is_few and not splitter.by_time else KEPT_SHARE
+    return np.inf if is_whole and is_few and not (splitter.by_time or needs_fold) else KEPT_SHARE
 
 
 def _moments(

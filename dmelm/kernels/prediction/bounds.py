@@ -1,0 +1,98 @@
+"""What a predictor does beyond the range of its training rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+
+# In units of a column's range: how far out a value is still ordinary, and how far a trend goes on.
+MARGIN, REACH = 0.1, 1.0
+# In units of a target's range: how far out the network's own prediction may lie.
+TARGET_MARGIN = 0.25
+TREND_ROWS = 32
+MAX_TREND_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Each column's least and greatest value. Adding two gives the extent of both."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, rows: Array) -> "Extent":
+        if len(rows) == 0:
+            return cls(np.full(rows.shape[1], np.inf), np.full(rows.shape[1], -np.inf))
+        return cls(rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64))
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def widened(self, share: float) -> "Extent":
+        room = share * self.high - share * self.low
+        return Extent(self.low - room, self.high + room)
+
+    def excludes(self, rows: Array) -> Array:
+        """Return whether each row has a value outside."""
+        return np.asarray(((rows < self.low) | (rows > self.high)).any(axis=1))
+
+    def clip(self, rows: Array) -> Array:
+        return np.clip(rows, self.low, self.high) if self.excludes(rows).any() else rows
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The network sees rows clipped to `inputs`, and its scores are clipped to `scores`.
+
+    From there to the edge of `reach` they follow the linear `trend`, but never below `floor`.
+    Rows outside `ordinary` are reported as such.
+    """
+
+    ordinary: Extent
+    inputs: Extent
+    reach: Extent
+    scores: Extent | None = None
+    trend: Array | None = None
+    floor: Array | None = None
+
+    def bounded(self, scores: Array, rows: Array) -> Array:
+        """Return the scores of `rows`, given the network's for the clipped rows."""
+        if self.scores is not None:
+            scores = np.clip(scores, self.scores.low, self.scores.high)
+        if self.trend is not None and self.inputs.excludes(rows).any():
+            scores = scores + (self.reach.clip(rows) - self.inputs.clip(rows)) @ self.trend
+        return scores if self.floor is None else np.maximum(scores, self.floor)
+
+
+def loose_bounds(extent: Extent) -> Bounds:
+    """Return bounds that clip only wild values, so that predictions are still ``H @ beta``."""
+    return Bounds(extent.widened(MARGIN), extent.widened(REACH), extent.widened(REACH))
+
+
+def fit_bounds(
+    extent: Extent, targets: Extent | None, scores: Callable[[Array], Array], rows: Array
+) -> Bounds:
+    """Return the bounds of the network `scores`. `targets` is coded, and None for labels."""
+    ordinary, reach = extent.widened(MARGIN), extent.widened(REACH)
+    if targets is None:
+        return Bounds(ordinary, ordinary, reach)
+    trend = (
+        _trend(extent, scores, rows[:TREND_ROWS]) if rows.shape[1] <= MAX_TREND_COLUMNS else None
+    )
+    floor = np.where(targets.low >= 0, 0, -np.inf)
+    return Bounds(ordinary, ordinary, reach, targets.widened(TARGET_MARGIN), trend, floor)
+
+
+def _trend(extent: Extent, scores: Callable[[Array], Array], rows: Array) -> Array:
+    """Return each column's mean slope that both halves of its range agree on, or else zero."""
+    slopes = []
+    for column, (low, high) in enumerate(zip(extent.low, extent.high, strict=True)):
+        moved = np.tile(rows.astype(np.float64), (3, 1))
+        moved[:, column] = np.repeat([low, low / 2 + high / 2, high], len(rows))
+        rises = np.diff(scores(moved).reshape(3, len(rows), -1).mean(axis=1), axis=0)
+        agreed = np.median([*rises, 0 * rises[0]], axis=0)
+        slopes.append(agreed / (high / 2 - low / 2 if high - low > 1e-290 else np.inf))
+    return np.array(slopes)

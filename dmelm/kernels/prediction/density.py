@@ -1,0 +1,41 @@
+"""How near a row lies to the training rows, as a rank among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.cells import sums_by_cell
+from dmelm.kernels.neighbors import nearest
+from dmelm.kernels.prediction.scaling import Scaling
+
+MAX_CENTRES, ROWS_PER_CENTRE = 128, 16
+LEVELS = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True)
+class Density:
+    """k-means `centres` of the scaled rows, and `quantiles` of other rows' distances to them."""
+
+    centres: Array
+    quantiles: Array
+
+    def ranks(self, rows: Array, scaling: Scaling) -> Array:
+        """Return the share of training rows that lie farther from a centre than each row."""
+        distances = np.empty(len(rows))
+        for span in tiles(len(rows), rows.shape[1], min_rows=1024):
+            distances[span] = nearest(scaling(rows[span]), self.centres, 1).distances[:, 0]
+        levels = np.linspace(1, 0, len(self.quantiles))
+        # The allowance keeps a row that ties with many, as among few labels, at the head of them.
+        return np.asarray(np.interp(distances - 1e-6, self.quantiles, levels))
+
+
+def fit_density(rows: Array, scaling: Scaling) -> Density:
+    """Return the density of rows in random order: half place the centres, and half rank."""
+    points = scaling(rows[: 2 * MAX_CENTRES * ROWS_PER_CENTRE])
+    placing, ranking = points[::2], points[len(points) > 1 :: 2]
+    centres = placing[: len(placing) // ROWS_PER_CENTRE + 1]
+    for _ in range(3):
+        cells = nearest(placing, centres, 1).positions[:, 0]
+        centres = sums_by_cell(cells, placing, len(centres)).means()
+    return Density(centres, np.quantile(nearest(ranking, centres, 1).distances, LEVELS))

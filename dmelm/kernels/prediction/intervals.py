@@ -1,0 +1,67 @@
+"""Conformal prediction intervals, scaled by the size of held-out residuals near each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.curves import Curves, fit_curves, quantile_knots
+
+MAX_COLUMNS = 32
+N_KNOTS = 12
+N_FOLDS = 4
+# With fewer residuals than this, every row gets the same width.
+MIN_ROWS_TO_SCALE = 100
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """One output's half-widths: a local size of the residual, times a quantile of `ratios`.
+
+    `log_size` takes the prediction, then the input's `columns`. `ratios` are the held-out
+    residuals over their local sizes, sorted, and each covers the share of rows in `levels`.
+    """
+
+    columns: Array
+    log_size: Curves
+    ratios: Array
+    levels: Array
+
+    def half_widths(self, rows: Array, predicted: Array, level: float) -> Array:
+        """Return infinity where the residuals are too few to vouch for this level."""
+        place = np.searchsorted(self.levels, level - 1e-9)
+        ratio = self.ratios[place] if place < len(self.ratios) else np.inf
+        sizes = np.exp(self.log_size(np.c_[predicted, rows[:, self.columns]])[:, 0])
+        return np.asarray(ratio * sizes)
+
+
+def fit_intervals(rows: Array, predicted: Array, residuals: Array, weights: Array) -> Intervals:
+    """Return the intervals of one output, from held-out rows in random order."""
+    sizes = np.abs(residuals)
+    # The offset keeps a residual that is near zero by luck from dominating the logarithms.
+    logs = np.log(sizes + (0.05 * np.median(sizes) or sizes.mean() or 1.0))[:, None]
+    columns = _most_correlated(rows, logs[:, 0])
+    inputs = np.c_[predicted, rows[:, columns]]
+    knots = quantile_knots(inputs, N_KNOTS)
+    log_size, crossed = Curves(knots, np.zeros((*knots.shape, 1))), np.zeros_like(logs)
+    if len(rows) >= MIN_ROWS_TO_SCALE:
+        # Cross-fitting: no residual is divided by a size that it helped to fit.
+        folds = np.arange(len(rows)) % N_FOLDS
+        for is_scored in folds == np.arange(N_FOLDS)[:, None]:
+            curves = fit_curves(knots, inputs, logs, weights * ~is_scored)
+            crossed[is_scored] = curves(inputs[is_scored])
+            log_size = Curves(knots, log_size.heights + curves.heights / N_FOLDS)
+    ratios = sizes / np.exp(crossed[:, 0])
+    order = np.argsort(ratios)
+    # A new row counts as one more, which is the conformal correction for few rows.
+    levels = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
+    return Intervals(columns, log_size, ratios[order], levels)
+
+
+def _most_correlated(rows: Array, target: Array) -> Array:
+    if rows.shape[1] <= MAX_COLUMNS:
+        return np.arange(rows.shape[1])
+    ranges = np.ptp(rows.astype(np.float64), axis=0)
+    centred = (rows - rows.mean(axis=0)) / np.where(ranges > 0, ranges, np.inf)
+    strengths = np.abs(target @ centred) / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
+    return np.sort(np.argsort(-strengths, kind="stable")[:MAX_COLUMNS])

@@ -1,0 +1,59 @@
+"""What a fitted predictor says beside its predictions: bounds, intervals, importances, trust."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.bounds import Extent, fit_bounds, loose_bounds
+from dmelm.kernels.prediction.calibration import fit_link
+from dmelm.kernels.prediction.density import fit_density
+from dmelm.kernels.prediction.importance import importances
+from dmelm.kernels.prediction.intervals import fit_intervals
+from dmelm.kernels.prediction.targets import Labels, Values
+from dmelm.kernels.randomness import generator
+from dmelm.model.prediction import Predictor
+
+EVIDENCE_ROWS = 4096
+
+
+def with_bounds(
+    predictor: Predictor, sample: Examples, rows: Extent, targets: Extent, is_tight: bool
+) -> Predictor:
+    """Return the predictor bounded by the extents of all its training rows and targets."""
+    if not is_tight:
+        return replace(predictor, bounds=loose_bounds(rows))
+    coded = None
+    if isinstance(values := predictor.targets, Values):
+        coded = Extent(values.encode(targets.low), values.encode(targets.high))
+    bounds = fit_bounds(rows, coded, predictor.scores, sample.rows[_shuffled(sample)])
+    return replace(predictor, bounds=bounds)
+
+
+def with_evidence(
+    predictor: Predictor, sample: Examples, validation: Examples, scores: Array
+) -> Predictor:
+    """Return the predictor calibrated on `scores`, which are out of sample for `validation`."""
+    residuals, rows = validation.targets - scores, sample.rows[_shuffled(sample)]
+    machine = predictor.machines[0]
+    predictor = replace(
+        predictor,
+        noise=np.sqrt(np.average(residuals**2, 0, validation.weights)),
+        importances=importances(predictor.scores, machine.design.stack, machine.readout, rows),
+        density=fit_density(rows, machine.design.stack.scaling),
+    )
+    if isinstance(labels := predictor.targets, Labels):
+        outputs = zip(labels.split(scores), labels.split(validation.targets), strict=True)
+        links = (fit_link(columns, truth, validation.weights) for columns, truth in outputs)
+        return replace(predictor, links=tuple(links))
+    order = _shuffled(validation)
+    rows, weights = validation.rows[order], validation.weights[order]
+    outputs = zip(scores[order].T, residuals[order].T, strict=True)
+    return replace(
+        predictor, intervals=tuple(fit_intervals(rows, *own, weights) for own in outputs)
+    )
+
+
+def _shuffled(examples: Examples) -> Array:
+    return generator(0, "evidence").permutation(len(examples))[:EVIDENCE_ROWS]
