@@ -12,6 +12,18 @@ class DamagedError(InputError):
     """Stored work is unfinished, or differs from what was written."""
 
 
+class ClaimError(InputError):
+    """Another run is writing to the same place."""
+
+
+class WorkerError(InputError):
+    """A worker has another version of dmelm, or cannot see the files."""
+
+
+class StorageError(OSError):
+    """The disk or the network failed, and trying again did not help."""
+
+
 class EmbeddingWarning(UserWarning):
     """An embedding was made, but there is a reason to doubt it."""
 

@@ -17,8 +17,10 @@ from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.model.estimator import SavedEstimator
 from dmelm.model.schema import FORMAT_VERSION, check
-from dmelm.storage.paths import PathLike, absolute, is_vacant
-from dmelm.storage.records import read_header, read_record, write_record
+from dmelm.storage.groups import read_header
+from dmelm.storage.paths import PathLike, absolute, exists, is_vacant, replacing
+from dmelm.storage.publishing import readable, refuse_strangers
+from dmelm.storage.records import read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
 
@@ -35,10 +37,19 @@ def save(model: Any, path: PathLike) -> None:
     and the call is refused.
     """
     folder = absolute(path)
-    check(record := _to_record(model))
     if not is_vacant(folder) and "format_version" not in read_header(folder):
         raise InputError(f"{path} exists and is no dmelm model; save to a new path")
-    write_record(folder, record, {"format_version": FORMAT_VERSION, "written_by": __version__})
+    refuse_strangers(folder)
+    with replacing(folder) as scratch:
+        write_model(model, scratch)
+
+
+def write_model(model: Any, path: UPath, **notes: Any) -> None:
+    """Store a fitted estimator at a vacant `path`, with `notes` in its header."""
+    check(record := _to_record(model))
+    write_record(
+        path, record, {"format_version": FORMAT_VERSION, "written_by": __version__, **notes}
+    )
 
 
 def load(path: PathLike) -> Any:
@@ -68,13 +79,14 @@ def steps_of(model: Any) -> list[Any]:
 
 
 def _model_folder(path: UPath) -> UPath:
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
     run = RunFolder(path)
-    if not run.read():
-        return path
-    run.require_complete()
-    return run.result("model")
+    if run.read():
+        run.require_complete()
+    elif not run.model_header():
+        if not exists(found := readable(path)):
+            raise InputError(f"{path} does not exist")
+        return found
+    return readable(run.result("model"))
 
 
 def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:

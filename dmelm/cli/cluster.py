@@ -68,7 +68,6 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         stack.enter_context(_reporting_lost_workers(client))
         if not client.nthreads():
             stderr.print("waiting for a worker")
-            client.wait_for_workers(1)
         yield client
 
 

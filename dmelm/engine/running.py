@@ -172,9 +172,11 @@ class Runner:
         client = None if self.in_process else current_client()
         if client is None:
             return Capacity(psutil.virtual_memory().total, CPU_COUNT, CPU_COUNT)
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        while not (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
+            # An adaptive cluster starts workers for tasks, and none for a client that only waits.
+            client.submit(int, pure=False).result()
         sizes = [(worker["memory_limit"] or math.inf, worker["nthreads"]) for worker in workers]
-        memory, threads = min(sizes, key=lambda size: size[0] / size[1], default=(math.inf, 1))
+        memory, threads = min(sizes, key=lambda size: size[0] / size[1])
         return Capacity(memory, threads, sum(count for _, count in sizes))
 
     def fetch(self, *tasks: Delayed) -> list[Any]:

@@ -9,19 +9,20 @@ from upath import UPath
 from dmelm.engine.rows import Rows, may_skip
 from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
-from dmelm.errors import DamagedError, InputError
+from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
-from dmelm.jobs.workers import require_visible
-from dmelm.storage.claim import claiming
+from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
 from dmelm.storage.outputs import Output
-from dmelm.storage.paths import CLAIM_NAME, absolute, remove, write_text
+from dmelm.storage.paths import absolute, exists, read_bytes, write_text
+from dmelm.storage.publishing import Publication, refuse_strangers
 from dmelm.storage.records import digest
+from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
 
 
@@ -35,53 +36,77 @@ class ApplyJob(StoredModelJob):
         self._match_columns(self.kept)
         if self.trust and not hasattr(self.estimator, "score_samples"):
             raise InputError(f"--trust needs an embedding, and {step.model} holds a predictor")
-        check_output(self.out, self.input.paths)
         if self.kept and self.out.suffix.lower() == ".npy":
             raise InputError(
                 "an .npy has no columns by name; with --keep write .parquet, .csv or .zarr"
             )
         fitted = [fitted_record(step) for step in (*self.between, self.estimator)]
-        self.key = digest([self.input.describe(), self.rules, fitted, self.kept, self.trust])
-        if self.out.exists() and not (
-            overwrite or Output(self.out).is_for(self.key) or self._has_receipt()
-        ):
-            raise InputError(f"{self.out} exists; add --overwrite to replace it")
+        flags = step.given("name", "input", "out", "model")
+        self.key = digest([self.input.describe(), self.rules, fitted, self.kept, flags])
+        self.overwrite, self.publication = overwrite, Publication.of_output(self.out, self.key)
+        self.publication.precheck(self._check)
 
     def run(self) -> dict[str, Any]:
-        started, times = time.perf_counter(), StageTimes()
-        staging = self.out.with_name(f".{self.out.name}.staged")
+        started, times, publication = time.perf_counter(), StageTimes(), self.publication
         log_plan(self.plan(Runner().capacity()), self.input)
         require_visible(self.input.paths)
-        reused = self._has_receipt()
-        if not reused:
-            with claiming(staging), watching(times):
-                try:
-                    self._write(staging)
-                except InputError as error:
-                    # Going on would meet the same mistake, so nothing is worth keeping.
-                    if not isinstance(error, DamagedError):
-                        remove(staging)
-                    raise
-            remove(staging)
+        with publication.claimed(self._check, self.out):
+            if (n_rows := self._receipted_rows()) is None:
+                with watching(times):
+                    self._publish()
+                if self.receipt and self.out.suffix.lower() != ".zarr":
+                    write_text(self.receipt, f"{self.key} {stamp(self.out)} {self.input.n_rows}\n")
+            publication.tidy()
         summary = self._summary()
         summary.update(output=str(self.out), timings=times.stages)
-        if reused:
-            summary["n_rows"] = int(self._receipt()[2])
+        if n_rows is not None:
+            summary["n_rows"] = n_rows
             summary["notices"].append(f"{self.out} is up to date")
-        elif self.receipt and not self.out.is_dir():
-            write_text(self.receipt, f"{self.key} {stamp(self.out)} {self.input.n_rows}\n")
         return summary | {"seconds": time.perf_counter() - started, "status": "complete"}
 
-    def _write(self, staging: UPath) -> None:
-        """Write the results as zarr in parallel, and then export them to any other format."""
-        require_visible([staging / CLAIM_NAME])
-        rows = self._features(WorkStore.at(staging / "work.zarr"), (), (), self.kept)
+    def _check(self) -> None:
+        """Refuse to replace anything but what this very job has written, unless asked to."""
+        check_output(self.out, self.input.paths)
+        if not exists(self.out) or Output(self.out).is_for(self.key):
+            return
+        if not (
+            self.overwrite
+            or Output(self.out).key() == self.key
+            or self._receipted_rows() is not None
+            or self.publication.has_committed(self.out.name)
+        ):
+            raise InputError(f"{self.out} exists; add --overwrite to replace it")
+        refuse_strangers(self.out)
+
+    def _publish(self) -> None:
+        publication, suffix = self.publication, self.out.suffix.lower()
+        store = publication.open_store()
+        try:
+            with checking_workers(publication, self.input.paths):
+                output = self._write(store)
+        except InputError as error:
+            # Going on would meet the same mistake, so nothing is worth keeping.
+            if not isinstance(error, DamagedError | ClaimError | WorkerError):
+                publication.tidy()
+            raise
+        if output.path == self.out:
+            return
+        staged = publication.staged(f"rows{suffix}")
+        if suffix != ".zarr":
+            retried(self.out, export, output, staged, suffix, self._kept_cells)
+        # Programs that take no claim may have written there meanwhile.
+        self._check()
+        publication.commit({self.out.name: staged})
+
+    def _write(self, store: WorkStore) -> Output:
+        """Write the results as zarr, in parallel. This job's own output is mended in place."""
+        rows = self._features(store, (), (), self.kept)
         is_table = self.out.suffix.lower() in TABLE_SUFFIXES
         results = self._results(rows) | self.input.kept_arrays(() if is_table else self.kept)
-        output = Output(self.out if Output(self.out).is_for(self.key) else staging / "rows.zarr")
+        output = Output(self.out)
+        output = output if output.is_for(self.key) else Output(self.publication.staged("rows.zarr"))
         write_rows(results, output, self.input.grid, self.key, has_gaps=may_skip(rows.array))
-        if output.path != self.out:
-            export(output, self.out, self._kept_cells)
+        return output
 
     def _kept_cells(self, span: slice) -> dict[str, Any]:
         cells = (self.input.column(name).kept_cells(span) for name in self.kept)
@@ -93,9 +118,10 @@ class ApplyJob(StoredModelJob):
         trust = {"trust": self.estimator.score_samples(rows)} if self.trust else {}
         return {"embedding": self.estimator.transform(rows), **trust}
 
-    def _receipt(self) -> list[str]:
-        """Return the recorded key, file stamp and row count of the last output, if any."""
-        return self.receipt.read_text().split() if self.receipt and self.receipt.exists() else []
-
-    def _has_receipt(self) -> bool:
-        return self.out.is_file() and self._receipt()[:2] == [self.key, stamp(self.out)]
+    def _receipted_rows(self) -> int | None:
+        """Return the output's number of rows if the receipt says that it is this job's."""
+        words = (self.receipt and read_bytes(self.receipt)) or b""
+        match words.decode(errors="replace").split():
+            case [self.key, stamped, n_rows] if exists(self.out) and stamped == stamp(self.out):
+                return int(n_rows)
+        return None

@@ -26,7 +26,6 @@ from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
 from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.outputs import Output
-from dmelm.storage.paths import remove
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
@@ -39,8 +38,6 @@ def embedder_for(step: settings.Embed) -> Any:
 
 
 class EmbedJob(RunJob):
-    results = ("embedding", *RunJob.results)
-
     def __init__(self, step: settings.Embed, cluster: settings.Cluster, overwrite: bool) -> None:
         source = open_input(step.input)
         self.step, self.estimator = step, embedder_for(step)
@@ -74,10 +71,8 @@ class EmbedJob(RunJob):
 
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
-        output = output if output.is_for(key) else Output(self.folder.staged("embedding"))
+        output = output if output.is_for(key) else Output(self._stage("embedding"))
         results = {"embedding": model.transform(rows)} | source.kept_arrays(self.kept)
-        if output.path != self.folder.staged("embedding"):
-            remove(self.folder.staged("embedding"))
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
 
         summary |= self._describe(census)

@@ -3,33 +3,41 @@
 from collections.abc import Iterator
 from typing import Any
 
+from upath import UPath
+
 from dmelm.engine.write import faults_of
 from dmelm.errors import DamagedError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs.features import describe_rules
 from dmelm.jobs.summary import describe_model
 from dmelm.persistence import load, steps_of
+from dmelm.storage.groups import ATTRIBUTE, read_attributes, read_header
 from dmelm.storage.inputs.parquet_files import is_intact
 from dmelm.storage.outputs import Output
-from dmelm.storage.paths import absolute
-from dmelm.storage.records import read_header, verify_record
-from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.paths import absolute, exists, is_folder
+from dmelm.storage.publishing import readable
+from dmelm.storage.records import verify_record
+from dmelm.storage.run_folder import RunFolder, file_digest, is_unchanged
 
 LISTED_FAULTS = 20
 
 
 def describe(path: str, verify: bool) -> dict[str, Any]:
-    folder = RunFolder(absolute(path))
+    folder = RunFolder(readable(absolute(path)))
     summary = folder.read()
-    if summary and not folder.is_complete() and not verify:
+    if summary.get("status", "complete") != "complete" and not verify:
         return summary
-    if verify and (faults := list(_faults(folder, summary))):
+    if verify and (faults := list(_faults(folder))):
         more = [f"and {len(faults) - LISTED_FAULTS:,} more"] if faults[LISTED_FAULTS:] else []
         advice = "the command that made it mends it when run again"
         raise DamagedError(
             "\n  ".join([f"{path} is not whole; {advice}", *faults[:LISTED_FAULTS], *more])
         )
-    verified = {"verified": "all of it reads as it was written"} if verify else {}
+    verified: dict[str, Any] = {"verified": "all of it reads as it was written"} if verify else {}
+    notices = _additions(folder.result("embedding") if "embedding" in summary else folder.path)
+    if not summary and folder.model_header():
+        notices.append(f"{folder.summary} is missing or damaged; the same command again mends it")
+    verified |= {"notices": [*summary.get("notices", ()), *notices]} if notices else {}
     if "status" in read_header(folder.path):
         arrays = Output(folder.path).finished_names()
         return {"output": str(folder.path), "arrays": arrays, **verified}
@@ -46,21 +54,38 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
     return {**summary, **describe_model(steps[-1]), **rules, **files, **verified}
 
 
-def _faults(folder: RunFolder, summary: dict[str, Any]) -> Iterator[str]:
-    """Yield what is missing or damaged. With no `summary`, the folder is a model or an output."""
-    if summary and not folder.is_complete():
+def is_whole(path: UPath) -> bool:
+    """Return whether a run's folder, a model or an output reads as it was written, work aside."""
+    return not any(_faults(RunFolder(path), with_work=False))
+
+
+def _additions(group: UPath) -> list[str]:
+    names = sorted(set(read_attributes(group)) - {ATTRIBUTE})
+    return [f"{group} has the attribute {name!r}, which dmelm did not write" for name in names]
+
+
+def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
+    """Yield what is missing or damaged in a run's folder, a model or an output."""
+    summary = folder.read()
+    if not is_unchanged(summary) or (not summary and folder.model_header()):
+        yield f"{folder.summary} is missing or differs from what was written"
+        return
+    if summary and summary.get("status") != "complete":
         yield "the run has not finished"
         return
+    report = folder.result("report")
+    if "report_checksum" in summary and file_digest(report) != summary["report_checksum"]:
+        yield f"{report} differs from what was written"
     results = [folder.result(name) for name in folder.RESULTS if name in summary]
-    work = [folder.work / name for name in summary.get("work", ())]
+    work = [folder.work / name for name in summary.get("work", ()) if with_work]
     for path in [*results, *work] or [folder.path]:
         try:
-            if not path.exists():
+            if not exists(path):
                 yield f"{path} is missing"
             elif "status" in read_header(path):
                 Output(path).finished_names()
                 yield from filter(None, faults_of(Output(path)))
-            elif path.is_dir():
+            elif is_folder(path):
                 verify_record(path)
             elif path.suffix == ".parquet" and not is_intact(path):
                 yield f"{path} is damaged"

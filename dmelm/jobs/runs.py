@@ -2,11 +2,12 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
 from sklearn.pipeline import Pipeline
+from upath import UPath
 
 from dmelm.engine.running import Capacity, Runner, watching
 from dmelm.engine.subset import Census
@@ -16,15 +17,19 @@ from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.estimators.predicting import predictor_spec
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
+from dmelm.jobs.info import is_whole
 from dmelm.jobs.plan import Plan, log_plan
 from dmelm.jobs.summary import StageTimes, describe_model, logging_to, versions
-from dmelm.jobs.workers import require_visible
+from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.preprocessing.names import hint
-from dmelm.persistence import save
-from dmelm.storage.claim import claiming
-from dmelm.storage.paths import CLAIM_NAME, absolute, remove, write_text
+from dmelm.model.schema import FORMAT_VERSION
+from dmelm.persistence import write_model
+from dmelm.storage.groups import read_header
+from dmelm.storage.paths import absolute, read_bytes, remove, write_text
+from dmelm.storage.records import digest
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
+from dmelm.version import __version__
 
 FIRST_LINE = "# Written by dmelm. `dmelm run` on this file repeats the run.\n"
 
@@ -33,7 +38,6 @@ class RunJob:
     """A job that writes a run's folder. Its constructor checks the step and writes nothing."""
 
     estimator: Any
-    results: Sequence[str] = ("model", "report", "workflow")
 
     def __init__(
         self,
@@ -50,10 +54,15 @@ class RunJob:
             "command": step.given()["command"],
             "input": source.describe(),
             "settings": step.identity(),
+            # A flag that only shows a column still takes it out of the features.
+            "features": digest(features.names),
         }
         self.identity = json.loads(json.dumps(identity))
         self.overwrite = overwrite
-        self.folder.check_usable(source.paths, self.identity, overwrite)
+        self.publication = self.folder.publication(digest([__version__, self.identity]))
+        self.publication.precheck(self._check)
+        # The results that are to be committed, by name. The others are in place already.
+        self.staged = dict[str, UPath]()
         only_step = step.changed(out=".").given("name", "input")
         repeat = {"input": source.given.given(), "steps": [only_step], "cluster": cluster.given()}
         self.workflow = tomli_w.dumps(_without_nulls(repeat))
@@ -66,20 +75,59 @@ class RunJob:
         started, times, folder = time.perf_counter(), StageTimes(), self.folder
         summary = {**self.identity, "versions": versions(), "timings": times.stages}
         log = summary["log"] = list[str]()
+        publication = self.publication
         self.plan(Runner().capacity())
         require_visible(self.input.paths)
-        with claiming(folder.path), watching(times), logging_to(log.append):
-            # Another run may have finished here since this job was made.
-            folder.check_usable((), self.identity, self.overwrite)
-            require_visible([folder.path / CLAIM_NAME])
+        with publication.claimed(self._check, folder.path):
+            if earlier := self._run_of_other_code():
+                return earlier
+            publication.claim.confirm()
             folder.begin(summary)
-            store = WorkStore.at(folder.work)
-            write_text(folder.staged("report"), self._work(summary, store))
-            write_text(folder.staged("workflow"), self._workflow_text())
-            remove(folder.staged("model"))
-            save(self._model(), folder.staged("model"))
+            store = publication.open_store()
+            with (
+                checking_workers(publication, self.input.paths),
+                watching(times),
+                logging_to(log.append),
+            ):
+                report = self._work(summary, store)
+            self._stage_model(summary["chosen"])
+            write_text(self._stage("report"), report)
+            write_text(self._stage("workflow"), self._workflow_text())
             summary |= {"work": sorted(store.used), "seconds": time.perf_counter() - started}
-            return folder.finish(summary, self.results)
+            return folder.finish(publication, summary, self.staged)
+
+    def _check(self) -> None:
+        self.folder.check_usable(self.input.paths, self.identity, self.overwrite)
+
+    def _run_of_other_code(self) -> dict[str, Any] | None:
+        """Return the same run if another release finished it: this one's result may differ."""
+        header, summary = self.folder.model_header(), self.folder.read()
+        code = (header.get("format_version"), header.get("written_by"))
+        if self.overwrite or not header or code == (FORMAT_VERSION, __version__):
+            return None
+        if not is_whole(self.folder.result("model")):
+            return None
+        if not (summary and is_whole(self.folder.path)):
+            raise self.folder.refusal("is damaged, and that only its own release could mend")
+        notice = "another release finished this run, so it is left as it is; --overwrite fits anew"
+        return summary | {"notices": [*summary.get("notices", ()), notice]}
+
+    def _stage(self, name: str) -> UPath:
+        self.staged[name] = self.publication.staged(self.folder.RESULTS[name])
+        return self.staged[name]
+
+    def _stage_model(self, chosen: Mapping[str, Any]) -> None:
+        """Stage the model, unless the very same one is in place."""
+        # What is chosen can depend on the workers' memory. A float may differ by rounding.
+        earlier = {} if self.overwrite else self.folder.finished().get("chosen", {})
+        for name, value in earlier.items():
+            if not isinstance(value, float) and value != (now := chosen.get(name)):
+                raise self.folder.refusal(f"chose {name}={value}, where these workers give {now}")
+        remove(staged := self._stage("model"))
+        write_model(self._model(), staged, run=self.identity)
+        stored = self.folder.result("model")
+        if read_header(stored) == read_header(staged) and is_whole(stored):
+            del self.staged["model"]
 
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         """Fit `estimator`, add to `summary`, and return the report."""
@@ -92,8 +140,8 @@ class RunJob:
 
     def _workflow_text(self) -> str:
         """Return the text of `workflow.toml`. A file that the user wrote stays as it is."""
-        path = self.folder.result("workflow")
-        found = path.read_bytes().decode(errors="replace") if path.exists() else FIRST_LINE
+        stored = read_bytes(self.folder.result("workflow"))
+        found = FIRST_LINE if stored is None else stored.decode(errors="replace")
         return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
 
     def _model(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from upath import UPath
 
-from dmelm.engine.running import Capacity
+from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError
 from dmelm.jobs import settings
 from dmelm.jobs.apply import ApplyJob
@@ -20,6 +20,7 @@ from dmelm.jobs.workers import require_same_version
 from dmelm.storage.exports import check_output
 from dmelm.storage.inputs.files import has_known_suffix
 from dmelm.storage.paths import absolute, is_url, write_text
+from dmelm.storage.retries import retried
 from dmelm.storage.run_folder import RunFolder
 
 CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
@@ -64,6 +65,7 @@ class Steps:
 
     def run(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Run the steps in turn, and yield each one's name and summary."""
+        Runner().capacity()  # An adaptive cluster starts its first worker for this.
         require_same_version()
         for name, step in self._steps.items():
             summary = (self._jobs.pop(name, None) or self._job(name, step)).run()
@@ -93,7 +95,7 @@ class Steps:
             self._jobs[name] = self._job(name, step)
             return
         if not reads_step:
-            open_input(given)
+            retried(given.path, open_input, given)
         if isinstance(step, Embed):
             embedder_for(step)
         elif isinstance(step, Fit):
@@ -131,6 +133,10 @@ class Steps:
         return str(RunFolder(out).result("embedding") if isinstance(step, Embed) else out)
 
     def _job(self, name: str, step: Step) -> Job:
+        assert step.input is not None
+        return retried(step.input.path, self._opened_job, name, step)
+
+    def _opened_job(self, name: str, step: Step) -> Job:
         if isinstance(step, Embed):
             return EmbedJob(step, self.cluster, self._overwrite)
         if isinstance(step, Fit):

@@ -14,8 +14,9 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import as_text, is_text
 from dmelm.storage.outputs import Chunks, Output
-from dmelm.storage.paths import is_vacant, move, refuse_overlap, replacing
-from dmelm.storage.records import read_header
+from dmelm.storage.paths import is_folder, is_vacant, refuse_overlap
+from dmelm.storage.publishing import WORK_NAME
+from dmelm.storage.run_folder import RunFolder, results_of
 
 SUFFIXES = (".zarr", ".npy", ".parquet", ".csv")
 TABLE_SUFFIXES = SUFFIXES[2:]
@@ -31,17 +32,19 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"the output {path} must end in {', '.join(SUFFIXES)}")
     refuse_overlap(path, inputs)
-    if path.is_dir() and not is_vacant(path) and "status" not in read_header(path):
+    if is_folder(path) and not is_vacant(path) and not Output(path).key():
         raise InputError(f"{path} is a folder that holds other files; write elsewhere")
+    for place in (path, *path.parents):
+        if place.name in (WORK_NAME, *RunFolder.RESULTS.values()):
+            run = RunFolder(place.parent)
+            own = results_of(run.finished().get("command") or run.read().get("command"))
+            if own and place in (run.work, *map(run.result, own)):
+                raise InputError(f"{place} belongs to the run in {run.path}; write elsewhere")
 
 
-def export(output: Output, path: UPath, kept: Kept) -> None:
-    """Put the output at `path`, whole or not at all."""
-    suffix = path.suffix.lower()
-    if suffix == ".zarr":
-        move(output.path, path)
-        return
-    with replacing(path) as scratch, scratch.open("wb") as stream:
+def export(output: Output, path: UPath, suffix: str, kept: Kept) -> None:
+    """Write the output to `path`, in the format that `suffix` stands for."""
+    with path.open("wb") as stream:
         if suffix == ".npy":
             _to_npy(output.chunks(), stream)
             return

@@ -7,14 +7,22 @@ from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
-import zarr
 from upath import UPath
-from zarr.codecs import Crc32cCodec
 
 from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array, spans
-from dmelm.storage.paths import remove
-from dmelm.storage.records import ATTRIBUTE, read_header
+from dmelm.storage.groups import (
+    ATTRIBUTE,
+    create_array,
+    open_array,
+    read_attributes,
+    read_header,
+    read_json,
+    write_header,
+)
+from dmelm.storage.paths import ZARR_MARKER, entries, exists, remove
+from dmelm.storage.records import digest, sealed
+from dmelm.storage.retries import retried
 
 COLUMN_AXES = {"embedding": "component", "prediction": "output"}
 # These make a lost chunk show in other programs too.
@@ -47,47 +55,58 @@ class Output:
     ) -> None:
         """Create empty arrays with the names, columns and types of `like`, marked with `key`."""
         remove(self.path)
-        group, chunks = zarr.create_group(str(self.path)), grid.chunks(height)
+        chunks, forms = grid.chunks(height), []
         for name, array in like.items():
             column_axes = [COLUMN_AXES.get(name, f"{name}_column")] * (array.ndim - 1)
-            group.create_array(
-                name,
+            metadata = create_array(
+                self.path / name,
                 shape=(*grid.sides, *array.shape[1:]),
                 # Text of a fixed width would be cut short.
                 dtype=array.dtype if array.dtype.kind in "biuf" else str,
                 chunks=(*chunks, *array.shape[1:]),
                 fill_value=_FILLS.get(array.dtype.kind),
-                # Compression would save little on dense floats.
-                compressors=Crc32cCodec(),
                 dimension_names=(*grid.axes, *column_axes),
+                # It says whose the array is, should the header be lost.
+                attributes={ATTRIBUTE: key},
             )
-        group.attrs[ATTRIBUTE] = {
-            "status": "incomplete",
-            "key": key,
-            "n_row_axes": len(chunks),
-            "has_gaps": has_gaps,
-            "arrays": [[name, _form(self._array(name))] for name in like],
-        }
+            forms.append([name, digest(metadata)])
+        header = {"status": "incomplete", "key": key, "n_row_axes": len(chunks)}
+        write_header(self.path, sealed(header | {"has_gaps": has_gaps, "arrays": forms}))
 
     def mark(self, status: str) -> None:
-        header = read_header(self.path)
-        if header["status"] != status:
-            group = zarr.open_group(str(self.path), mode="r+")
-            group.attrs[ATTRIBUTE] = header | {"status": status}
+        attributes = read_attributes(self.path)
+        header = self._header() | {"status": status}
+        if attributes[ATTRIBUTE]["status"] != status:
+            write_header(self.path, sealed(header) if "checksum" in header else header, attributes)
+
+    def key(self) -> str | None:
+        """Return the key that it was begun for, even if it is damaged; None if it is no output."""
+        try:
+            return self._header().get("key")
+        except DamagedError:
+            return next(iter(self._marked_arrays().values()), None)
+
+    def own_arrays(self) -> set[str]:
+        try:
+            return set(dict(self._header()["arrays"]))
+        except DamagedError:
+            return set(self._marked_arrays())
 
     def is_for(self, key: str) -> bool:
         """Return whether it was begun for `key`, and its description still reads."""
         try:
-            return read_header(self.path).get("key") == key and bool(self.names())
+            return self._header().get("key") == key and bool(self.names())
         except DamagedError:
             return False
 
     def names(self) -> list[str]:
         """Return the names of the arrays, with the result first."""
-        forms = dict(read_header(self.path).get("arrays", ()))
-        if not forms or any(_form(self._array(name)) != form for name, form in forms.items()):
-            raise DamagedError(f"{self.path} is missing or its description is damaged; {_REMEDY}")
-        return list(forms)
+        header = self._header()
+        for name, form in header["arrays"]:
+            metadata = read_json(self.path / name / ZARR_MARKER)
+            if form != (digest(metadata) if "checksum" in header else _form(self._array(name))):
+                raise DamagedError(f"the description of {self.path / name} is damaged; {_REMEDY}")
+        return list(dict(header["arrays"]))
 
     def finished_names(self) -> list[str]:
         if read_header(self.path).get("status") == "incomplete":
@@ -95,7 +114,7 @@ class Output:
         return self.names()
 
     def chunks(self) -> "Chunks":
-        names, n_axes = self.names(), read_header(self.path)["n_row_axes"]
+        names, n_axes = self.names(), self._header()["n_row_axes"]
         first = self._array(names[0])
         return Chunks(self, tuple(names), first.shape[:n_axes], first.chunks[:n_axes])
 
@@ -109,23 +128,37 @@ class Output:
         )
         for place in product(*touched):
             chunk = self.path / name / array.metadata.encode_chunk_key(place)
-            if not chunk.exists():
+            if not exists(chunk):
                 raise DamagedError(f"the chunk {chunk} is missing; {_REMEDY}")
         try:
-            return np.asarray(array[whole])
+            return np.asarray(retried(self.path, array.get_basic_selection, whole))
         except ValueError as error:
             near = f"{name}[{whole[0].start}:{whole[0].stop}]"
             raise DamagedError(f"{self.path} is damaged in {near}; {_REMEDY}") from error
 
-    def _array(self, name: str, mode: Any = "r") -> Any:
+    def _header(self) -> dict[str, Any]:
+        header = read_header(self.path)
+        # The release before wrote no checksum.
+        is_sound = header == sealed(header) if "checksum" in header else "status" in header
+        if not (is_sound and header.get("arrays")):
+            raise DamagedError(f"{self.path} is missing or its description is damaged; {_REMEDY}")
+        return header
+
+    def _marked_arrays(self) -> dict[str, str]:
+        marks = {
+            name: read_attributes(self.path / name).get(ATTRIBUTE) for name in entries(self.path)
+        }
+        return {name: key for name, key in marks.items() if isinstance(key, str)}
+
+    def _array(self, name: str, writing: bool = False) -> Any:
         try:
-            array = zarr.open_array(str(self.path), path=name, mode=mode)
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            return open_array(self.path / name, read_json(self.path / name / ZARR_MARKER), writing)
+        except ValueError as error:
             raise DamagedError(f"{self.path} has lost its array {name}; {_REMEDY}") from error
-        return array.with_config({"write_empty_chunks": True})
 
 
 def _form(array: Any) -> str:
+    """Return what the release before noted of an array, in place of its metadata's checksum."""
     return f"{array.shape} {array.chunks} {array.dtype}"
 
 
@@ -155,7 +188,9 @@ class Chunks:
             from pandas import isna
 
             block = np.where(np.ma.getmaskarray(block) | isna(block), "", block.astype("T"))
-        self.output._array(name, "r+")[box] = block.reshape(*shape, *block.shape[1:])
+        values = block.reshape(*shape, *block.shape[1:])
+        array = self.output._array(name, writing=True)
+        retried(self.output.path, array.set_basic_selection, box, values)
 
     def read(self, start: int) -> dict[str, Array]:
         boxes = {name: self.output.read(name, self._box(start)) for name in self.names}

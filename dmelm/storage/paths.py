@@ -1,8 +1,14 @@
-"""Places on a disk or in an object store, and putting things there only when they are whole."""
+"""Places on a disk or in an object store, and putting things there only when they are whole.
+
+No path is taken for a pattern here, and no fault for absence. Each call is retried.
+"""
 
 import os
+import re
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -11,11 +17,14 @@ from urllib.parse import urlsplit
 
 from upath import UPath
 
-from dmelm.errors import InputError, optional_library
+from dmelm.errors import InputError, StorageError, optional_library
+from dmelm.storage.retries import retried
 
-SCRATCH_PATTERN = ".*.partial"
+# The name of a scratch path. The group is the name of what it is to become.
+SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 CLAIM_NAME = ".claim"
 ZARR_MARKER = "zarr.json"
+REQUESTS_AT_ONCE = 16
 PathLike = str | os.PathLike[str] | UPath
 
 
@@ -35,12 +44,16 @@ def absolute(path: PathLike) -> UPath:
             f"a {parts.scheme}:// URL with a password or a query would put it in the run's files; "
             "give credentials in the environment"
         )
+    if "::" in parts.path and "://" not in parts.path:
+        raise InputError(f"{path} holds '::', where fsspec would cut it; choose another name")
     if parts.scheme == "s3":
         optional_library("s3fs", "s3", "an s3:// URL")
     try:
         # Other processes write here too, so a remembered listing would be stale.
         place = UPath(text.rstrip("/"), use_listings_cache=False)
-        _reach(place.fs, place.path)
+        retried(text, _reach, place.fs, place.path)
+    except StorageError:
+        raise
     # Each store's library has errors of its own for missing credentials.
     except Exception as error:
         raise InputError(f"cannot use {path}: {error}") from error
@@ -53,60 +66,145 @@ def _reach(store: Any, path: str) -> None:
         store.info(path)
 
 
+def facts_of(path: UPath) -> dict[str, Any]:
+    """Return fsspec's facts of what is at `path`, such as "type" and "size", or none."""
+    try:
+        return dict(retried(path, path.fs.info, path.path))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def exists(path: UPath) -> bool:
+    return bool(facts_of(path))
+
+
+def is_folder(path: UPath) -> bool:
+    return facts_of(path).get("type") == "directory"
+
+
+def entries(folder: UPath) -> list[str]:
+    """Return the names in a folder, or none if it is not there."""
+    try:
+        if not is_url(folder):
+            return sorted(retried(folder, os.listdir, folder.path))
+        keys = retried(folder, folder.fs.ls, folder.path, detail=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted({key[len(folder.path) :].strip("/") for key in keys} - {""})
+
+
+def read_bytes(path: UPath) -> bytes | None:
+    """Return a file's content, or None if there is no such file."""
+    try:
+        return bytes(retried(path, path.fs.cat_file, path.path))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def write_text(path: UPath, text: str) -> None:
+    """Write a file, whole or not at all."""
+    if is_url(path):
+        retried(path, path.fs.pipe_file, path.path, text.encode())
+        return
+    with replacing(path) as scratch:
+        retried(path, scratch.write_bytes, text.encode())
+
+
 def is_vacant(path: UPath, but: str = CLAIM_NAME) -> bool:
     """Return whether nothing is there but an empty folder, or the leftovers of a stopped run."""
-    if not path.is_dir():
-        return not path.exists()
-    return all(
-        entry.name in (CLAIM_NAME, but) or entry.match(SCRATCH_PATTERN) for entry in path.iterdir()
-    )
+    if not (facts := facts_of(path)):
+        return True
+    is_leftover = (name in (CLAIM_NAME, but) or SCRATCH.fullmatch(name) for name in entries(path))
+    return facts["type"] == "directory" and all(is_leftover)
 
 
 def make_folder(path: UPath) -> None:
     """Create the folder, unless it is in an object store, which has none."""
     if not is_url(path):
-        path.mkdir(parents=True, exist_ok=True)
+        retried(path, path.mkdir, parents=True, exist_ok=True)
 
 
 def remove(path: UPath) -> None:
-    if not path.exists():
+    """Remove a file or a folder, if it is there. A group that is half gone does not look whole."""
+    if is_url(path):
+        for keys in _marker_and_rest(path):
+            _each(path, path.fs.rm_file, keys)
         return
-    with suppress(FileNotFoundError):
-        # A group that is half gone must not look whole.
-        if path.is_dir():
-            (path / ZARR_MARKER).unlink(missing_ok=True)
-        path.fs.rm(path.path, recursive=True)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if is_folder(path) and not path.is_symlink():
+            retried(path, Path(path.path, ZARR_MARKER).unlink, missing_ok=True)
+            retried(path, shutil.rmtree, path.path)
+        else:
+            retried(path, os.unlink, path.path)
 
 
-def move(source: UPath, target: UPath) -> None:
-    """Put a file or a zarr group in the place of whatever is at `target`."""
+def move(source: UPath, target: UPath, confirm: Callable[[], None] = lambda: None) -> None:
+    """Put a file or a zarr group in the place of whatever is at `target`.
+
+    `source` stays whole until `target` is. `confirm` may stop it before each step that destroys.
+    """
+    confirm()
     if not is_url(source):
-        with scratch_beside(target) as outgoing:
-            if target.is_dir():
-                Path(target.path).rename(outgoing.path)
-            Path(source.path).replace(target.path)
+        _rename_over(source, target)
         return
-    if not source.is_dir():
-        source.fs.cp_file(source.path, target.path)
-    else:
-        # An object store cannot rename, so the marker that makes a group readable goes last.
-        remove(target)
-        names = [key.removeprefix(source.path) for key in source.fs.find(source.path)]
-        marker = f"/{ZARR_MARKER}"
-        for batch in filter(None, ([name for name in names if name != marker], [marker])):
-            source.fs.copy(*([root.path + name for name in batch] for root in (source, target)))
-    remove(source)
+
+    def copy(key: str) -> None:
+        source.fs.cp_file(key, target.path + key.removeprefix(source.path))
+
+    marker, rest = _marker_and_rest(source)
+    if marker:
+        for keys in _marker_and_rest(target):
+            confirm()
+            _each(target, target.fs.rm_file, keys)
+    # An object store cannot rename, so the marker that makes a group readable goes last.
+    for keys in filter(None, (rest, marker)):
+        confirm()
+        _each(target, copy, keys)
+    for keys in (marker, rest):
+        _each(source, source.fs.rm_file, keys)
+
+
+def _rename_over(source: UPath, target: UPath) -> None:
+    if not is_folder(target):
+        retried(target, os.replace, source.path, target.path)
+        return
+    outgoing = _scratch(source)
+    retried(target, os.replace, target.path, outgoing.path)
+    try:
+        retried(target, os.replace, source.path, target.path)
+    except BaseException:
+        with suppress(OSError):
+            Path(outgoing.path).replace(target.path)
+        raise
+    remove(outgoing)
+
+
+def _marker_and_rest(path: UPath) -> tuple[list[str], list[str]]:
+    """Return the exact keys at or under a URL. fsspec's `rm` and `copy` would expand them."""
+    keys, marker = retried(path, path.fs.find, path.path), f"{path.path}/{ZARR_MARKER}"
+    return [marker] * (marker in keys), [key for key in keys if key != marker]
+
+
+def _each(path: UPath, act: Callable[[str], object], keys: list[str]) -> None:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        list(pool.map(lambda key: retried(path, act, key), keys))
+
+
+def _scratch(path: UPath) -> UPath:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 @contextmanager
 def scratch_beside(path: UPath) -> Iterator[UPath]:
     """Yield an unused path in the same folder, and remove whatever is there afterwards."""
     make_folder(path.parent)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = _scratch(path)
     try:
         yield scratch
     finally:
-        remove(scratch)
+        # A leftover is harmless, and an error here would hide the one that stopped the block.
+        with suppress(OSError):
+            remove(scratch)
 
 
 @contextmanager
@@ -115,11 +213,6 @@ def replacing(path: UPath) -> Iterator[UPath]:
     with scratch_beside(path) as incoming:
         yield incoming
         move(incoming, path)
-
-
-def write_text(path: UPath, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(text.encode())
 
 
 def refuse_overlap(output: UPath, inputs: Iterable[UPath]) -> None:

@@ -14,23 +14,22 @@ from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
-import zarr
 from scipy import sparse
 from upath import UPath
-from zarr.codecs import Crc32cCodec
 
 from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array
 from dmelm.model.migrations import migrated
 from dmelm.model.schema import FORMAT_VERSION, TAGS, fields_of
-from dmelm.storage.paths import ZARR_MARKER, replacing
+from dmelm.storage.groups import create_array, open_array, read_header, read_json, write_header
+from dmelm.storage.paths import ZARR_MARKER
+from dmelm.storage.retries import retried
 
 T = TypeVar("T")
 
 # By the hash of its content, each array and its name.
 Arrays = dict[str, tuple[str, Array]]
 
-ATTRIBUTE = "dmelm"
 CHUNK_BYTES = 2**24
 
 
@@ -40,26 +39,31 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
+def sealed(header: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a header with the checksum of all its other entries."""
+    content = {key: value for key, value in header.items() if key != "checksum"}
+    return content | {"checksum": digest(content)}
+
+
 def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = None) -> None:
-    """Store `record` at `path`, whole or not at all, in place of whatever is there."""
+    """Store `record` at `path`, which holds no other. It reads as one only once it is whole."""
     arrays: Arrays = {}
     tree = _encode(record, "", arrays)
-    with replacing(path) as scratch:
-        group = zarr.create_group(str(scratch))
-        for name, values in arrays.values():
-            chunk_rows = np.clip(CHUNK_BYTES // max(values[:1].nbytes, 1), 1, max(len(values), 1))
-            chunks = (int(chunk_rows), *(max(size, 1) for size in values.shape[1:]))
-            group.create_array(name, data=values, chunks=chunks, compressors=Crc32cCodec())
-        group.attrs[ATTRIBUTE] = {**(header or {}), "record": tree, "checksum": digest(tree)}
+    for name, values in arrays.values():
+        chunk_rows = np.clip(CHUNK_BYTES // max(values[:1].nbytes, 1), 1, max(len(values), 1))
+        chunks = (int(chunk_rows), *(max(size, 1) for size in values.shape[1:]))
+        metadata = create_array(path / name, shape=values.shape, dtype=values.dtype, chunks=chunks)
+        array = open_array(path / name, metadata, writing=True)
+        retried(path, array.set_basic_selection, ..., values)
+    write_header(path, sealed({**(header or {}), "record": tree}))
 
 
-def read_header(path: UPath) -> dict[str, Any]:
-    """Return what dmelm noted on the group at `path`, or nothing if it is not dmelm's."""
-    try:
-        header = json.loads((path / ZARR_MARKER).read_bytes())["attributes"][ATTRIBUTE]
-    except (OSError, ValueError, LookupError, TypeError):
-        return {}
-    return header if isinstance(header, dict) else {}
+def array_names(header: Mapping[str, Any]) -> set[str]:
+    """Return the names of a record's arrays, or none if its header is damaged."""
+    names = set[Any]()
+    if _is_intact(header):
+        json.loads(json.dumps(header), object_hook=lambda node: names.add(node.get("array")))
+    return {name for name in names if isinstance(name, str)}
 
 
 def read_record(path: UPath, kind: type[T]) -> T:
@@ -80,17 +84,23 @@ def _read(path: UPath, classes: Mapping[str, Any]) -> Any:
     header = read_header(path)
     version = header.get("format_version", FORMAT_VERSION)
     try:
-        if digest(header.get("record")) != header.get("checksum"):
+        if not _is_intact(header):
             raise ValueError("its description is missing or differs from what was written")
         return _decode(
             migrated(header["record"], version), cache(partial(_read_array, path)), classes
         )
-    except (OSError, LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is unfinished or damaged: {error}") from error
 
 
+def _is_intact(header: Mapping[str, Any]) -> bool:
+    # The checksum of the release before covers the record alone.
+    return header == sealed(header) or header.get("checksum") == digest(header.get("record"))
+
+
 def _read_array(path: UPath, name: str, expected: str) -> Array:
-    values = np.asarray(zarr.open_array(str(path), path=name, mode="r"))
+    array = open_array(path / name, read_json(path / name / ZARR_MARKER))
+    values = np.asarray(retried(path, array.get_basic_selection))
     # A lost chunk reads as the fill value, which no checksum inside a chunk can see.
     if _array_hash(values) != expected:
         raise ValueError(f"array {name} differs from what was written")

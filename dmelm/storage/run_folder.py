@@ -1,17 +1,30 @@
 """The folder of one run: its files, its `run.json`, and what may be written over."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from upath import UPath
 
 from dmelm.errors import InputError
-from dmelm.storage.paths import SCRATCH_PATTERN, is_vacant, move, refuse_overlap, remove, write_text
+from dmelm.storage.groups import read_header, read_json
+from dmelm.storage.paths import (
+    SCRATCH,
+    entries,
+    exists,
+    is_vacant,
+    read_bytes,
+    refuse_overlap,
+    remove,
+    write_text,
+)
+from dmelm.storage.publishing import WORK_NAME, Publication, readable
+from dmelm.storage.records import digest
 from dmelm.storage.work import CHECKPOINT_MARK
 
 RUN_FORMAT_VERSION = 1
+SUMMARY_NAME = "run.json"
 
 
 @dataclass(frozen=True)
@@ -27,37 +40,42 @@ class RunFolder:
 
     @property
     def summary(self) -> UPath:
-        return self.path / "run.json"
+        return self.path / SUMMARY_NAME
 
     @property
     def work(self) -> UPath:
-        return self.path / "work.zarr"
+        return self.path / WORK_NAME
 
     def result(self, name: str) -> UPath:
         return self.path / self.RESULTS[name]
 
-    def staged(self, name: str) -> UPath:
-        """Return where a result waits until all of them are whole."""
-        return self.work / f"next-{self.RESULTS[name]}"
+    def publication(self, key: str) -> Publication:
+        return Publication(self.path, self.path, [SUMMARY_NAME, *self.RESULTS.values()], key)
 
     def read(self) -> dict[str, Any]:
-        """Return the content of `run.json`, or nothing if this is no folder of dmelm's."""
-        try:
-            summary = json.loads(self.summary.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            return {}
-        return summary if isinstance(summary, dict) and "dmelm_run_format" in summary else {}
+        """Return the content of `run.json`, or nothing if that is lost, cut or not dmelm's."""
+        summary = read_json(self.summary)
+        return summary if "dmelm_run_format" in summary else {}
 
-    def write(self, summary: dict[str, Any], status: str) -> dict[str, Any]:
-        stamped = {"dmelm_run_format": RUN_FORMAT_VERSION, **summary, "status": status}
-        write_text(self.summary, json.dumps(stamped, indent=2) + "\n")
-        return stamped
+    def model_header(self) -> dict[str, Any]:
+        return read_header(readable(self.result("model")))
 
-    def is_complete(self) -> bool:
-        return self.read().get("status") == "complete"
+    def finished(self) -> dict[str, Any]:
+        """Return what is known of the finished run here, if any: at least its identity.
+
+        The model's header repeats that, for when `run.json` is lost or damaged.
+        """
+        summary = self.read()
+        # The release before said "incomplete" while it moved its results into place.
+        if "work" in summary and is_unchanged(summary):
+            return summary
+        model = self.model_header()
+        if "run" in model or "work" in summary:
+            return dict(model.get("run") or summary)
+        return {"command": None} if model and not summary else {}
 
     def require_complete(self) -> None:
-        if not self.is_complete():
+        if self.read().get("status") != "complete":
             raise InputError(
                 f"the run in {self.path} has not finished; the same command again resumes it"
             )
@@ -70,34 +88,90 @@ class RunFolder:
         `identity` holds the entries of `run.json` that decide the result.
         """
         refuse_overlap(self.path, inputs)
-        earlier = self.read()
-        if not earlier and not is_vacant(self.path, but=self.RESULTS["workflow"]):
+        if not self._is_a_runs() and not is_vacant(self.path, but=self.RESULTS["workflow"]):
             raise InputError(f"{self.path} holds other files; choose a new or empty folder")
-        changed = [key for key, value in identity.items() if earlier.get(key) != value]
-        if changed and self.is_complete() and not overwrite:
-            raise InputError(
-                f"{self.path} holds a finished run that differs in its {' and '.join(changed)}; "
-                "choose another folder, or add --overwrite to replace it"
-            )
+        if overwrite:
+            return
+        earlier = self.finished()
+        if earlier and not earlier.get("command"):
+            raise self.refusal(f"has lost its {SUMMARY_NAME}, so its settings are unknown")
+        changed = [key for key, value in identity.items() if earlier.get(key, value) != value]
+        if changed:
+            # Other settings or another input are reason enough for other features.
+            causes = [key for key in changed if key != "features"] or changed
+            raise self.refusal(f"differs in its {' and '.join(causes)}")
+        for name in {*results_of(identity["command"])} - {*results_of(earlier.get("command"))}:
+            if name != "workflow" and exists(self.result(name)):
+                raise InputError(f"{self.result(name)} exists; add --overwrite to replace it")
+
+    def refusal(self, difference: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a finished run that {difference}; "
+            "choose another folder, or add --overwrite to replace it"
+        )
 
     def begin(self, summary: dict[str, Any]) -> None:
         """Mark a run as begun. A finished one stays readable until its successor is whole."""
-        for folder in (self.path, self.work):
-            for leftover in folder.glob(SCRATCH_PATTERN):
-                remove(leftover)
-        if not self.is_complete():
-            self.write(summary, "incomplete")
+        own = (SUMMARY_NAME, *self.RESULTS.values())
+        for name in entries(self.path):
+            if (scratch := SCRATCH.fullmatch(name)) and scratch[1] in own:
+                remove(self.path / name)
+        if not self.finished():
+            _write(self.summary, summary, "incomplete")
 
-    def finish(self, summary: dict[str, Any], results: Collection[str]) -> dict[str, Any]:
-        """Put the staged results in place, drop what no later run can use, and say "complete"."""
-        self.write(summary, "incomplete")
-        for name in self.RESULTS:
-            if name not in results:
-                remove(self.result(name))
-            elif self.staged(name).exists():
-                move(self.staged(name), self.result(name))
-        for entry in list(self.work.iterdir()):
-            is_bulky = CHECKPOINT_MARK in entry.name or entry.name.startswith(("parsed-", "next-"))
-            if is_bulky and entry.name not in summary["work"]:
-                remove(entry)
-        return self.write(summary | {name: str(self.result(name)) for name in results}, "complete")
+    def finish(
+        self, publication: Publication, summary: dict[str, Any], staged: Mapping[str, UPath]
+    ) -> dict[str, Any]:
+        """Commit the `staged` results and then `run.json`, and drop what no later run can use."""
+        names = results_of(summary["command"])
+        summary = summary | {name: str(self.result(name)) for name in names}
+        summary["report_checksum"] = file_digest(staged["report"])
+        summary = _write(last := publication.staged(SUMMARY_NAME), summary, "complete")
+        earlier = results_of(self.finished().get("command"))
+        removals = [self.RESULTS[name] for name in earlier if name not in names]
+        # No `run.json` says "complete" of results that are half old and half new.
+        if removals or {"model", "embedding"} & set(staged):
+            removals.insert(0, SUMMARY_NAME)
+        results = {self.RESULTS[name]: path for name, path in staged.items()}
+        publication.commit(results | {SUMMARY_NAME: last}, removals)
+
+        def is_spent(name: str) -> bool:
+            is_bulky = CHECKPOINT_MARK in name or name.startswith("parsed-")
+            return is_bulky and name not in summary["work"]
+
+        publication.tidy(is_spent)
+        return summary
+
+    def _is_a_runs(self) -> bool:
+        if read_json(self.summary):
+            return bool(self.read()) or "run" in self.model_header()
+        model = self.model_header()
+        has_work = bool(read_header(self.work).get("work"))
+        return has_work or "run" in model or (bool(model) and exists(self.summary))
+
+
+def results_of(command: str | None) -> list[str]:
+    """Return the results that a command puts in its folder."""
+    return [
+        name for name in RunFolder.RESULTS if command and (name, command) != ("embedding", "fit")
+    ]
+
+
+def is_unchanged(summary: Mapping[str, Any]) -> bool:
+    """Return whether `run.json` matches its checksum. The release before wrote none."""
+    if not {"checksum", "report_checksum"} & set(summary):
+        return True
+    content = {key: value for key, value in summary.items() if key != "checksum"}
+    return summary.get("checksum") == digest(content)
+
+
+def file_digest(path: UPath) -> str:
+    return digest((read_bytes(path) or b"").decode(errors="replace"))
+
+
+def _write(path: UPath, summary: dict[str, Any], status: str) -> dict[str, Any]:
+    stamped = {"dmelm_run_format": RUN_FORMAT_VERSION, **summary, "status": status}
+    stamped = json.loads(json.dumps(stamped))
+    stamped["checksum"] = digest(stamped)
+    write_text(path, json.dumps(stamped, indent=2) + "\n")
+    return dict(stamped)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-import zarr
 from dask.delayed import Delayed, delayed
 from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
-from dmelm.storage.paths import ZARR_MARKER, PathLike, absolute, is_vacant, remove
-from dmelm.storage.records import ATTRIBUTE, digest, read_header, read_record, write_record
+from dmelm.storage.groups import read_header, write_header
+from dmelm.storage.paths import PathLike, absolute, entries, is_vacant, remove
+from dmelm.storage.records import digest, read_record, write_record
 from dmelm.version import __version__
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class Checkpoints:
         return self.folder / f"{self.key}{CHECKPOINT_MARK}{n_rows}"
 
     def _kept(self) -> list[int]:
-        names = (entry.name.partition(CHECKPOINT_MARK) for entry in self.folder.iterdir())
+        names = (name.partition(CHECKPOINT_MARK) for name in entries(self.folder))
         return [int(n_rows) for key, mark, n_rows in names if mark and key == self.key]
 
 
@@ -104,8 +104,7 @@ class WorkStore:
     def at(cls, folder: UPath) -> "WorkStore":
         """The store in a folder that is known to be dmelm's own."""
         if not read_header(folder).get("work"):
-            remove(folder / ZARR_MARKER)
-            zarr.open_group(str(folder), mode="a", attributes={ATTRIBUTE: {"work": True}})
+            write_header(folder, {"work": True})
         return cls(folder)
 
     def get_or_compute(self, stage: Stage, depends_on: Any, build: Callable[[], Delayed]) -> Work:
@@ -153,10 +152,6 @@ def _keeping(path: UPath, value: Delayed) -> Delayed:
 
 def _stored(path: UPath, record: T) -> T:
     """Store the record, unless a twin of this task has: one key means one content."""
-    try:
-        if not read_header(path):
-            write_record(path, record)
-    except OSError:
-        if not read_header(path):
-            raise
+    if not read_header(path):
+        write_record(path, record)
     return record

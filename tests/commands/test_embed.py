@@ -14,6 +14,7 @@ import pytest
 import xarray
 import zarr
 from sklearn.manifold import trustworthiness
+from upath import UPath
 
 from dmelm import ManifoldELM, datasets, load, read
 from dmelm.cli.cluster import connected
@@ -21,6 +22,7 @@ from dmelm.errors import InputError
 from dmelm.jobs import embed
 from dmelm.jobs.settings import Cluster
 from dmelm.jobs.workers import require_visible
+from dmelm.storage.paths import absolute
 
 from helpers import LOCAL, assert_same, command, refusal, summary_of
 
@@ -199,7 +201,7 @@ def test_a_path_that_workers_cannot_see_is_refused_before_work(client):
     private = Path(f"/proc/self/task/{os.getpid()}")
     assert private.exists()
     with pytest.raises(InputError, match=f"2 of the workers.*cannot see {private}"):
-        require_visible([Path(__file__), private])
+        require_visible([absolute(__file__), UPath(private)])
 
 
 def test_the_default_cluster_listens_on_loopback_only():

@@ -15,8 +15,9 @@ from dmelm import ELMRegressor, load, save
 from dmelm.errors import DamagedError
 from dmelm.kernels.readout import Readout
 from dmelm.model import schema
+from dmelm.storage.groups import read_header
 from dmelm.storage.paths import absolute
-from dmelm.storage.records import read_header, read_record, write_record
+from dmelm.storage.records import read_record, write_record
 from dmelm.storage.work import Stage
 
 HERE = Path(__file__).parent

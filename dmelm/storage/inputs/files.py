@@ -12,10 +12,12 @@ from itertools import chain
 from natsort import natsorted, ns
 from upath import UPath
 
-from dmelm.errors import InputError
+from dmelm.errors import InputError, StorageError
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.paths import ZARR_MARKER, PathLike, absolute
+from dmelm.storage.publishing import readable
 from dmelm.storage.records import digest
+from dmelm.storage.retries import is_fault, named
 
 SUFFIXES = {
     "zarr": (".zarr",),
@@ -61,7 +63,7 @@ def stamp(path: UPath) -> str:
 
 
 def find_files(path: PathLike) -> Files:
-    place = absolute(path)
+    place = readable(absolute(path))
     with reading(place):
         if place.exists():
             members = list(_within(place)) if place.is_dir() else [place]
@@ -119,11 +121,15 @@ def reading(path: UPath) -> Iterator[None]:
     """Turn whatever a format's library raises on a bad file into one message."""
     try:
         yield
-    except InputError:
+    except (InputError, StorageError):
         raise
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except _FORMAT_ERRORS as error:
+    except Exception as error:
+        if is_fault(error):
+            raise named(path, error) from error
+        if not isinstance(error, _FORMAT_ERRORS):
+            raise
         raise InputError(
             f"cannot read {path}, which may be cut short or damaged: {error}"
         ) from error

@@ -13,6 +13,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import listed, places_of
 from dmelm.storage.inputs.files import reading
+from dmelm.storage.retries import reread
 
 DEFAULT_ARRAY = "X"
 BLOCK_VALUES = 2**22
@@ -89,7 +90,7 @@ def lazy_blocks(array: Any, height: int) -> da.Array:
 
 
 def _block(array: Any, index: Index) -> Any:
-    return array[index]
+    return reread(getattr(array, "path", "the input"), array.__getitem__, index)
 
 
 def pick_array(path: UPath, ranks: dict[str, int], name: str | None) -> str:

@@ -11,10 +11,10 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.storage.groups import read_header, zarr_store
 from dmelm.storage.inputs.source import Index, Source, pick_array
 from dmelm.storage.inputs.views import unpacked
 from dmelm.storage.outputs import Output
-from dmelm.storage.records import read_header
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +26,11 @@ class _Zarr(Source):
     def _read(self, index: Index) -> Array:
         if self.is_output:
             return Output(self.path).read(self.name, index)
-        return np.asarray(zarr.open_array(str(self.path), path=self.name, mode="r")[index])
+        return np.asarray(zarr.open_array(zarr_store(self.path), path=self.name, mode="r")[index])
 
 
 def open_zarr(path: UPath, name: str | None) -> Source:
-    node = zarr.open(store=str(path), mode="r")
+    node = zarr.open(store=zarr_store(path), mode="r")
     is_output = "status" in read_header(path)
     if isinstance(node, zarr.Array):
         pick_array(path, {"X": 2}, name)
@@ -39,7 +39,7 @@ def open_zarr(path: UPath, name: str | None) -> Source:
         if is_output:
             result, *_ = Output(path).finished_names()
             name = name or result
-        members = zarr.open_group(str(path), mode="r", use_consolidated=False).members(None)
+        members = zarr.open_group(zarr_store(path), mode="r", use_consolidated=False).members(None)
         arrays = {key: member for key, member in members if isinstance(member, zarr.Array)}
         name = pick_array(path, {key: own.ndim for key, own in arrays.items()}, name)
         array = arrays[name]

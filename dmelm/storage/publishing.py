@@ -1,0 +1,182 @@
+"""The one way to publish results: claim, check, stage, confirm the claim, and commit.
+
+A commit first writes a journal of its moves. Until then the earlier results are untouched. From
+then on the new ones are whole, so `readable` can find them, and the next claim ends the commit.
+"""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from upath import UPath
+
+from dmelm.errors import InputError
+from dmelm.storage.claim import claiming
+from dmelm.storage.groups import read_header, read_json
+from dmelm.storage.outputs import Output
+from dmelm.storage.paths import (
+    SCRATCH,
+    ZARR_MARKER,
+    entries,
+    exists,
+    facts_of,
+    is_folder,
+    move,
+    remove,
+    write_text,
+)
+from dmelm.storage.records import array_names
+from dmelm.storage.work import WorkStore
+
+WORK_NAME, JOURNAL_NAME = "work.zarr", "commit.json"
+# The release before had no key in the name.
+STAGED = re.compile(
+    r"next-([0-9a-f]{20}-[\w.]+|(embedding|model)\.zarr|report\.html|workflow\.toml)"
+)
+KEPT_WORK = re.compile(r"\w+-[0-9a-f]{20}(\.[\w.-]+)?")
+
+
+class Publication:
+    """Results called `names` in the folder `into`. `home` holds the claim and the work.
+
+    `key` stands for all that decides them. It is in each staged name, so that a run that has lost
+    its claim unawares cannot write into what another one stages.
+    """
+
+    def __init__(self, home: UPath, into: UPath, names: Collection[str], key: str) -> None:
+        self.home, self.work, self.key = home, home / WORK_NAME, key
+        self._into, self._names, self._journal = into, names, self.work / JOURNAL_NAME
+
+    @classmethod
+    def of_output(cls, path: UPath, key: str) -> "Publication":
+        return cls(_home_of(path), path.parent, [path.name], key)
+
+    def staged(self, name: str) -> UPath:
+        """Return where something waits until it is committed."""
+        return self.work / f"next-{self.key}-{name}"
+
+    def precheck(self, check: Callable[[], None]) -> None:
+        """Check with no claim, so as to refuse early. Half a commit says nothing either way."""
+        try:
+            check()
+        except InputError:
+            if not read_json(self._journal).get("moves"):
+                check()
+
+    @contextmanager
+    def claimed(self, check: Callable[[], None], subject: UPath) -> Iterator[None]:
+        """Take the claim, end any commit that was cut off, and `check` what is there now."""
+        with claiming(self.home, subject) as self.claim:
+            self._carry_out(read_json(self._journal))
+            check()
+            yield
+
+    def open_store(self) -> WorkStore:
+        """Return the store of finished work, rid of what a stopped run left half written."""
+        self.claim.confirm()
+        self._found = entries(self.work)
+        self._remove(SCRATCH.fullmatch)
+        return WorkStore.at(self.work)
+
+    def commit(self, results: Mapping[str, UPath], removals: Sequence[str] = ()) -> None:
+        """Remove `removals`, then move each staged result to its name, in order."""
+        for name in (*results, *removals):
+            refuse_strangers(self._into / name)
+        moves = [[staged.name, name] for name, staged in results.items()]
+        size = facts_of(self.work / moves[-1][0])["size"]
+        journal = {"key": self.key, "size": size, "moves": moves, "removals": list(removals)}
+        self.claim.confirm()
+        write_text(self._journal, json.dumps(journal))
+        self._carry_out(journal)
+
+    def has_committed(self, name: str) -> bool:
+        """Return whether this file is from a commit of `key` that was stopped before tidying up."""
+        journal, size = read_json(self._journal), facts_of(self._into / name).get("size")
+        return (journal.get("key"), journal.get("size")) == (self.key, size)
+
+    def tidy(self, is_spent: Callable[[str], object] | None = None) -> None:
+        """Remove what was staged, and the work that `is_spent`: by default the whole store.
+
+        The results are in place by now, so a failure here is none of the command's.
+        """
+        with suppress(OSError, InputError):
+            self.claim.confirm()
+            self._remove(lambda name: STAGED.fullmatch(name) or SCRATCH.fullmatch(name))
+            self._remove(
+                lambda name: KEPT_WORK.fullmatch(name) and (not is_spent or is_spent(name))
+            )
+            if not is_spent:
+                remove(self.work / ZARR_MARKER)
+                # The release before staged an output here.
+                if "status" in read_header(self.home / "rows.zarr"):
+                    remove(self.home / "rows.zarr")
+            remove(self._journal)
+            if not entries(self.work):
+                remove(self.work)
+
+    def discard_new_work(self) -> None:
+        """Remove all that may have been written since `open_store`."""
+        self.claim.confirm()
+        self._remove(STAGED.fullmatch)
+        self._remove(lambda name: KEPT_WORK.fullmatch(name) and name not in self._found)
+
+    def _remove(self, is_picked: Callable[[str], object]) -> None:
+        for name in filter(is_picked, entries(self.work)):
+            self.claim.keep()
+            remove(self.work / name)
+
+    def _carry_out(self, journal: dict[str, Any]) -> None:
+        """Make the moves that are not made yet. If the last is, or was given up, all are."""
+        if not (moves := _moves_of(journal, self._names)):
+            return
+        if _is_whole(self.work / moves[-1][0]):
+            for name in (name for name in journal.get("removals", ()) if name in self._names):
+                self.claim.confirm()
+                remove(self._into / name)
+            for staged, name in moves:
+                if _is_whole(self.work / staged):
+                    move(self.work / staged, self._into / name, self.claim.confirm)
+        self.claim.confirm()
+        write_text(self._journal, json.dumps(journal | {"moves": []}))
+
+
+def readable(path: UPath) -> UPath:
+    """Return `path`, or the staged group that a commit is putting there just now or was then."""
+    if path.suffix.lower() != ".zarr" or exists(path / ZARR_MARKER):
+        return path
+    for work in (path.parent / WORK_NAME, _home_of(path) / WORK_NAME):
+        for staged, _ in _moves_of(read_json(work / JOURNAL_NAME), [path.name]):
+            if _is_whole(work / staged):
+                return work / staged
+    return path
+
+
+def refuse_strangers(group: UPath) -> None:
+    """Refuse to replace a group of dmelm's in which someone has put something else."""
+    header, names = read_header(group), set(entries(group)) - {ZARR_MARKER}
+    if "status" in header or Output(group).key():
+        own = Output(group).own_arrays()
+    else:
+        # Where the header is damaged, any array may be the model's.
+        own = array_names(header) or {name for name in names if is_folder(group / name)}
+    if strangers := sorted(name for name in names - own if not SCRATCH.fullmatch(name)):
+        raise InputError(
+            f"{group} holds {strangers[0]!r}, which dmelm did not write and will not remove; "
+            "move that away, or write elsewhere"
+        )
+
+
+def _home_of(output: UPath) -> UPath:
+    return output.with_name(f".{output.name}.staged")
+
+
+def _moves_of(journal: dict[str, Any], names: Collection[str]) -> list[tuple[str, str]]:
+    """Return a journal's moves to these names. One from elsewhere can move nothing else."""
+    moves = journal.get("moves", ())
+    return [(staged, name) for staged, name in moves if STAGED.fullmatch(staged) and name in names]
+
+
+def _is_whole(staged: UPath) -> bool:
+    return exists(staged / ZARR_MARKER if staged.suffix == ".zarr" else staged)

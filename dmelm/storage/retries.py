@@ -1,0 +1,86 @@
+"""Telling a fault of the disk or the network from a bad file, and trying again after one."""
+
+import errno
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from dmelm.errors import StorageError
+
+T = TypeVar("T")
+
+# The waits double, and add up to about 16 seconds.
+ATTEMPTS, FIRST_WAIT_SECONDS = 7, 0.25
+# What a wrong path gives, or a seek in a file that is cut short.
+_MISTAKES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL}
+_MISTAKES |= {errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
+_LASTING = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
+# By name, since those of botocore and aiohttp are no OSErrors, and both libraries are optional.
+_NETWORK_ERRORS = {"ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"}
+_NETWORK_ERRORS |= {"ClientConnectionError", "ClientPayloadError"}
+
+
+def is_fault(error: BaseException) -> bool:
+    """Return whether the disk or the network failed, so that the file may be sound."""
+    return any(map(_is_fault, _causes(error)))
+
+
+def retried(path: object, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Return the result of a call that may be repeated, or raise a `StorageError` about `path`."""
+    return _retried(path, partial(call, *arguments, **options), is_fault)
+
+
+def reread(path: object, call: Callable[..., T], *arguments: Any) -> T:
+    """Return `retried` for a file that was there before, so that its absence is a fault too."""
+
+    def is_unreachable(error: BaseException) -> bool:
+        gone = (isinstance(own, FileNotFoundError | PermissionError) for own in _causes(error))
+        return is_fault(error) or any(gone)
+
+    return _retried(path, partial(call, *arguments), is_unreachable)
+
+
+def named(path: object, error: BaseException, kind: type[OSError] = OSError) -> OSError:
+    """Return a fault as an error that names its file: `path`, unless it names one already."""
+    cause = next((own for own in _causes(error) if isinstance(own, OSError)), error)
+    reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+    code = getattr(cause, "errno", None)
+    place = getattr(error, "filename", None) or path
+    return kind(code if code and code not in _MISTAKES else errno.EIO, reason, str(place))
+
+
+def _retried(path: object, call: Callable[[], T], applies: Callable[[BaseException], bool]) -> T:
+    def may_pass(error: BaseException) -> bool:
+        is_final = isinstance(error, StorageError) or getattr(error, "errno", None) in _LASTING
+        return isinstance(error, Exception) and applies(error) and not is_final
+
+    attempts = Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_WAIT_SECONDS),
+        reraise=True,
+    )
+    try:
+        return attempts(call)
+    except Exception as error:
+        if isinstance(error, StorageError) or not applies(error):
+            raise
+        raise named(path, error, StorageError) from error
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _is_fault(error: BaseException) -> bool:
+    status = getattr(error, "status", None)
+    if isinstance(status, int) and (status >= 500 or status == 429):
+        return True
+    if any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__):
+        return True
+    # The formats' libraries raise an OSError with no number for a damaged file.
+    return isinstance(error, OSError) and bool(error.errno) and error.errno not in _MISTAKES
