@@ -13,6 +13,7 @@ from dmelm.errors import InputError
 
 USER_MISTAKE = 2
 FAILURE = 1
+GUESSES = ("ridge", "constant")
 RESUME = "the same command again resumes"
 
 # Paths and names are the user's text, so nothing in them is markup.
@@ -79,11 +80,20 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "estimator", f"{summary['estimator']}, from {summary['n_features']:,} columns{target}"
     for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
-            pairs = (f"{key} {_short(value)}" for key, value in summary[group].items())
-            yield group, ", ".join(pairs)
+            yield from _pairs(group, summary[group])
     for name in ("output", "embedding", "model", "report", "verified"):
         if name in summary:
             yield name, summary[name]
+
+
+def _pairs(group: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a group's line, with the scores of simple guesses on lines of their own beneath."""
+    lines: dict[str, list[str]] = {}
+    for key, value in values.items():
+        guess, _, name = key.partition("_")
+        title, name = (f"  {guess}", name) if guess in GUESSES else (group, key)
+        lines.setdefault(title, []).append(f"{name} {_short(value)}")
+    return ((title, ", ".join(pairs)) for title, pairs in lines.items())
 
 
 def _short(value: Any) -> str:

@@ -95,11 +95,12 @@ class FitJob(RunJob):
         fit = fit_predictor(table, spec, store)
         set_fitted_record(model, fit.predictor, rows.n_columns)
 
-        held_out = validate(fit.predictor, fit.solutions, fit.sample)
+        held_out = validate(fit, store)
         summary |= self._describe(census) | {
             "task": task,
             "targets": self.targets,
             "split": step.split,
+            "n_scored_rows": held_out.n_rows,
             "scores": held_out.scores,
         }
         names = [name for column in targets for name in names_of(column)]

@@ -23,8 +23,8 @@ from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
 from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
-from dmelm.stages.prediction.scoring import score_table
 from dmelm.stages.prediction.table import as_table
+from dmelm.stages.prediction.validation import evaluate
 from dmelm.storage.paths import absolute, scratch_beside
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
@@ -76,7 +76,7 @@ class ScoreJob(StoredModelJob):
         if isinstance(model, ManifoldELM):
             return summary | self._embedding_scores(model, rows, y)
         table = as_table(rows, y, None, None, has_labels=is_classifier(model))
-        return summary | {"scores": score_table(fitted_record(model), table)}
+        return summary | {"scores": evaluate(fitted_record(model), table).scores}
 
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
         """Return `metrics` on one sample. Targets are taken as the true coordinates."""

@@ -23,7 +23,7 @@ def member_stretch(seed: int, index: int) -> float:
     return float(2 ** generator(seed, "scale", index).uniform(-0.3, 0.3)) if index else 1.0
 
 
-def _mixed(positions: Array, seed: int | Array) -> Array:
+def mixed(positions: Array, seed: int | Array) -> Array:
     """Return SplitMix64's output at these positions of its stream."""
     state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -33,17 +33,17 @@ def _mixed(positions: Array, seed: int | Array) -> Array:
 
 def uniform_at(positions: Array, seed: int) -> Array:
     """Return one number in [0, 1) for each position, whichever others are asked for."""
-    return (_mixed(positions, seed) >> np.uint64(11)) * 2.0**-53
+    return (mixed(positions, seed) >> np.uint64(11)) * 2.0**-53
 
 
 def row_hashes(*arrays: Array) -> Array:
     """Return a 64-bit hash of each row's values across the arrays, whatever their types."""
     width = sum(array.shape[1] for array in arrays)
-    columns = _mixed(np.arange(width), 1)
+    columns = mixed(np.arange(width), 1)
     hashes = np.empty(len(arrays[0]), np.uint64)
     for span in tiles(len(hashes), 8 * width):
         values = np.hstack([array[span] for array in arrays], dtype=np.float64)
-        hashes[span] = _mixed(values.view(np.uint64), columns).sum(axis=1)
+        hashes[span] = mixed(values.view(np.uint64), columns).sum(axis=1)
     return hashes
 
 

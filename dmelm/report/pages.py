@@ -57,7 +57,7 @@ def prediction_report(
         "prediction.html",
         summary,
         names=names,
-        n_validation=len(truth),
+        n_drawn=len(truth),
         has_fold=has_fold,
         picture=held_out_picture(truth, predicted, names, summary["task"] == "classification"),
         ridge_path=ridge_path_picture(solutions) if len(solutions[0].alphas) else None,

@@ -7,8 +7,11 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.moments import Moments
 
 
-def scores_of(errors: Moments, has_labels: bool) -> dict[str, float]:
-    """Return the accuracy, or RMSE, MAE and R². Outputs are averaged as in scikit-learn."""
+def scores_of(errors: Moments, has_labels: bool, units: Array | float = 1.0) -> dict[str, float]:
+    """Return the accuracy, or RMSE, MAE and R². Outputs are averaged as in scikit-learn.
+
+    `units` are those in which each output's errors were measured.
+    """
     if has_labels:
         return {"accuracy": float(errors.mean[0])}
     bias, size, _ = np.split(errors.mean, 3)
@@ -16,8 +19,8 @@ def scores_of(errors: Moments, has_labels: bool) -> dict[str, float]:
     squared = scatter + bias**2
     unexplained = np.where(variance > 0, squared / np.where(variance > 0, variance, 1), squared > 0)
     return {
-        "rmse": float(np.sqrt(squared).mean()),
-        "mae": float(size.mean()),
+        "rmse": float((units * np.sqrt(squared)).mean()),
+        "mae": float((units * size).mean()),
         "r2": float(1 - unexplained.mean()),
     }
 

@@ -34,7 +34,7 @@ from dmelm.stages.prediction.evidence import with_bounds, with_evidence
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
 from dmelm.stages.prediction.table import Splitter, Table
-from dmelm.stages.prediction.training import Training, prepare_training
+from dmelm.stages.prediction.training import CodedTable, Training, prepare_training
 from dmelm.storage.work import Stage, Work, WorkStore
 
 USUAL_SAMPLE_ROWS = 16_384
@@ -84,6 +84,7 @@ class Fit:
     total: AnyTally | None
     trial: Predictor | None
     scores: Array
+    coded: CodedTable
 
 
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
@@ -126,7 +127,8 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
     if lazy_total is not None and (runner.in_process or spec.expects_more):
         [total] = runner.fetch(lazy_total)
     store.drop_checkpoints()
-    return Fit(predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores)
+    is_whole, coded = training.is_whole, training.coded
+    return Fit(predictor, sample, solutions, n_rows, is_whole, total, trial, scores, coded)
 
 
 def _trial_of(predictor: Predictor, solutions: Sequence[Solution]) -> Predictor:
@@ -166,7 +168,7 @@ def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, inde
         "readout": replace(spec.readout, alpha=None),
         "n_rows": max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows,
         "class_counts": training.class_counts,
-        "keep_fold": spec.by_time or training.coded.table.groups is not None,
+        "keep_fold": spec.by_time or training.coded.table.has_own_split,
         "most_units": widest_that_fits(training.is_whole, capacity),
         "stretch": member_stretch(spec.seed, index),
         "seed": derive_seed(spec.seed, "member", index),

@@ -42,16 +42,23 @@ class Splitter:
 
 @dataclass(frozen=True)
 class Table:
+    """Aligned blocks. Any `split_keys` take the place of a `Splitter`'s, and ask for a fold."""
+
     rows: Rows
     targets: da.Array
     weights: da.Array | None
     groups: da.Array | None
     has_labels: bool
+    split_keys: da.Array | None = None
+
+    @property
+    def has_own_split(self) -> bool:
+        return self.groups is not None or self.split_keys is not None
 
     def per_batch(self, function: Callable[..., Any], splitter: Splitter, *others: Any) -> Pass:
         """Return one task of ``function(first_row_position, batch, *others)`` for each block."""
         call = partial(_on_batch, function, splitter, self.has_labels)
-        arrays = (self.rows.array, self.targets, self.weights, self.groups)
+        arrays = (self.rows.array, self.targets, self.weights, self.groups, self.split_keys)
         return Pass(call, *arrays, *others, name=task_name(function))
 
 
@@ -79,7 +86,7 @@ def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Tab
 def _on_batch(
     function: Callable[..., Any], splitter: Splitter, has_labels: bool, start: int, *blocks: Any
 ) -> Any:
-    rows, targets, weights, groups, *others = blocks
+    rows, targets, weights, groups, split_keys, *others = blocks
     targets = np.asarray(targets).reshape(len(rows), -1)
     targets = _checked_labels(start, targets) if has_labels else _numbers(start, targets, "target")
     if weights is None:
@@ -88,7 +95,8 @@ def _on_batch(
         weights = _numbers(start, weights[:, None], "sample_weight")[:, 0]
     if (weights < 0).any():
         raise InputError(f"sample_weight is negative in row {start + np.argmax(weights < 0):,}")
-    split_keys = splitter(start, len(rows), None if groups is None else np.asarray(groups))
+    if split_keys is None:
+        split_keys = splitter(start, len(rows), None if groups is None else np.asarray(groups))
     batch = Sample(rows, start + np.arange(len(rows)), targets, weights, split_keys)
     return function(start, batch, *others)
 

@@ -102,6 +102,8 @@ def _threshold(
 ) -> float:
     if not coding.weigh(sample.targets, sample.weights).any():
         raise InputError("class_weight leaves every sampled row with zero weight")
+    if table.split_keys is not None:
+        return KEPT_SHARE
     keys = np.unique(sample.split_keys[sample.weights > 0])
     if table.groups is not None and len(keys) < 2:
         raise InputError("holding out whole groups needs at least two groups")

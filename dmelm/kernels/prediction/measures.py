@@ -1,0 +1,90 @@
+"""The scores that a person reads, from errors that add up over blocks: log loss and AUC too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.moments import Moments
+from dmelm.kernels.prediction.scoring import measure_errors, scores_of
+from dmelm.kernels.prediction.targets import Labels, Values
+
+LEAST_PROBABILITY = 1e-15
+# AUC comes from histograms of the log odds, in which a bin's rows count as tied.
+MAX_LOG_ODDS = 20.0
+MOST_BINS, FEWEST_BINS, BIN_VALUES = 2**14, 2**8, 2**17
+
+# A regressor's one matrix of values, or a classifier's probabilities for each output.
+Answers = Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The moments of errors and, for classes, the summed log loss and each output's histograms.
+
+    A histogram has the axes class, whether the row is of that class, and bin.
+    """
+
+    moments: Moments
+    loss: float = 0.0
+    histograms: tuple[Array, ...] = ()
+
+    def __add__(self, other: "Errors") -> "Errors":
+        histograms = tuple(map(np.add, self.histograms, other.histograms))
+        return Errors(self.moments + other.moments, self.loss + other.loss, histograms)
+
+
+def predictions_of(answers: Answers, targets: Values | Labels) -> Array:
+    """Return the values or the likeliest labels, a column for each output."""
+    if isinstance(targets, Values):
+        return answers[0]
+    return np.reshape(targets.decode(np.hstack(answers)), (len(answers[0]), len(answers)))
+
+
+def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | Labels) -> Errors:
+    predicted = predictions_of(answers, targets)
+    if isinstance(targets, Values):
+        # In units of the spread, squares neither overflow nor vanish.
+        truth, predicted = truth / targets.spreads, predicted / targets.spreads
+        return Errors(measure_errors(truth, predicted, weights, has_labels=False))
+    moments = measure_errors(truth, predicted, weights, has_labels=True)
+    loss, histograms = 0.0, []
+    for labels, classes, probabilities in zip(truth.T, targets.outputs, answers, strict=True):
+        is_of_class = labels[:, None] == classes.array
+        own = np.maximum((probabilities * is_of_class).sum(axis=1), LEAST_PROBABILITY)
+        loss -= weights @ np.log(own) / len(answers)
+        histograms.append(_histograms(probabilities, is_of_class, weights))
+    return Errors(moments, float(loss), tuple(histograms))
+
+
+def scores_from(errors: Errors, targets: Values | Labels) -> dict[str, float]:
+    """Return the scores, less any that these rows cannot give, such as the AUC of one class."""
+    if isinstance(targets, Values):
+        scores = scores_of(errors.moments, has_labels=False, units=targets.spreads)
+    else:
+        scores = scores_of(errors.moments, has_labels=True)
+        scores["log_loss"] = errors.loss / errors.moments.weight
+        if areas := [area for output in errors.histograms for area in _areas(output)]:
+            scores["auc"] = float(np.mean(areas))
+    return {name: value for name, value in scores.items() if np.isfinite(value)}
+
+
+def _histograms(probabilities: Array, is_of_class: Array, weights: Array) -> Array:
+    n_classes = probabilities.shape[1]
+    n_bins = int(np.clip(BIN_VALUES // n_classes, FEWEST_BINS, MOST_BINS))
+    bounded = np.clip(probabilities, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    shares = np.log(bounded / (1 - bounded)) / (2 * MAX_LOG_ODDS) + 0.5
+    bins = np.clip(np.nan_to_num(shares) * n_bins, 0, n_bins - 1).astype(np.intp)
+    cells = (2 * np.arange(n_classes) + is_of_class) * n_bins + bins
+    counts = np.bincount(cells.ravel(), weights.repeat(n_classes), 2 * n_classes * n_bins)
+    return counts.reshape(n_classes, 2, n_bins)
+
+
+def _areas(histograms: Array) -> list[float]:
+    """Return the AUC against the rest of each class that has rows on both sides."""
+    return [
+        float(own @ (np.cumsum(others) - others / 2) / (own.sum() * others.sum()))
+        for others, own in histograms
+        if own.any() and others.any()
+    ]
