@@ -10,7 +10,13 @@ from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
 from dmelm.estimators import family
-from dmelm.estimators.base import Estimator, fitted_record, set_fitted_record
+from dmelm.estimators.base import (
+    Estimator,
+    feature_axes,
+    fitted_record,
+    set_feature_axes,
+    set_fitted_record,
+)
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
@@ -102,7 +108,8 @@ def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
         return SavedEstimator(name, parameters)
     state, names = fitted_record(model), getattr(model, "feature_names_in_", None)
     feature_names = None if names is None else tuple(names)
-    return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state)
+    axes = feature_axes(model)
+    return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state, axes)
 
 
 def _plain(parameter: Any) -> Any:
@@ -130,4 +137,5 @@ def _from_record(record: SavedEstimator) -> Any:
     model = ESTIMATORS[record.name](**parameters)
     if record.state is not None:
         set_fitted_record(model, record.state, record.n_features, record.feature_names)
+        set_feature_axes(model, record.axes)
     return model

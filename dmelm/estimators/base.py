@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dmelm.engine.rows import is_lazy
 from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_HIDDEN
+from dmelm.kernels.preprocessing.axes import Axis
 
 State = TypeVar("State")
 Value = TypeVar("Value")
@@ -77,6 +78,17 @@ def set_fitted_record(
     estimator._state, estimator.n_features_in_ = record, n_features
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
+
+
+def feature_axes(estimator: Any) -> tuple[Axis, ...]:
+    """Return the named axes of the array that a command fitted it on. A new fit forgets them."""
+    state, axes = getattr(estimator, "_axes", (None, ()))
+    return axes if state is getattr(estimator, "_state", None) else ()
+
+
+def set_feature_axes(estimator: Any, axes: tuple[Axis, ...]) -> None:
+    if axes:
+        estimator._axes = (estimator._state, axes)
 
 
 def _columns_only(lazy: Any) -> Any:

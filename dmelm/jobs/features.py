@@ -33,7 +33,10 @@ class Features:
         """`never` and `unless_named` are names that other flags use, and so are no features."""
         given, self.input = source.given, source
         columns = source.find_columns("--columns", given.columns)
-        reserved = [*never, *(name for name in unless_named if name not in columns)]
+        reserved = [
+            *never,
+            *(name for name in (*unless_named, *source.index) if name not in columns),
+        ]
         reserved = [name for name in reserved if source.is_column(name)]
         self.labels = source.find_columns("--categorical", given.categorical)
         has_gaps = isinstance(source, ArrayInput) and source.source.has_gaps
@@ -52,7 +55,12 @@ class Features:
         self._options = replace(preprocessor_options(wanted), drop=(), categorical=categorical)
         self.width = len(self.names)
         if isinstance(source, TableInput):
-            self._options = replace(self._options, columns=tuple(self.names) if columns else ())
+            self._options = replace(
+                self._options,
+                columns=tuple(self.names) if columns else (),
+                spelling=source.spelling,
+                is_typed=source.is_typed,
+            )
             self.width = _estimated_width(source, self.names, self._options)
         elif self.labels:
             raise InputError("--categorical needs a table, and the input is an array")
@@ -103,11 +111,9 @@ class Features:
         if not options.spelling.missing:
             # With no gaps declared there is nothing to learn, and a NaN stays an error.
             return Rules(n_inputs, places, (), (), (), options.spelling, None, options.normalize)
-        assert self.preprocessor is not None
+        options = replace(options, columns=tuple(map(str, self.places)))
         blocks = source.lazy(self.names, self.width)
-        return learn(
-            Runner(), blocks, n_inputs, preprocessor_options(self.preprocessor), store, fingerprint
-        )
+        return learn(Runner(), blocks, n_inputs, options, store, fingerprint)
 
     def describe(self) -> dict[str, Any]:
         """Return the rules, and the notices that they call for."""

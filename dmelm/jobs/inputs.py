@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
+import pyarrow as pa
 from upath import UPath
 
 from dmelm.engine.memory import Blocks
@@ -12,28 +13,35 @@ from dmelm.engine.rows import as_matrix
 from dmelm.errors import InputError
 from dmelm.jobs import settings
 from dmelm.jobs.columns import ArrayColumn, Column, TableColumn, array_name
-from dmelm.kernels.preprocessing.names import numbered, places_of, require_places
-from dmelm.kernels.preprocessing.values import Spelling, markers, vector_width
+from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.kernels.preprocessing.names import listed, numbered, places_of, require_places
+from dmelm.kernels.preprocessing.values import Spelling, is_number, markers, vector_width
+from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.parsing import load_table
-from dmelm.storage.inputs.files import Files, find_files, has_known_suffix
-from dmelm.storage.inputs.opening import is_table, open_array, open_table, rows_of
+from dmelm.storage.inputs.files import Files, find_files, has_known_suffix, stamp
+from dmelm.storage.inputs.opening import is_table, open_array, open_table
+from dmelm.storage.inputs.sheets import Needs
 from dmelm.storage.inputs.source import BLOCK_VALUES, Source, block_rows
-from dmelm.storage.inputs.text_files import Needs, Sheet
 from dmelm.storage.inputs.text_layout import Dialect
-from dmelm.storage.inputs.views import flattened
+from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
 from dmelm.storage.outputs import Grid
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
 # Copies of a block that reading it holds at once, and that preparing it does.
 READING_COPIES, PREPARING_COPIES = 4, 6
-TABLE_KEYS = ("separator", "decimal", "header", "skip")
+MAX_DOUBTS = 3
+TABLE_KEYS = ("separator", "decimal", "header", "skip", "encoding")
 
 
 class Input:
-    """An opened input with the columns `names`. To get one: `find`, `load`, then `column`."""
+    """An opened input with the columns `names`. To get one: `find`, `load`, then `column`.
+
+    `index` are the columns that hold row names. `notices` say what was read.
+    """
 
     names: Sequence[str]
+    index: Sequence[str] = ()
     spelling: Spelling
     block_values = BLOCK_VALUES
 
@@ -54,7 +62,11 @@ class Input:
     @property
     def paths(self) -> list[UPath]:
         """The paths that are read, which an output must not overlap and every worker must see."""
-        return [*self.files.members, *(path for path in self._fingerprints if path.exists())]
+        is_glob = not self.files.path.exists()
+        return [
+            *(self.files.members if is_glob else ()),
+            *(p for p in self._fingerprints if p.exists()),
+        ]
 
     def describe(self) -> dict[str, Any]:
         fingerprint = digest(list(self._fingerprints.values()))
@@ -71,6 +83,10 @@ class Input:
     def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
         """Return these columns' names, as the input spells them."""
         return [self.names[at] for at in require_places(self.split(names), self.names, flag)]
+
+    def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
+        """Return the named axes that a model of these columns must find in a later input."""
+        return ()
 
     def find(self, flag: str, name: str) -> str:
         """Return the exact name of a column, of another array in the input, or of a file."""
@@ -106,6 +122,19 @@ class Input:
         """Return the columns that `--keep` carries to an output, as arrays for zarr."""
         return {array_name(column.name): column.kept() for column in map(self.column, names)}
 
+    def _note_files(self, passed_over: Sequence[str]) -> None:
+        taken = [path.name for path in self.files.members if path.name not in passed_over]
+        if self.files.path not in self.files.members:
+            self.notices.append(f"read {len(taken):,} files: {listed(taken)}")
+        if passed_over:
+            self.notices.append(f"passed over {len(passed_over):,} files: {listed(passed_over)}")
+
+    def _noted(self, source: Source) -> Source:
+        """Return `source`, with its doubts noted, and its other files in the fingerprint."""
+        self.notices += source.doubts[:MAX_DOUBTS]
+        self._fingerprints |= {path: stamp(path) for path in source.linked}
+        return source
+
     def _find_file(self, flag: str, name: str) -> str:
         files = find_files(name)
         if is_table(files):
@@ -113,10 +142,13 @@ class Input:
                 f"{flag} {name} is a table; it must be a column of the input, or an array"
             )
         self._fingerprints[files.path] = files.fingerprint()
-        self._arrays[name] = ArrayColumn(
-            files.path.stem, self._per_row(flag, name, open_array(files))
-        )
+        source = self._along_rows(self._noted(open_array(files)), is_apart=True)
+        self._arrays[name] = ArrayColumn(files.path.stem, self._per_row(flag, name, source))
         return name
+
+    def _along_rows(self, source: Source, is_apart: bool) -> Source:
+        """Return another array with its named axes in the order of the input's rows."""
+        return source
 
     def _per_row(self, flag: str, name: str, source: Source) -> Source:
         """Return an array with a value for each row, flattened if it has the grid's shape."""
@@ -134,14 +166,77 @@ class Input:
 
 
 class ArrayInput(Input):
-    def __init__(self, given: settings.Input, files: Files) -> None:
+    """A `cube`, whose coordinates name its rows and features, and the matrix `source` of its rows.
+
+    `features` is that matrix with the columns of a stored model, where they are matched by name.
+    """
+
+    def __init__(
+        self, given: settings.Input, files: Files, model: Rules | None, axes: Sequence[Axis]
+    ) -> None:
         super().__init__(given, files)
         if odd := [key for key in TABLE_KEYS if getattr(given, key) is not None]:
             raise InputError(f"--{odd[0]} is for text tables, and {given.path} holds arrays")
-        self.spelling = Spelling(markers(given.missing))
-        self.cube = open_array(files, given.array, self.spelling.missing)
-        self.source, self.row_axes = rows_of(self.cube, given.feature_axes)
+        self.spelling, self._model_axes = Spelling(markers(given.missing)), axes
+        missing = model.spelling.missing if model and not model.columns else ()
+        self.cube = cube = self._noted(
+            open_array(files, given.array, self.spelling.missing + missing, self._row_axes)
+        )
+        self._note_files(files.passed_over)
+        if cube.name:
+            named = f" along ({listed(cube.axes)})" * any(cube.axes)
+            self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
+        self.row_axes = self._row_axes(cube)
+        self.source = self.features = flattened(cube, self.row_axes)
         self.names = numbered(as_matrix(self.source.lazy()).shape[1])
+        self._axes = {at: cube.axis(at) for at in range(cube.ndim) if at not in self.row_axes}
+        first, *others = self._axes.values()
+        # Numbers that label an axis would be taken for the columns' positions.
+        is_named = not (others or is_number(pa.array(first.labels, pa.string())).any())
+        if is_named and len(set(first.labels)) == len(self.names):
+            self.names = first.labels
+        self.is_matched = len(axes) == len(self._axes) and self._match(axes)
+
+    def _row_axes(self, cube: Source) -> tuple[int, ...]:
+        """Return the axes that count rows. A stored model knows the names of the others."""
+        names = [axis.name for axis in self._model_axes]
+        is_known = all(names) and set(names) < set(cube.axes)
+        axes = row_axes_of(cube, self.given.feature_axes or (names if is_known else None))
+        if is_known and (odd := [cube.axes[at] for at in axes if cube.axes[at] in names]):
+            raise InputError(f"the model's features lie along {listed(odd)}; mend --feature-axes")
+        return axes
+
+    def _match(self, axes: Sequence[Axis]) -> bool:
+        """Put the features in a stored model's order, and return whether their labels gave it."""
+        own = [axis.labels for axis in self._axes.values()]
+        # A table's headers and an array's labels may have nothing to do with each other.
+        if not (axes[0].name or set(axes[0].labels) & set(own[0])):
+            return False
+        if any(axis.labels for axis in axes) and not any(own):
+            self.notices.append("the features have no names, so they are taken in the fit's order")
+        wanted = dict(zip(self._axes, axes, strict=True))
+        cube = aligned(self.cube, wanted, "the model's features", wanted, may_add=True)
+        self.features = flattened(cube, self.row_axes)
+        return bool(axes[0].labels) and [cube.axis(at).labels for at in wanted] == [axes[0].labels]
+
+    def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
+        first, *others = axes = tuple(self._axes.values())
+        if first.labels and not others and len(places) < len(self.names):
+            return (Axis(first.name, tuple(first.labels[at] for at in places)),)
+        return axes if all(axis.name for axis in axes) else ()
+
+    def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
+        """Return these columns' names. A column with a label still has its number too."""
+        by_number = dict(zip(numbered(len(self.names)), self.names, strict=True))
+        return super().find_columns(flag, [by_number.get(own, own) for own in self.split(names)])
+
+    def _along_rows(self, source: Source, is_apart: bool) -> Source:
+        rows = {at: self.cube.axis(axis, is_apart) for at, axis in enumerate(self.row_axes)}
+        features = {axis.name for axis in self._axes.values() if not UNNAMED.fullmatch(axis.name)}
+        if source.axes and features >= set(source.axes):
+            raise InputError(f"{source.name!r} lies along the features, and not along the rows")
+        is_flat = source.ndim < len(rows) or source.shape[0] == self.n_rows != self.grid.sides[0]
+        return source if is_flat else aligned(source, rows, "the input's rows", rows, may_add=True)
 
     @property
     def n_rows(self) -> int:
@@ -159,8 +254,10 @@ class ArrayInput(Input):
         try:
             source = open_array(self.files, name, self.spelling.missing)
         except InputError as error:
-            if name in self.names:
-                self._arrays[name] = ArrayColumn(f"column {name}", self.source, int(name))
+            if name in self.names or name in numbered(len(self.names)):
+                place = self.names.index(name := self.find_columns(flag, [name])[0])
+                title = f"column {name}" if name.isdecimal() else name
+                self._arrays[name] = ArrayColumn(title, self.source, place)
                 return name
             if has_known_suffix(name):
                 return self._find_file(flag, name)
@@ -168,11 +265,12 @@ class ArrayInput(Input):
                 f"{flag} {name} names no array, no column from 0 to {len(self.names) - 1} and "
                 f"no file: {error}"
             ) from None
+        source = self._along_rows(self._noted(source), is_apart=False)
         self._arrays[name] = ArrayColumn(name.rpartition("/")[2], self._per_row(flag, name, source))
         return name
 
     def lazy(self, names: Sequence[str], width: int) -> da.Array:
-        return self.source.lazy(self.block_values)
+        return self.features.lazy(self.block_values)
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
         source = self.source
@@ -184,22 +282,26 @@ class ArrayInput(Input):
 
 
 class TableInput(Input):
-    def __init__(self, given: settings.Input, files: Files, missing: tuple[str, ...]) -> None:
+    def __init__(self, given: settings.Input, files: Files, model: Rules | None) -> None:
         super().__init__(given, files)
         if given.feature_axes:
             raise InputError(f"--feature-axes is for arrays, and {given.path} is a table")
-        gaps = tuple(dict.fromkeys(markers([*given.missing, *missing])))
-        dialect = Dialect(given.separator, given.decimal, given.header, given.skip, gaps)
-        self.table = open_table(files, given.array, dialect)
-        self.names, self.spelling = self.table.names, self.table.spelling
+        missing = markers([*given.missing, *(model.spelling.missing if model else ())])
+        layout = {key: getattr(given, key) for key in TABLE_KEYS}
+        dialect = Dialect(missing=tuple(dict.fromkeys(missing)), **layout)
+        gaps = model.spelling.gaps if model and model.columns else None
+        self.table = table = open_table(files, given.array, dialect, gaps)
+        self.names, self.index, self.spelling = table.names, table.index, table.spelling
+        # Only the text of Parquet is left for the Preprocessor to read as numbers.
+        self.is_typed = not (files.format == "parquet" and given.decimal)
         self._loaded: Any = None
         self._numbers: Collection[str] = ()
+        self._labels: Collection[str] = ()
         self._width = 0
-        first = self.table.pieces[0]
-        if isinstance(first, Sheet) and first.n_titles:
-            self.notices.append(f"passed over {first.n_titles} title lines above the table")
-        if isinstance(first, Sheet) and first.names == numbered(len(first.names)):
-            self.notices.append(f"the columns are named 0 to {len(first.names) - 1}")
+        self._note_files(table.passed_over)
+        self.notices += table.notices
+        if self.index:
+            self.notices.append(f"the row names are in {listed(list(map(repr, self.index)))}")
 
     @property
     def n_rows(self) -> int:
@@ -215,9 +317,9 @@ class TableInput(Input):
         return self.names[require_places([name], self.names, flag)[0]]
 
     def holds_numbers(self, name: str) -> bool:
-        return (
-            super().holds_numbers(name) if name in self._arrays else self.table.holds_numbers(name)
-        )
+        if name in self._arrays:
+            return super().holds_numbers(name)
+        return name not in self._labels and self.table.holds_numbers(name)
 
     def load(
         self,
@@ -233,7 +335,9 @@ class TableInput(Input):
             tuple(name for name in ordered if name not in self._numbers),
             tuple(name for name in kept if name in self.names),
         )
-        self._loaded = load_table(self.table, needs, store)
+        self._loaded, found, notices = load_table(self.table, needs, store)
+        self._numbers, self._labels = set(found.numbers), {*found.texts} - {*needs.texts}
+        self.notices += notices
         for name, column in self._arrays.items():
             self._arrays[name] = replace(
                 column, source=super()._per_row("the file", name, column.source)
@@ -266,8 +370,12 @@ class TableInput(Input):
         return source
 
 
-def open_input(given: settings.Input | None, missing: tuple[str, ...] = ()) -> Input:
-    """Return the opened input. `missing` adds a stored model's markers of gaps to a table."""
+def open_input(
+    given: settings.Input | None, model: Rules | None = None, axes: Sequence[Axis] = ()
+) -> Input:
+    """Return the opened input. For a stored `model`, it has that model's gaps and feature axes."""
     assert given is not None
     files = find_files(given.path)
-    return TableInput(given, files, missing) if is_table(files) else ArrayInput(given, files)
+    if is_table(files):
+        return TableInput(given, files, model)
+    return ArrayInput(given, files, model, axes)

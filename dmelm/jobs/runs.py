@@ -12,7 +12,7 @@ from upath import UPath
 from dmelm.engine.running import Capacity, Runner, watching
 from dmelm.engine.subset import Census
 from dmelm.errors import InputError
-from dmelm.estimators.base import whole_number
+from dmelm.estimators.base import set_feature_axes, whole_number
 from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.estimators.predicting import predictor_spec
 from dmelm.jobs import settings
@@ -145,6 +145,7 @@ class RunJob:
         return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
 
     def _model(self) -> Any:
+        set_feature_axes(self.estimator, self.input.feature_axes(self.features.places))
         preprocessor = self.features.preprocessor
         if preprocessor is None:
             return self.estimator

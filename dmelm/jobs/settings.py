@@ -80,6 +80,7 @@ class Input(Settings):
     decimal: Literal[".", ","] | None = option(None, "The decimal mark.", "CHAR")
     header: bool | None = option(None, "Whether a table has one.")
     skip: Count | None = option(None, "Lines above the header.", "N")
+    encoding: str | None = option(None, "That of a text table, such as cp1251.", "NAME")
     columns: Names = option((), "Use only these columns.", "NAMES")
     drop: Names = option((), "Leave these columns out.", "NAMES")
     categorical: Names = option((), "Columns whose numbers are labels.", "NAMES", fit_only=True)

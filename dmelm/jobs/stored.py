@@ -9,12 +9,13 @@ import numpy as np
 from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
-from dmelm.estimators.base import fitted_record
+from dmelm.estimators.base import feature_axes, fitted_record
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
 from dmelm.jobs.inputs import ArrayInput, TableInput, open_input
 from dmelm.jobs.plan import applying_plan
+from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import numbered, require_places
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import Numbers, Rules
@@ -42,7 +43,10 @@ class StoredModelJob:
         n_features = self.first.n_features_in_
         plain = Rules(n_features, np.arange(n_features), (), (), (), Spelling())
         self.rules = [fitted_record(self.preprocessor) if self.preprocessor else plain]
-        self.input = open_input(step.input, self.rules[0].spelling.missing)
+        self.axes = feature_axes(self.estimator)
+        headers = self.rules[0].columns or getattr(self.first, "feature_names_in_", ())
+        by_header = (Axis("", tuple(headers)),) * bool(len(headers))
+        self.input = open_input(step.input, self.rules[0], self.axes or by_header)
         self.command = step.command
 
     def _match_columns(self, reserved: Sequence[str]) -> None:
@@ -50,13 +54,15 @@ class StoredModelJob:
         source, [rules] = self.input, self.rules
         given = source.given
         dropped = [*source.find_columns("--drop", given.drop), *filter(source.is_column, reserved)]
+        dropped += [name for name in source.index if not given.columns]
         options = Options(tuple(source.find_columns("--columns", given.columns)), tuple(dropped))
         if isinstance(source, ArrayInput):
-            if given.columns or given.drop:
+            if (given.columns or given.drop) and not source.is_matched:
                 flagged = replace(options, drop=tuple(source.find_columns("--drop", given.drop)))
                 places = np.array(flagged.chosen(source.names))
                 self.rules.insert(0, Rules(len(source.names), places, (), (), (), Spelling()))
-            rules.check_array(self.rules[0].width if len(self.rules) > 1 else len(source.names))
+            width = source.features.shape[1]
+            rules.check_array(self.rules[0].width if len(self.rules) > 1 else width)
             self.rules[-1] = replace(rules, skips=rules.skips or source.source.has_gaps)
         elif rules.columns:
             self.rules = [self._by_name(rules)]
@@ -96,10 +102,10 @@ class StoredModelJob:
         """Return rules that feed a table's vectors, or else numbers, to a model of an array."""
         source = self.input
         assert isinstance(source, TableInput)
-        if hasattr(self.first, "feature_names_in_"):
-            places = require_places(
-                list(self.first.feature_names_in_), source.names, "the model's column"
-            )
+        labels = self.axes[0].labels if len(self.axes) == 1 else ()
+        labels = labels if set(labels) & set(source.names) else ()
+        if names := list(getattr(self.first, "feature_names_in_", labels)):
+            places = require_places(names, source.names, "the model's column")
         else:
             places = [
                 at for at in options.chosen(source.names) if source.holds_numbers(source.names[at])

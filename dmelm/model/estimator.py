@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dmelm.kernels.preprocessing.axes import Axis
+
 
 @dataclass(frozen=True)
 class SavedEstimator:
@@ -13,3 +15,4 @@ class SavedEstimator:
     n_features: int | None = None
     feature_names: tuple[str, ...] | None = None
     state: Any = None
+    axes: tuple[Axis, ...] = ()

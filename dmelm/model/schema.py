@@ -29,6 +29,7 @@ from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.prediction.stack import Stack
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
 from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.kernels.projection import Projection
@@ -45,7 +46,9 @@ FORMAT_VERSION = 2
 # Each record's tag, its class, and its fields with their types. docs/formats.md explains the types.
 SCHEMA: dict[str, tuple[type, str]] = {
     "estimator": (SavedEstimator, "name: str; parameters: map; n_features: int | none; "
-        "feature_names: str list | none; state: manifold | ltsa | predictor | preprocessor | none"),
+        "feature_names: str list | none; state: manifold | ltsa | predictor | preprocessor | none; "
+        "axes: axis list"),
+    "axis": (Axis, "name: str; labels: str list"),
     "random_units": (RandomUnits, "weights: float[inputs_and_bias, units]; activation: str"),
     "kernel_units": (KernelUnits, "exemplars: float[units, d]; kernel: str; centre: float[d]; "
         "length: float"),

@@ -43,7 +43,7 @@ def test_steps_read_each_others_outputs_and_a_second_run_redoes_nothing(folder):
         == again["place"]["timings"]["apply"]["reused"]
         == 1
     )
-    assert "is up to date" in again["label"]["notices"][0]
+    assert "is up to date" in again["label"]["notices"][-1]
 
 
 def test_a_run_from_flags_writes_the_workflow_file_that_repeats_it(folder, monkeypatch):

@@ -3,21 +3,25 @@
 import atexit
 import shutil
 import tempfile
+import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+import dask
 import numpy as np
 
 from dmelm.engine.rows import map_with_starts
 from dmelm.kernels.arrays import spans
-from dmelm.kernels.preprocessing.values import is_vector, markers, vector_width, vectors
+from dmelm.kernels.preprocessing.names import listed
+from dmelm.kernels.preprocessing.values import is_text, is_vector, markers, vector_width, vectors
 from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import find_files
-from dmelm.storage.inputs.opening import is_table, open_array, open_table, rows_of
+from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.text_files import Needs
+from dmelm.storage.inputs.sheets import Needs
 from dmelm.storage.inputs.text_layout import Dialect
+from dmelm.storage.inputs.views import flattened, row_axes_of
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
@@ -32,6 +36,7 @@ def read(
     decimal: str | None = None,
     header: bool | None = None,
     skip: int | None = None,
+    encoding: str | None = None,
     store: PathLike | None = None,
 ) -> Any:
     """Open a file, a folder of files or a glob: an array as a dask array, a table as a dataframe.
@@ -52,6 +57,8 @@ def read(
         Whether a text table or a worksheet has one. Columns without one are named 0, 1, 2.
     skip : int, optional
         The lines above the header.
+    encoding : str, optional
+        That of a text table, if it is not UTF-8, UTF-16 or Windows-1252.
     store : path, optional
         Text tables and workbooks are parsed at once, into this folder, where later calls find
         them. The default is a temporary folder, which workers on other hosts cannot see.
@@ -59,16 +66,22 @@ def read(
     Returns
     -------
     dask array or dask dataframe
-        Parquet that holds only a column of vectors gives an array.
+        Parquet that holds only a column of vectors gives an array. A pandas index that it stores
+        is the dataframe's index. Files that were passed over, and any doubt, give a warning.
     """
     files = find_files(path)
     if not is_table(files):
-        cube = open_array(files, array, markers(missing))
-        return (cube if cube.ndim == 1 else rows_of(cube, feature_axes)[0]).lazy()
-    found = open_table(files, array, Dialect(separator, decimal, header, skip, markers(missing)))
+        row_axes = partial(row_axes_of, feature_axes=feature_axes)
+        cube = open_array(files, array, markers(missing), row_axes)
+        _warn(files.passed_over, cube.doubts)
+        return (cube if cube.ndim == 1 else flattened(cube, row_axes(cube))).lazy()
+    dialect = Dialect(separator, decimal, header, skip, markers(missing), encoding)
+    found = open_table(files, array, dialect)
     numbers = tuple(filter(found.holds_numbers, found.names))
-    needs = Needs(numbers, tuple(name for name in found.names if name not in numbers))
-    table = load_table(found, needs, WorkStore.open(store or _scratch())).select(found.names)
+    needs = Needs(numbers, tuple(name for name in found.names if not found.holds_numbers(name)))
+    table, _, doubts = load_table(found, needs, WorkStore.open(store or _scratch()))
+    _warn(found.passed_over, doubts)
+    table = table.select(found.names)
     if len(table.schema) == 1 and is_vector(table.schema[0].type):
         like = np.empty((0, vector_width(found.head[0])))
         return map_with_starts(
@@ -77,12 +90,19 @@ def read(
     import dask.dataframe as dd
 
     rows = list(spans(table.shape[0], table.height()))
-    divisions = (*(span.start for span in rows), table.shape[0] - 1)
-    gaps = list(found.spelling.missing_numbers)
-    meta = _frame(slice(0, 0), table, gaps)
-    return dd.from_map(
-        _frame, rows, args=(table, gaps), meta=meta, divisions=divisions, enforce_metadata=False
-    )
+    divisions = None if found.index else (*(span.start for span in rows), table.shape[0] - 1)
+    how = (table, list(found.spelling.missing_numbers), found.index)
+    meta = _frame(slice(0, 0), *how)
+    # dask would turn vectors and dates into text.
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(
+            _frame, rows, args=how, meta=meta, divisions=divisions, enforce_metadata=False
+        )
+
+
+def _warn(passed_over: Sequence[str], doubts: Sequence[str]) -> None:
+    for doubt in [f"passed over the files {listed(passed_over)}"] * bool(passed_over) + [*doubts]:
+        warnings.warn(doubt, stacklevel=3)
 
 
 @cache
@@ -96,8 +116,14 @@ def _matrix(start: int, table: Any, width: int, spelling: Any) -> Any:
     return spelling.masked(vectors(table[0], width, table.column_names[0], start + 1))
 
 
-def _frame(rows: slice, table: ParquetTable, gaps: list[float]) -> Any:
-    frame = table[rows].to_pandas().set_axis(range(rows.start, rows.stop))
+def _frame(rows: slice, table: ParquetTable, gaps: list[float], index: list[str]) -> Any:
+    from pandas import StringDtype
+
+    frame = table[rows].to_pandas(
+        types_mapper=lambda kind: StringDtype("pyarrow") if is_text(kind) else None
+    )
+    frame = frame.set_axis(range(rows.start, rows.stop))
     for name in frame.select_dtypes("number") if gaps else ():
         frame[name] = frame[name].astype(float).mask(frame[name].isin(gaps))
-    return frame
+    unnamed = [None if name.startswith("__") else name for name in index]
+    return frame.set_index(index).rename_axis(unnamed) if index else frame

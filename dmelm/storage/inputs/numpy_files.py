@@ -1,95 +1,52 @@
-"""`.npy` files, and the members of `.npz` files."""
+"""`.npy` files, the members of `.npz` files, and SciPy's sparse matrices."""
 
 import math
 import struct
 import zipfile
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import IO, Any
 
-import dask.array as da
 import numpy as np
 from numpy.lib import format as npy
+from scipy import sparse
 from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.storage.inputs.source import (
-    BLOCK_VALUES,
-    DEFAULT_ARRAY,
-    Index,
-    Source,
-    block_rows,
-    lazy_blocks,
-    pick_array,
-)
+from dmelm.storage.inputs.files import stamp
+from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, pick_array
 from dmelm.storage.paths import is_url
 
 MAX_FETCHED_BYTES = 2**29
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Raw(Source):
-    """Values that lie in the file as they would in memory."""
-
-    offset: int
-    is_fortran: bool
-
-    def _read(self, index: Index) -> Array:
-        if is_url(self.path):
-            flip = slice(None, None, -1 if self.is_fortran else 1)
-            values = self._fetched(self.shape[flip], index[flip])
-            return np.array(values.T if self.is_fortran else values, order="C")
-        order: Any = "F" if self.is_fortran else "C"
-        mapped = np.memmap(self.path.path, self.dtype, "r", self.offset, self.shape, order)
-        return np.array(mapped[index], order="C")
-
-    def _fetched(self, shape: tuple[int, ...], index: Index) -> Array:
-        """One range of bytes, which only the outermost stored axis can narrow."""
-        slab = math.prod(shape[1:]) * self.dtype.itemsize
-        start, stop = (self.offset + slab * edge for edge in (index[0].start, index[0].stop))
-        if stop - start > MAX_FETCHED_BYTES:
-            raise InputError(
-                f"the rows of {self.path} are scattered; save them in C order or as zarr"
-            )
-        held = self.path.fs.cat_file(self.path.path, start=start, end=stop)
-        return np.frombuffer(held, self.dtype).reshape(-1, *shape[1:])[:, *index[1:]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Deflated(Source):
-    """A compressed member has no random access, so any read takes it all."""
-
-    def _read(self, index: Index) -> Array:
-        with self.path.open("rb") as stream, np.load(stream) as archive:
-            return np.array(archive[self.name][index])
-
-    def lazy(self, block_values: int = BLOCK_VALUES) -> da.Array:
-        height = block_rows(self.shape, 1, block_values)
-        blocks: da.Array = lazy_blocks(self, -1).rechunk({0: height})
-        return blocks
+Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
 
 def open_npy(path: UPath, name: str | None) -> Source:
     pick_array(path, {DEFAULT_ARRAY: 2}, name)
     with path.open("rb") as stream:
-        return _open_raw(path, DEFAULT_ARRAY, stream, end=path.stat().st_size)
+        return _open_raw(path, "", stream, end=path.stat().st_size)
 
 
 def open_npz(path: UPath, name: str | None) -> Source:
     with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-        members = {own.filename.removesuffix(".npy"): own for own in archive.infolist()}
-        name = pick_array(path, dict.fromkeys(members, 2), name)
+        members = {own.filename[:-4]: own for own in archive.infolist() if ".npy" in own.filename}
+        headers = {key: _header(archive.open(own)) for key, own in members.items()}
+        if {"format", "shape", "data"} <= members.keys() and not headers["format"][0]:
+            pick_array(path, {DEFAULT_ARRAY: 2}, name)
+            shape = tuple(np.load(archive.open(members["shape"])).tolist())
+            held = 3 * sum(own.file_size for own in members.values())
+            read = partial(_read_sparse, path, stamp(path))
+            return Source(path, "", shape, headers["data"][2], read, stored_bytes=held)
+        name = pick_array(path, {key: len(own[0]) for key, own in headers.items()}, name)
         member = members[name]
         if member.compress_type != zipfile.ZIP_STORED:
-            with archive.open(member) as inner:
-                shape, _, dtype = _header(path, inner, end=member.file_size)
-            return _Deflated(
-                path=path,
-                name=name,
-                shape=shape,
-                dtype=dtype,
-                chunk_rows=max([1, *shape[:1]]),
-                stored_bytes=2 * member.file_size,
+            source = _open_raw(path, name, archive.open(member), end=member.file_size)
+            # A compressed member has no random access, so any read takes it all.
+            read, held = partial(_read_deflated, path, name), 2 * member.file_size
+            height = max([1, *source.shape[:1]])
+            return replace(
+                source, read=read, chunk_rows=height, stored_bytes=held, is_read_whole=True
             )
         # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
         stream.seek(member.header_offset + 26)
@@ -97,22 +54,48 @@ def open_npz(path: UPath, name: str | None) -> Source:
         return _open_raw(path, name, stream, end=start + member.file_size)
 
 
-def _open_raw(path: UPath, name: str, stream: IO[bytes], end: int) -> Source:
-    shape, is_fortran, dtype = _header(path, stream, end)
-    return _Raw(
-        path=path, name=name, shape=shape, dtype=dtype, offset=stream.tell(), is_fortran=is_fortran
-    )
-
-
-def _header(
-    path: UPath, stream: IO[bytes], end: int
-) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _header(stream: IO[bytes]) -> Header:
     is_first_version = npy.read_magic(stream) == (1, 0)
-    read_fields = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_fields(stream)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
+
+
+def _open_raw(path: UPath, name: str, stream: IO[bytes], end: int) -> Source:
+    shape, _, dtype = header = _header(stream)
     if dtype.hasobject:
         raise InputError(f"{path} holds pickled Python objects, which are never loaded")
     needed, held = math.prod(shape) * dtype.itemsize, end - stream.tell()
     if held < needed:
         raise InputError(f"{path} is cut short: shape {shape} needs {needed:,} bytes, not {held:,}")
-    return shape, is_fortran, dtype
+    return Source(path, name, shape, dtype, partial(_read_raw, path, header, stream.tell()))
+
+
+def _read_raw(path: UPath, header: Header, offset: int, index: Index) -> Array:
+    """Return values that lie in the file as they would in memory."""
+    shape, is_fortran, dtype = header
+    if is_fortran:
+        flipped = _read_raw(path, (shape[::-1], False, dtype), offset, index[::-1])
+        return np.ascontiguousarray(flipped.T)
+    if not is_url(path):
+        return np.array(np.memmap(path.path, dtype, "r", offset, shape)[index])
+    # One range of bytes is fetched, which only the outermost stored axis can narrow.
+    slab = math.prod(shape[1:]) * dtype.itemsize
+    start, stop = (offset + slab * edge for edge in (index[0].start, index[0].stop))
+    if stop - start > MAX_FETCHED_BYTES:
+        raise InputError(f"the rows of {path} are scattered; save them in C order or as zarr")
+    held = path.fs.cat_file(path.path, start=start, end=stop)
+    return np.array(np.frombuffer(held, dtype).reshape(-1, *shape[1:])[:, *index[1:]])
+
+
+def _read_deflated(path: UPath, name: str, index: Index) -> Array:
+    with path.open("rb") as stream, np.load(stream) as archive:
+        return np.array(archive[name][index])
+
+
+def _read_sparse(path: UPath, content: str, index: Index) -> Array:
+    return np.asarray(_sparse_rows(path, content)[index].toarray())
+
+
+@lru_cache(maxsize=1)
+def _sparse_rows(path: UPath, _content: str) -> Any:
+    with path.open("rb") as stream:
+        return sparse.load_npz(stream).tocsr()

@@ -1,27 +1,30 @@
 """Describing any input from its headers: an array that can be sliced, or a table to load."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from upath import UPath
 
 from dmelm.errors import InputError
-from dmelm.kernels.preprocessing.values import (
-    Spelling,
-    holds_numbers,
-    is_numeric,
-    is_text,
-    is_vector,
-)
-from dmelm.storage.inputs.files import Files, reading
-from dmelm.storage.inputs.hdf5_files import open_hdf5
+from dmelm.kernels.preprocessing.names import listed
+from dmelm.kernels.preprocessing.values import USUAL_GAPS, Spelling, is_numeric, is_vector
+from dmelm.storage.inputs.files import Files, is_note, reading
+from dmelm.storage.inputs.group_files import open_hdf5, open_zarr
 from dmelm.storage.inputs.numpy_files import open_npy, open_npz
 from dmelm.storage.inputs.parquet_files import Part, joined, matching_columns, open_part
-from dmelm.storage.inputs.source import Source, check_width
-from dmelm.storage.inputs.text_files import HEAD_ROWS, Sheet, open_text, open_workbook
+from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, with_numbers
+from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.text_files import open_text
 from dmelm.storage.inputs.text_layout import Dialect
-from dmelm.storage.inputs.views import flattened, row_axes_of, stacked, unpacked
-from dmelm.storage.inputs.zarr_files import open_zarr
-from dmelm.storage.outputs import COLUMN_AXES
+from dmelm.storage.inputs.views import stacked
+from dmelm.storage.inputs.workbooks import open_workbook
+from dmelm.storage.inputs.xarray_files import unpacked
 
 _ARRAY_OPENERS = {"zarr": open_zarr, "npy": open_npy, "npz": open_npz, "hdf5": open_hdf5}
 
@@ -30,40 +33,45 @@ def is_table(files: Files) -> bool:
     return files.format not in _ARRAY_OPENERS
 
 
-def open_array(files: Files, name: str | None = None, missing: tuple[str, ...] = ()) -> Source:
-    """The files' arrays of this name, one after another, with `missing` read as NaN."""
+def open_array(
+    files: Files,
+    name: str | None = None,
+    missing: tuple[str, ...] = (),
+    row_axes: Callable[[Source], Sequence[int]] | None = None,
+) -> Source:
+    """Return the files' arrays of this name, one after another, with `missing` read as NaN.
+
+    With `row_axes`, the files must have the same labels along all the other axes.
+    """
     parts = []
     for path in files.members:
         with reading(path):
-            if files.format == "zarr" or path.stat().st_size:
-                parts.append(_ARRAY_OPENERS[files.format](path, name))
-    if not parts:
-        raise InputError(f"{files.path} is empty")
-    return unpacked(stacked(parts), {"missing_value": Spelling(missing).missing_numbers})
-
-
-def rows_of(
-    cube: Source, feature_axes: Sequence[int | str] | None
-) -> tuple[Source, tuple[int, ...]]:
-    """The array as a matrix, and which of its axes count the rows."""
-    is_result = bool(cube.axes) and cube.axes[-1] in COLUMN_AXES.values()
-    axes = row_axes_of(cube, feature_axes or ((-1,) if is_result else None))
-    rows = flattened(cube, axes)
-    check_width(rows.shape[1])
-    return rows, axes
+            source = _ARRAY_OPENERS[files.format](path, name)
+            parts.append(unpacked(source, Spelling(missing).missing_numbers))
+    places = range(parts[0].ndim)
+    rows = row_axes(parts[0]) if row_axes and len(places) > 1 else places
+    return stacked(parts, set(places) - set(rows))
 
 
 @dataclass(frozen=True)
 class TableFiles:
-    """The files of a table that have rows, and the first of those rows."""
+    """The files of a table that have rows, and the first of those rows with their likely types."""
 
     pieces: tuple[Sheet | Part, ...]
     head: Any
     spelling: Spelling
+    notices: tuple[str, ...]
+    passed_over: tuple[str, ...]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return list(self.head.column_names)
+
+    @property
+    def index(self) -> list[str]:
+        """The columns that hold the row names."""
+        first = self.pieces[0]
+        return [name for name in getattr(first, "index", ()) if name in self.names]
 
     @property
     def n_rows(self) -> int:
@@ -71,39 +79,75 @@ class TableFiles:
         return sum(piece.n_rows for piece in self.pieces)
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether the column's first rows are numbers."""
-        cells = self.head[name]
-        if is_text(cells.type):
-            return holds_numbers(self.spelling.words(cells))
-        return is_numeric(cells.type) or is_vector(cells.type)
+        """Return whether the column is numbers or vectors, as far as its first rows show."""
+        kind = self.head.schema.field(name).type
+        return is_numeric(kind) or is_vector(kind)
 
 
-def open_table(files: Files, sheet: str | None, dialect: Dialect) -> TableFiles:
-    if files.format == "parquet":
-        parts = [part for path in files.members if (part := open_part(path, files.path))]
-        if parts:
-            table = joined(parts)
-            head = table[: min(HEAD_ROWS, table.height())]
-            return TableFiles(table.parts, head, Spelling(dialect.missing, dialect.decimal))
-    elif found := _open_sheets(files, sheet, dialect):
-        return found
-    raise InputError(f"{files.path} is empty: it has no rows of data")
+def open_table(
+    files: Files, sheet: str | None, dialect: Dialect, gaps: tuple[str, ...] | None = None
+) -> TableFiles:
+    """Open Parquet, text or workbooks. `gaps` are the words for no label, if a model knows them."""
+    is_parquet = files.format == "parquet"
+    pieces, head, notices = (
+        _open_parts(files) if is_parquet else _open_sheets(files, sheet, dialect)
+    )
+    decimal = dialect.decimal if isinstance(pieces[0], Part) else pieces[0].layout.decimal
+    spelling = Spelling(dialect.missing, decimal, gaps or (("",) if is_parquet else USUAL_GAPS))
+    # Text that Parquet declares stays text, unless a decimal mark says that it spells numbers.
+    head = head if is_parquet and not decimal else with_numbers(head, spelling)
+    taken = {piece.path for piece in pieces}
+    others = (*files.passed_over, *(path.name for path in files.members if path not in taken))
+    return TableFiles(tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), others)
 
 
-def _open_sheets(files: Files, name: str | None, dialect: Dialect) -> TableFiles | None:
-    sheets, head = list[Sheet](), None
-    for path in files.members:
-        with reading(path):
-            is_text = files.format == "text"
-            found = open_text(path, dialect) if is_text else open_workbook(path, name, dialect)
-        if found is None:
-            continue
-        sheet = found[0]
-        if head is None:
-            head = found[1]
-        else:
-            places = matching_columns(head.column_names, sheet.names, path, sheets[0].path)
-            names = dict(zip(places, head.column_names, strict=True))
-            sheet = replace(sheet, names=tuple(names[place] for place in sorted(names)))
-        sheets.append(sheet)
-    return TableFiles(tuple(sheets), head, sheets[0].spelling) if sheets else None
+def _open_parts(files: Files) -> tuple[Sequence[Part], Any, list[str]]:
+    table = joined(_with_keys(files, list(filter(None, map(open_part, files.members)))))
+    lacking = [part.path.name for part in table.parts if len(part.names) < len(table.schema)]
+    notices = [f"columns that these files lack are gaps: {listed(lacking)}"] * bool(lacking)
+    return table.parts, table[: min(HEAD_ROWS, table.height())], notices
+
+
+def _open_sheets(
+    files: Files, name: str | None, dialect: Dialect
+) -> tuple[Sequence[Sheet], Any, list[str]]:
+    sheets, first, head = dict[UPath, Sheet](), None, None
+    has_others = not all(map(is_note, files.members))
+    for path in sorted(files.members, key=is_note):
+        # Among other tables, a .txt that is not one like them is a note.
+        with suppress(*[InputError] * (has_others and is_note(path))), reading(path):
+            if found := (open_text if files.format == "text" else open_workbook)(
+                path, name, dialect
+            ):
+                first, head = (first, head) if first else found
+                columns = matching_columns(found[0].columns, first.columns, path, first.path, False)
+                sheets[path] = replace(found[0], columns=columns)
+    pieces = _with_keys(files, [sheets[path] for path in files.members if path in sheets])
+    assert head is not None
+    for key, value in pieces[0].keys.items():
+        head = head.append_column(key, pa.repeat(value, len(head)))
+    return pieces, head, [notice for sheet in pieces for notice in sheet.notices]
+
+
+def _with_keys(files: Files, pieces: list[Any]) -> list[Any]:
+    """Return the pieces with the columns that their Hive folders stand for."""
+    if not pieces:
+        raise InputError(f"{files.path} is empty: it has no rows of data")
+    root = files.path.parent.path if files.path in files.members else files.path.path
+    folders = [piece.path.parent.path.removeprefix(root) + "/" for piece in pieces]
+    names = [unquote(own) for folder in folders for own in re.findall(r"/([^/=]+)=", folder)]
+    stored = pieces[0].names if isinstance(pieces[0], Part) else pieces[0].columns
+    if not (names := [name for name in dict.fromkeys(names) if name not in stored]):
+        return pieces
+    from pyarrow import dataset
+
+    hive = dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
+    keys = [dataset.get_partition_keys(hive.parse(folder)) for folder in folders]
+    columns = {name: pa.array([own.get(name) for own in keys], pa.string()) for name in names}
+    for name, text in columns.items():
+        # Whole numbers are numbers, unless they would lose a leading zero.
+        with suppress(pa.ArrowInvalid):
+            if (numbers := text.cast(pa.int64())).cast(pa.string()) == text:
+                columns[name] = numbers
+    rows = ({name: own[at] for name, own in columns.items()} for at in range(len(pieces)))
+    return [replace(piece, keys=own) for piece, own in zip(pieces, rows, strict=True)]

@@ -1,11 +1,11 @@
 """Parquet files as one table that can be sliced, and writing the parsed copies of other tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
-from urllib.parse import unquote
 
 import dask.array as da
 import numpy as np
@@ -25,6 +25,7 @@ from dmelm.storage.paths import replacing
 BATCH_VALUES = 2**19
 # Reading a block decodes its row group from the start, so taller groups are stored again.
 MAX_GROUP_VALUES = 2 * BLOCK_VALUES
+FINDINGS = "dmelm.findings"
 
 
 @contextmanager
@@ -39,18 +40,21 @@ def _opened(path: UPath) -> Iterator[Any]:
 class Part:
     """One file. `heights` are its row groups', and `width` counts a row's values.
 
-    `constants` are the columns that folders such as ``year=2020`` stand for.
+    `index` are the columns that hold pandas' row names, `keys` those that folders such as
+    ``year=2020`` stand for, and `findings` what parsing noted in a parsed copy.
     """
 
     path: UPath
     schema: Any
     heights: tuple[int, ...]
     width: int
-    constants: tuple[tuple[str, str], ...] = ()
+    index: tuple[str, ...]
+    findings: Mapping[str, Any]
+    keys: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.schema.names)
+        return (*self.schema.names, *self.keys)
 
     @property
     def n_rows(self) -> int:
@@ -61,45 +65,51 @@ class Part:
         return max(self.heights) * self.width <= MAX_GROUP_VALUES
 
     def batches(self, names: Sequence[str], rows: slice | None = None) -> Iterator[Any]:
-        """Arrow tables of these columns, under these spellings of their names."""
-        own = [self.names[place] for place in places_of(names, self.names) if place is not None]
-        constants = dict(self.constants)
-        stored = [name for name in own if name not in constants]
+        """Yield Arrow tables of these columns, as they are spelled here. One it lacks is null."""
+        held = self.names
+        own = [None if place is None else held[place] for place in places_of(names, held)]
+        stored = [name for name in own if name is not None and name not in self.keys]
         with _opened(self.path) as file:
             for group, span in overlaps(self.heights, rows or slice(0, self.n_rows)):
-                at, height = 0, min(BATCH_VALUES // self.width + 1, span.stop)
+                # A batch costs as much for each column as a few hundred values do.
+                at, height = 0, min(max(BATCH_VALUES // self.width, 256), span.stop)
                 for batch in file.iter_batches(height, [group], stored, use_threads=False):
                     piece = batch[max(span.start - at, 0) : span.stop - at]
-                    columns = [
-                        pa.repeat(constants[name], len(piece)) if name in constants else piece[name]
-                        for name in own
-                    ]
-                    yield pa.table(columns, names=list(names))
+                    cells = dict(zip(piece.schema.names, map(_plain, piece.columns), strict=True))
+                    for name in {*own} - cells.keys():
+                        cells[name] = pa.repeat(self.keys.get(name or ""), len(piece))
+                    yield pa.table([cells[name] for name in own], names=list(names))
                     if (at := at + len(batch)) >= span.stop:
                         break
 
 
-def open_part(path: UPath, root: UPath | None = None) -> Part | None:
-    """The file from its footer and its first row, or None if it has no rows."""
-    if not path.stat().st_size:
-        return None
+def _plain(cells: Any) -> Any:
+    """Return UUIDs as text, and any other extension type, such as tensors, as it is stored."""
+    if not isinstance(cells.type, pa.BaseExtensionType):
+        return cells
+    if cells.type.extension_name == "arrow.uuid":
+        return pa.array([own and str(own) for own in cells.to_pylist()], pa.string())
+    return cells.storage
+
+
+def open_part(path: UPath) -> Part | None:
+    """Return the file from its footer and its first rows, or None if it has no rows."""
     with _opened(path) as file:
-        schema, about = file.schema_arrow.remove_metadata(), file.metadata
-        check_width(len(schema), MAX_TABLE_COLUMNS)
-        if not about.num_rows or not len(schema):
+        declared, about = file.schema_arrow, file.metadata
+        check_width(len(declared), MAX_TABLE_COLUMNS)
+        if not about.num_rows or not len(declared):
             return None
+        schema = pa.schema([(own.name, _plain(pa.nulls(0, own.type)).type) for own in declared])
         heights = tuple(about.row_group(at).num_rows for at in range(about.num_row_groups))
-        lists = [field.name for field in schema if pa.types.is_nested(field.type)]
-        first = (
-            next(file.iter_batches(16, columns=lists, use_threads=False)).columns if lists else []
-        )
-    folders = path.parent.path.removeprefix(root.path).split("/") if root and root != path else []
-    pairs = (unquote(folder).partition("=") for folder in folders)
-    constants = {name: value for name, sign, value in pairs if sign and name not in schema.names}
-    schema = pa.schema([*schema, *((name, pa.string()) for name in constants)])
-    return Part(
-        path, schema, heights, len(schema) + sum(map(vector_width, first)), tuple(constants.items())
-    )
+        width = len(schema)
+        if lists := [own.name for own in schema if pa.types.is_nested(own.type)]:
+            filled = np.flatnonzero(heights).tolist()
+            first = next(file.iter_batches(16, filled, lists, use_threads=False))
+            width += sum(vector_width(_plain(cells)) for cells in first.columns)
+    index = (declared.pandas_metadata or {}).get("index_columns", ())
+    findings = json.loads((about.metadata or {}).get(FINDINGS.encode(), "{}"))
+    named = tuple(own for own in index if own in schema.names)
+    return Part(path, schema, heights, width, named, findings)
 
 
 @dataclass(frozen=True)
@@ -121,71 +131,81 @@ class ParquetTable:
 
     def __getitem__(self, index: slice | tuple[slice]) -> Any:
         rows = slice(*(index[0] if isinstance(index, tuple) else index).indices(self.shape[0])[:2])
-        tables = [self.schema.empty_table()]
+        tables = []
         for place, span in overlaps([part.n_rows for part in self.parts], rows):
-            part = self.parts[place]
-            with reading(part.path):
-                tables += [own.cast(self.schema) for own in part.batches(self.schema.names, span)]
-        return pa.concat_tables(tables)
+            with reading(self.parts[place].path):
+                for own in self.parts[place].batches(self.schema.names, span):
+                    tables.append(
+                        own if own.schema == self.schema else own.cast(self.schema, False)
+                    )
+        return pa.concat_tables(tables or [self.schema.empty_table()])
 
     def height(self, block_values: int = BLOCK_VALUES, width: int = 0) -> int:
-        """Rows in a block, if a row of the files becomes `width` values."""
+        """Return the rows in a block, if a row of the files becomes `width` values."""
         first = self.parts[0]
-        return block_rows((0, max(width, first.width)), first.heights[0], block_values)
+        return block_rows((0, max(width, first.width)), max(first.heights), block_values)
 
     def lazy(self, height: int) -> da.Array:
-        """A one-dimensional array whose blocks are Arrow tables."""
+        """Return a one-dimensional array whose blocks are Arrow tables."""
         return lazy_blocks(self, height)
 
 
 def joined(parts: Sequence[Part]) -> ParquetTable:
-    """The columns have the first file's names, and types that hold every file's values."""
-    schema = parts[0].schema
-    for part in parts[1:]:
-        places = matching_columns(schema.names, part.names, part.path, parts[0].path)
-        own = pa.schema(
-            [part.schema[at].with_name(name) for name, at in zip(schema.names, places, strict=True)]
-        )
-        try:
-            schema = pa.unify_schemas([schema, own], promote_options="permissive")
-        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise InputError(f"{part.path} cannot follow {parts[0].path}: {error}") from error
-    return ParquetTable(schema, tuple(parts))
+    """Return the files under the widest one's names, with types that hold every file's values."""
+    widest = max(parts, key=lambda part: len(part.names))
+    kinds: dict[str, Any] = {}
+    for part in [widest, *(own for own in parts if own is not widest)]:
+        names = matching_columns(part.names, widest.names, part.path, widest.path)
+        held = [*part.schema.types, *(key.type for key in part.keys.values())]
+        for name, kind in zip(names, held, strict=True):
+            if kinds.setdefault(name, kind) == kind:
+                continue
+            both = (
+                own.value_type if hasattr(own, "ordered") else own for own in (kinds[name], kind)
+            )
+            try:
+                schemas = [pa.schema([(name, own)]) for own in both]
+                kinds[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise InputError(f"{part.path} cannot follow {widest.path}: {error}") from error
+    return ParquetTable(pa.schema(kinds), tuple(parts))
 
 
 def matching_columns(
-    names: Sequence[str], own: Sequence[str], path: UPath, first: UPath
-) -> list[int]:
-    """Where a later file has the first one's columns, which must be all that it has."""
-    places = [place for place in places_of(names, own) if place is not None]
-    if not len(places) == len(names) == len(own):
-        odd = listed(sorted(set(names) ^ set(own)))
-        raise InputError(f"{path} and {first} differ in their columns: {odd}")
-    return places
+    own: Sequence[str], names: Sequence[str], path: UPath, other: UPath, may_lack: bool = True
+) -> tuple[str, ...]:
+    """Return a file's columns as another file, which must have them all, spells them."""
+    places = [place for place in places_of(own, names) if place is not None]
+    if len(set(places)) < len(own) or not (may_lack or len(own) == len(names)):
+        odd = listed(sorted(set(names) ^ set(own)) or [n for n in own if own.count(n) > 1])
+        raise InputError(f"{path} and {other} differ in their columns: {odd}")
+    return tuple(names[place] for place in places)
 
 
-def write_part(batches: Iterator[Any], path: UPath) -> None:
-    """Store the batches with checksums, in row groups of a quarter of a block."""
+def write_part(batches: Iterator[Any], path: UPath, findings: Mapping[str, Any]) -> None:
+    """Store the batches with checksums, and what `findings` holds once they are all read."""
     first = next(batches)
     width = sum(map(vector_width, first.columns))
-    height = max(block_rows((0, width)) // 4, 1)
+    height = max(block_rows((0, width)) // (4 if first.num_columns < 1000 else 1), 1)
     with replacing(path) as scratch, scratch.open("wb") as stream:
         options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False}
         with parquet.ParquetWriter(
             stream, first.schema, write_page_checksum=True, **options
         ) as writer:
-            waiting = first[:0]
+            waiting = []
             for batch in chain([first], batches):
-                waiting = pa.concat_tables([waiting, batch])
-                if whole := len(waiting) // height * height:
-                    writer.write_table(waiting[:whole], height)
-                    waiting = waiting[whole:]
-            if len(waiting):
-                writer.write_table(waiting)
+                waiting.append(batch)
+                if whole := sum(map(len, waiting)) // height * height:
+                    held = pa.concat_tables(waiting)
+                    writer.write_table(held[:whole], height)
+                    waiting = [held[whole:]]
+            if any(map(len, waiting)):
+                writer.write_table(pa.concat_tables(waiting))
+            writer.add_key_value_metadata({FINDINGS: json.dumps(findings)})
 
 
 def is_intact(path: UPath) -> bool:
-    """Whether a stored file is there, and all its pages match their checksums."""
+    """Return whether a stored file is there, and all its pages match their checksums."""
     try:
         part = open_part(path) if path.exists() else None
         return part is not None and sum(map(len, part.batches(part.names))) == part.n_rows

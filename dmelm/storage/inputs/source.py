@@ -1,8 +1,8 @@
 """An array in a file that can be sliced, and its lazy blocks of rows."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
@@ -11,7 +11,8 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.names import listed, places_of
+from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.kernels.preprocessing.names import listed, numbered, places_of
 from dmelm.storage.inputs.files import reading
 from dmelm.storage.retries import reread
 
@@ -36,22 +37,31 @@ def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
         raise InputError(f"the input has {n_columns:,} columns; the limit is {limit:,}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Source:
-    """It is small to send, and holds nothing open.
+    """An array that is small to send, and holds nothing open. `read` takes a slice of each axis.
 
-    `stored_bytes` is what reading any row may take, however small the block.
-    `has_gaps` says that the file declares missing values, which read as NaN.
+    `stored_bytes` is what reading any row may take, however small the block. `coordinates` hold
+    the row names, feature names or positions along named `axes`, and a coordinate's `attributes`
+    its units. `has_gaps` says that the file declares missing values, which read as NaN. `linked`
+    are other files that hold its values, and `doubts` what the user should be told of them.
     """
 
     path: UPath
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    read: Callable[[Index], Array]
     chunk_rows: int = 1
     stored_bytes: int = 0
+    is_read_whole: bool = False
+    is_netcdf: bool = False
     axes: tuple[str, ...] = ()
+    coordinates: Mapping[str, "Source"] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
     has_gaps: bool = False
+    linked: tuple[UPath, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -59,19 +69,31 @@ class Source:
 
     def __getitem__(self, index: slice | Index) -> Array:
         given = index if isinstance(index, tuple) else (index,)
-        whole = (*given, *[slice(None)] * (self.ndim - len(given)))
+        whole = zip((*given, *[slice(None)] * self.ndim), self.shape, strict=False)
         with reading(self.path):
-            return self._read(tuple(map(_bounded, whole, self.shape)))
-
-    def _read(self, index: Index) -> Array:
-        raise NotImplementedError
+            return self.read(tuple(slice(*span.indices(size)[:2]) for span, size in whole))
 
     def lazy(self, block_values: int = BLOCK_VALUES) -> da.Array:
-        return lazy_blocks(self, block_rows(self.shape, self.chunk_rows, block_values))
+        height = block_rows(self.shape, 1 if self.is_read_whole else self.chunk_rows, block_values)
+        blocks: da.Array = lazy_blocks(self, -1 if self.is_read_whole else height)
+        return blocks.rechunk({0: height}) if self.is_read_whole else blocks
+
+    def axis(self, place: int, has_labels: bool = True) -> Axis:
+        """Return an axis with its coordinate as text. 0, 1, 2 ... are no labels."""
+        name = self.axes[place] if self.axes else ""
+        values = self.coordinates[name][:] if has_labels and name in self.coordinates else ()
+        # One number has one label, whether it was stored as an integer or a float of any width.
+        labels = tuple(
+            f"{own:.7g}" if isinstance(own, float) and own % 1 else str(own).removesuffix(".0")
+            for own in np.asarray(values).tolist()
+        )
+        return Axis(name, () if labels == numbered(len(labels)) else labels)
 
 
-def _bounded(span: slice, size: int) -> slice:
-    return slice(*span.indices(size)[:2])
+def chunked(chunks: Sequence[int] | None, dtype: Any) -> dict[str, Any]:
+    """Return the fields of a `Source` that is stored in chunks of this shape."""
+    sides = chunks or (1,)
+    return {"chunk_rows": max(sides[0], 1), "stored_bytes": 2 * math.prod(sides) * dtype.itemsize}
 
 
 def lazy_blocks(array: Any, height: int) -> da.Array:
@@ -94,18 +116,23 @@ def _block(array: Any, index: Index) -> Any:
 
 
 def pick_array(path: UPath, ranks: dict[str, int], name: str | None) -> str:
-    """The array that `name` means. By default it is X, the only one, or the only matrix."""
-    names = list(ranks)
-    if name is None and DEFAULT_ARRAY not in ranks:
+    """Return the array that `name` means. By default it is X, the only one, or the only matrix.
+
+    An array of rank 0, as a coordinate is given, is taken only by name.
+    """
+    names = [own for own, rank in ranks.items() if rank or name]
+    if name is None and DEFAULT_ARRAY not in names:
         for candidates in (names, [own for own in names if ranks[own] > 1]):
             if len(candidates) == 1:
                 return candidates[0]
     wanted = (name or DEFAULT_ARRAY).strip("/")
-    for spellings in (names, [own.rpartition("/")[2] for own in names]):
+    # AnnData may have a column of one name for its rows and for its features.
+    of_rows = [own.removeprefix("obs/") for own in names]
+    for spellings in (names, of_rows, [own.rpartition("/")[2] for own in names]):
         [place] = places_of([wanted], spellings)
         if place is not None and spellings.count(spellings[place]) == 1:
             return names[place]
     flag = "" if name else "; pick one with --array"
     raise InputError(
-        f"{path} has no array named {wanted!r}; its arrays are: {listed(sorted(names))}{flag}"
+        f"{path} has no array named {wanted!r}; its arrays are: {listed(sorted(ranks))}{flag}"
     )

@@ -1,267 +1,150 @@
-"""CSV files and worksheets, read as text a batch at a time and typed as a job needs them."""
+"""CSV files and their kin, read as text a batch at a time."""
 
-import datetime
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from charset_normalizer import from_bytes
 from pyarrow import csv
 from upath import UPath
 
-from dmelm.errors import InputError, optional_library
-from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.names import listed, places_of
-from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.errors import InputError
+from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.inputs import text_layout as layout
-from dmelm.storage.inputs.files import reading
-from dmelm.storage.inputs.text_layout import Dialect, Record
-from dmelm.storage.paths import is_url
+from dmelm.storage.inputs.files import HIDDEN
+from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, find_rows, text_table
+from dmelm.storage.inputs.text_layout import MAX_LINE_CHARACTERS, Dialect
 
-HEAD_ROWS = 1000
 HEAD_CHARACTERS = 2**19
 MIN_HEAD_ROWS = 8
-MAX_LINE_CHARACTERS = 2**22
 BATCH_CELLS = 2**17
-USUAL_GZIP_RATIO = 3
-TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+USUAL_COMPRESSION_RATIO = 3
+# What Excel saves. Other code pages cannot be told apart from the last with any certainty.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+REMEDY = "name its encoding with --encoding, such as cp1252, utf-16-le or shift_jis"
 
 
-@dataclass(frozen=True)
-class Needs:
-    """The columns to parse: as numbers, as trimmed text with gaps, and exactly as written."""
-
-    numbers: tuple[str, ...] = ()
-    texts: tuple[str, ...] = ()
-    verbatim: tuple[str, ...] = ()
-
-
-def as_written(name: str) -> str:
-    """What the verbatim copy of a column is stored as."""
-    return f"{name} (as written)"
+def _only_member(stream: Any) -> Any:
+    archive = zipfile.ZipFile(stream)
+    names = [own for own in archive.namelist() if not (own[-1] == "/" or HIDDEN.search(own))]
+    if len(names) != 1:
+        raise InputError(f"a .zip must hold one table, and this holds {listed(names)}; unpack it")
+    return archive.open(names[0])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sheet:
-    """One text file, or one worksheet if it has no `separator`. `n_rows` is an estimate."""
-
-    path: UPath
-    names: tuple[str, ...]
-    spelling: Spelling
-    n_lines_above: int
-    n_titles: int
-    n_rows: int = 0
-    separator: str | None = None
-    worksheet: str | None = None
-
-    def batches(self, needs: Needs) -> Iterator[Any]:
-        """Arrow tables of the needed columns, without the blank rows."""
-        first_row, sums, ends_in_totals = 1, np.zeros(len(needs.numbers)), False
-        for text in self._texts():
-            text = _without_blank_rows(text)
-            with _naming(self.path):
-                numbers = [
-                    self.spelling.numbers(text[own], own, first_row) for own in needs.numbers
-                ]
-            columns = dict(zip(needs.numbers, map(pa.array, numbers), strict=True))
-            columns |= {own: self.spelling.words(text[own]) for own in needs.texts}
-            yield pa.table(columns | {as_written(own): text[own] for own in needs.verbatim})
-            if len(text):
-                first_row += len(text)
-                sums += [own.sum(where=np.isfinite(own)) for own in numbers]
-                ends_in_totals = _is_totals(text, np.array([own[-1] for own in numbers]), sums)
-        if ends_in_totals:
-            raise InputError(f"{self.path}: the last row holds the totals of the others; delete it")
-
-    def _texts(self) -> Iterator[Any]:
-        with reading(self.path):
-            if self.separator is None:
-                with _workbook(self.path) as book:
-                    rows = islice(_cells(book[self.worksheet]), self.n_lines_above, None)
-                    yield from self._tables(_padded(rows, len(self.names)))
-            elif self.separator == layout.SPACES:
-                with _lines(self.path) as lines:
-                    body = islice(lines, self.n_lines_above, None)
-                    yield from self._tables(layout.split_lines(body, self.separator))
-            else:
-                yield from self._by_arrow()
-
-    def _tables(self, records: Iterable[Record]) -> Iterator[Any]:
-        filled = (own for own in records if not layout.is_blank(own))
-        while batch := list(islice(filled, BATCH_CELLS // len(self.names) + 1)):
-            for record in batch:
-                if len(record) != len(self.names):
-                    row = " ".join(record)[:80]
-                    raise ValueError(
-                        f"expected {len(self.names)} columns, got {len(record)}: {row}"
-                    )
-            yield _text_table(batch, self.names)
-
-    def _by_arrow(self) -> Iterator[Any]:
-        def on_odd_row(row: Any) -> str:
-            return "error" if row.text.strip(f" \t{self.separator}") else "skip"
-
-        file = self.path.open("rb") if is_url(self.path) else self.path.path
-        with pa.input_stream(file, _compression(self.path)) as stream:
-            size = max(2**20, 256 * len(self.names))
-            reader = csv.open_csv(
-                stream,
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=size,
-                    skip_rows=self.n_lines_above,
-                    column_names=self.names,
-                ),
-                csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=True,
-                    invalid_row_handler=on_odd_row,
-                ),
-                csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
-            )
-            yield from map(pa.table, reader)
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DECOMPRESSORS |= {".zst": lambda stream: pa.input_stream(stream, "zstd"), ".zip": _only_member}
 
 
-def open_text(path: UPath, dialect: Dialect) -> tuple[Sheet, Any] | None:
-    """The file's layout and its first rows as text, or None if it has no rows."""
-    with _lines(path) as stream:
+@contextmanager
+def _opened(path: UPath, encoding: str | None = None) -> Iterator[Any]:
+    """Yield the file's bytes, or with an encoding its text."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb"))
+        if decompress := DECOMPRESSORS.get(path.suffix.lower()):
+            stream = stack.enter_context(decompress(stream))
+        try:
+            yield io.TextIOWrapper(stream, encoding, newline="") if encoding else stream
+        except UnicodeError as error:
+            raise InputError(f"{path} does not decode ({error}); {REMEDY}") from None
+
+
+def _encoding_of(path: UPath) -> str:
+    with _opened(path) as stream:
+        head = stream.read(MAX_LINE_CHARACTERS)
+        # A character that is cut in two would rule out UTF-8.
+        while head[-1:] >= b"\x80" and (more := stream.read(2)):
+            head += more
+    # Tables do not read like prose, so only whether the bytes decode is to count.
+    options: Any = {"steps": 1, "chunk_size": 1, "threshold": 1e9, "preemptive_behaviour": False}
+    if not (best := from_bytes(head, cp_isolation=ENCODINGS, **options).best()):
+        raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252; {REMEDY}")
+    return best.encoding
+
+
+def open_text(path: UPath, _name: str | None, dialect: Dialect) -> tuple[Sheet, Any] | None:
+    """Return the file's layout and its first rows as text, or None if it has no rows."""
+    encoding = codecs.lookup(dialect.encoding or _encoding_of(path)).name
+    encoding += "-sig" * (encoding == "utf-8")
+    with _opened(path, encoding) as stream:
         for _ in islice(stream, dialect.skip or 0):
             pass
         lines, size = list[str](), 0
         while len(lines) < (HEAD_ROWS if size < HEAD_CHARACTERS else MIN_HEAD_ROWS):
             if not (line := stream.readline(MAX_LINE_CHARACTERS)):
                 break
-            if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
-                raise InputError(
-                    f"{path} is no UTF-8 table: it holds zero bytes as UTF-16 does, "
-                    f"or a line of over {MAX_LINE_CHARACTERS:,} characters"
-                )
-            lines.append(line)
+            if "\0" in line:
+                raise InputError(f"{path} holds zero bytes, as UTF-16 does; {REMEDY}")
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise InputError(f"{path} has a line of over {MAX_LINE_CHARACTERS:,} characters")
+            lines.append(line.removeprefix("\ufeff"))
             size += len(line)
     separator = dialect.separator or layout.find_separator(lines)
     reader = layout.split_lines(lines, separator)
-    records = [(reader.line_num, record) for record in reader]
-    found = _open(path, dict(records), dialect)
-    if found is None:
+    ends, records = [0], []
+    for record in reader:
+        ends.append(reader.line_num)
+        records.append(record)
+    if not (found := find_rows(path, records, dialect)):
         return None
-    total = path.stat().st_size * (USUAL_GZIP_RATIO if _compression(path) else 1)
-    n_rows = total * len(lines) // size if line else len(found[1])
-    return replace(found[0], separator=separator, n_rows=n_rows), found[1]
+    names, first, notices = found
+    body = [own for own in records[first:] if len(own) == len(names)]
+    decimal = dialect.decimal or layout.find_decimal(path, body)
+    skip = (dialect.skip or 0) + ends[first]
+    settled = replace(dialect, separator=separator, decimal=decimal, skip=skip, encoding=encoding)
+    ratio = USUAL_COMPRESSION_RATIO if path.suffix.lower() in DECOMPRESSORS else 1
+    n_rows = path.stat().st_size * ratio * len(lines) // size if line else len(body)
+    if encoding == ENCODINGS[-1] and not dialect.encoding:
+        notices += ("read as Windows-1252; if letters are wrong, name another with --encoding",)
+    cells = _by_spaces if separator == layout.SPACES else _by_arrow
+    sheet = Sheet(path, names, settled, cells, n_rows, notices, has_quotes=separator != "\t")
+    return sheet, text_table(body, names)
 
 
-def open_workbook(path: UPath, name: str | None, dialect: Dialect) -> tuple[Sheet, Any] | None:
-    """As `open_text`, for the worksheet of this name or the only one that is not empty."""
-    with _workbook(path) as book:
-        sizes = {own.title: own.max_row or 0 for own in book.worksheets}
-        heads = {
-            own.title: list(islice(_cells(own), dialect.skip, (dialect.skip or 0) + HEAD_ROWS))
-            for own in book.worksheets
-        }
-    titles = [title for title, rows in heads.items() if not all(map(layout.is_blank, rows))]
-    [place] = places_of([name], titles) if name else [0 if len(titles) == 1 else None]
-    if not titles:
-        return None
-    if place is None:
-        raise InputError(f"{path} has the sheets {listed(titles)}; pick one with --array")
-    rows = heads[titles[place]]
-    found = _open(path, dict(enumerate(_padded(rows, max(map(len, rows))), 1)), dialect)
-    return found and (
-        replace(found[0], worksheet=titles[place], n_rows=sizes[titles[place]]),
-        found[1],
+def _by_spaces(sheet: Sheet) -> Iterator[Any]:
+    width = len(sheet.columns)
+    with _opened(sheet.path, sheet.layout.encoding) as stream:
+        lines = islice(stream, sheet.layout.skip, None)
+        records = filter(None, layout.split_lines(lines, layout.SPACES))
+        while batch := list(islice(records, max(BATCH_CELLS // width, 64))):
+            for odd in (own for own in batch if len(own) != width):
+                raise ValueError(f"expected {width} columns, got {len(odd)}: {' '.join(odd)[:80]}")
+            yield text_table(batch, sheet.columns)
+
+
+def _by_arrow(sheet: Sheet) -> Iterator[Any]:
+    def on_odd_row(row: Any) -> str:
+        return "error" if row.text.strip(f" \t{separator}") else "skip"
+
+    names, separator = sheet.columns, sheet.layout.separator
+    reading = {"skip_rows": sheet.layout.skip, "encoding": sheet.layout.encoding}
+    parsing = {"delimiter": separator, "quote_char": sheet.has_quotes and '"'}
+    # A block must hold the longest row, and enough rows to repay the calls for each column.
+    size = max(MAX_LINE_CHARACTERS, 1024 * len(names))
+    options = (
+        csv.ReadOptions(use_threads=False, column_names=names, block_size=size, **reading),
+        csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    with _opened(sheet.path) as stream, csv.open_csv(stream, *options) as reader:
+        for batch in reader:
+            columns = batch.columns if sheet.has_quotes else list(map(_unquoted, batch.columns))
+            yield pa.table(columns, names=list(names))
 
 
-def _open(
-    path: UPath, by_last_line: dict[int, Record], dialect: Dialect
-) -> tuple[Sheet, Any] | None:
-    filled = {line: own for line, own in by_last_line.items() if not layout.is_blank(own)}
-    lines, records = list(filled), list(filled.values())
-    if not records:
-        return None
-    with _naming(path):
-        names, header, first = layout.find_body(records, dialect)
-        body = [record for record in records[first:] if len(record) == len(names)]
-        spelling = Spelling(dialect.missing, dialect.decimal or layout.find_decimal(body))
-    if first == len(records):
-        return None
-    sheet = Sheet(
-        path=path,
-        names=names,
-        spelling=spelling,
-        n_lines_above=(dialect.skip or 0) + (lines[first - 1] if first else 0),
-        n_titles=first if header is None else header,
-    )
-    return sheet, _text_table(body, names)
-
-
-@contextmanager
-def _naming(path: UPath) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _compression(path: UPath) -> str | None:
-    return "gzip" if path.suffix.lower() == ".gz" else None
-
-
-def _lines(path: UPath) -> Any:
-    return path.fs.open(
-        path.path, "r", compression=_compression(path), encoding="utf-8-sig", newline=""
-    )
-
-
-@contextmanager
-def _workbook(path: UPath) -> Iterator[Any]:
-    openpyxl = optional_library("openpyxl", "xlsx", "reading a workbook")
-    with (
-        path.open("rb") as stream,
-        closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book,
-    ):
-        yield book
-
-
-def _cells(worksheet: Any) -> Iterator[Record]:
-    # The size that a sheet states is often wrong.
-    worksheet.reset_dimensions()
-    for row in worksheet.iter_rows(values_only=True):
-        cells = list(map(_shown, row))
-        while cells and not cells[-1]:
-            cells.pop()
-        yield cells
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    return "" if value is None else str(value)
-
-
-def _padded(rows: Iterable[Record], width: int) -> Iterator[Record]:
-    return ([*row, *[""] * (width - len(row))] for row in rows)
-
-
-def _text_table(records: Sequence[Record], names: Sequence[str]) -> Any:
-    columns = zip(*records, strict=True) if records else [()] * len(names)
-    return pa.table([pa.array(own, pa.string()) for own in columns], names=list(names))
-
-
-def _is_totals(text: Any, last: Array, sums: Array) -> bool:
-    """Whether the last row says so, and adds up. `sums` include its numbers, `last`."""
-    says_so = any(TOTAL.fullmatch(own[-1].as_py().strip()) for own in text.columns[:3])
-    return says_so and bool((np.isclose(2 * last, sums, rtol=1e-3, atol=0) & (last != 0)).any())
-
-
-def _without_blank_rows(text: Any) -> Any:
-    is_blank = pa.scalar(True)
-    for column in text.columns:
-        is_blank = pc.and_(is_blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
-        if not pc.any(is_blank).as_py():
-            return text
-    return text.filter(pc.invert(is_blank))
+def _unquoted(cells: Any) -> Any:
+    """Return the cells without the quotes around those that are quoted from end to end."""
+    if b'"' not in cells.buffers()[2].to_pybytes():
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(cells, '^"([^"]|"")*"$'), inner, cells)

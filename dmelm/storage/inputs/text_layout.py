@@ -1,6 +1,8 @@
 """What the first lines of a table say: its separator, its header and its decimal mark."""
 
+import codecs
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,13 @@ import pyarrow as pa
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
-from dmelm.kernels.preprocessing.values import Spelling, is_number, matches, number_pattern
+from dmelm.kernels.preprocessing.values import (
+    Spelling,
+    bare_numbers,
+    is_number,
+    matches,
+    number_pattern,
+)
 from dmelm.storage.inputs.source import check_width
 
 SPACES = " "
@@ -20,7 +28,11 @@ SPACES = " "
 SEPARATORS = ("\t", ";", "|", ",", SPACES)
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 MAX_TABLE_COLUMNS = 50_000
+MAX_LINE_CHARACTERS = 2**22
 MIN_RISING_NAMES = 5
+MAX_TITLES = 30
+# A cell between tabs that opens a quote, and does not end by closing it.
+LOOSE_QUOTE = re.compile(r'(?<![^\t])(?!"([^"\t]|"")*"(\t|\r?$))"[^\t\r\n]*')
 Record = Sequence[str]
 
 
@@ -33,6 +45,7 @@ class Dialect:
     header: bool | None = None
     skip: int | None = None
     missing: tuple[str, ...] = ()
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         separator = SEPARATOR_NAMES.get(self.separator or "", self.separator)
@@ -42,14 +55,28 @@ class Dialect:
             raise InputError(f"--separator {self.separator} must be one character, tab or space")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal {self.decimal} must be a point or a comma")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise InputError(f"--encoding {self.encoding} is none that Python knows") from None
         object.__setattr__(self, "separator", separator)
 
 
 def split_lines(lines: Iterable[str], separator: str) -> Any:
-    """A csv reader. For `SPACES`, any run of spaces and tabs separates."""
+    """Return a csv reader. For `SPACES`, any run of spaces and tabs separates."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     if separator == SPACES:
         lines = (line.replace("\t", SPACES).strip() for line in lines)
+    elif separator == "\t":
+        # Where every line has all its tabs, no quote joins two lines.
+        lines = list(lines)
+        if len({line.count("\t") for line in lines if "\t" in line}) == 1:
+            lines = [LOOSE_QUOTE.sub(_quoted, own) if "\t" in own else own for own in lines]
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator == SPACES)
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def is_blank(record: Record) -> bool:
@@ -57,7 +84,7 @@ def is_blank(record: Record) -> bool:
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """The first that gives most lines one width and some numbers, or failing that one width."""
+    """Return the first that gives most lines one width and some numbers, or else one width."""
     ranks = {}
     for separator in SEPARATORS:
         try:
@@ -75,11 +102,11 @@ def find_separator(lines: Sequence[str]) -> str:
 
 
 def find_body(
-    records: Sequence[Record], dialect: Dialect
+    records: Sequence[Record], gaps: Sequence[int], dialect: Dialect
 ) -> tuple[tuple[str, ...], int | None, int]:
-    """The columns' names, and the places of the header and of the first row of data.
+    """Return the columns' names, and the places of the header and of the first row of data.
 
-    No record is blank, and those that `dialect` skips are gone.
+    No record is blank, and those that `dialect` skips are gone. `gaps` follow a blank line.
     """
     [(width, _)] = Counter(map(len, records[len(records) // 2 :])).most_common(1)
     check_width(width, MAX_TABLE_COLUMNS)
@@ -92,10 +119,14 @@ def find_body(
     n_words = (is_filled & ~is_numeral)[:, is_numeric].sum(axis=1)
     n_numerals, n_filled = is_numeral[:, is_numeric].sum(axis=1), is_filled.sum(axis=1)
 
-    # A title fills fewer cells than the line under it, and is no row of numbers.
-    first = 0
+    # A title ends at a blank line above a header, or fills fewer cells than the lines under it.
+    is_heading = (n_words > n_numerals) & (2 * n_filled > width)
+    below_gaps = (at for at in gaps if at <= min(later.start, MAX_TITLES) and is_heading[at])
+    first = next((at for at in below_gaps if records[at] not in records[:at]), 0)
+    if dialect.skip is not None or (is_heading[0] and n_filled[0] == n_filled.max() > 2):
+        first = 0
     while dialect.skip is None and first < later.start:
-        fullest = n_filled[first + 1 :][:3].max() if n_numerals[first] == 0 else 0
+        fullest = n_filled[first + 1 :][:3].max()
         is_above_words = n_words[first + 1 :][:3].max() > 0 and n_filled[first] < fullest
         is_lone = n_filled[first] == 1 and (
             len(records[first]) < width or (fullest > 2 and n_words[first] > 0)
@@ -123,7 +154,7 @@ def find_body(
 
 
 def _numbers_name_columns(records: Sequence[Record], is_numeral: Array) -> bool:
-    """Whether the first row alone is 0, 1, 2 ..., or rises all the way as wavelengths do."""
+    """Return whether the first row alone is 0, 1, 2 ..., or rises all the way as wavelengths do."""
 
     def rises(record: Record) -> bool:
         try:
@@ -176,9 +207,9 @@ def _distinct(names: Iterable[str]) -> Iterator[str]:
         yield own
 
 
-def find_decimal(records: Sequence[Record]) -> str | None:
-    """The mark that more cells need. None where nothing shows that a comma could be either."""
-    cells = pa.array([cell.strip() for record in records for cell in record], pa.string())
+def find_decimal(path: object, records: Sequence[Record]) -> str | None:
+    """Return the mark that more cells need, or None where no cell has one."""
+    cells = bare_numbers(pa.array([cell.strip() for own in records for cell in own], pa.string()))
     point, comma = (matches(cells, number_pattern(mark)) for mark in ".,")
     need_point, need_comma = (point & ~comma).sum(), (comma & ~point).sum()
     if need_point or need_comma:
@@ -186,7 +217,7 @@ def find_decimal(records: Sequence[Record]) -> str | None:
     if (is_unclear := point & matches(cells, ",")).any():
         example = cells[int(is_unclear.argmax())].as_py()
         raise InputError(
-            f"the comma in {example!r} may mark decimals or thousands; "
+            f"{path}: the comma in {example!r} may mark decimals or thousands; "
             "give the decimal mark with --decimal , or --decimal ."
         )
     return None

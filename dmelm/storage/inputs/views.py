@@ -1,92 +1,34 @@
-"""Sources made of others: with their packing undone, as rows, and one after another."""
+"""Sources made of others: as rows, in the order of another's axes, and one after another."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.axes import Axis, label_places
+from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.inputs.source import Index, Source, check_width
+from dmelm.storage.outputs import COLUMN_AXES
 
-
-def _like(source: Source, **changes: Any) -> dict[str, Any]:
-    return {field.name: getattr(source, field.name) for field in fields(Source)} | changes
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Unpacked(Source):
-    packed: Source
-    gaps: tuple[float, ...]
-    scale: float
-    offset: float
-
-    def _read(self, index: Index) -> Array:
-        stored = self.packed[index]
-        values = stored.astype(self.dtype)
-        for gap in self.gaps:
-            values[stored == gap] = np.nan
-        return values if (self.scale, self.offset) == (1, 0) else values * self.scale + self.offset
-
-
-def unpacked(source: Source, attributes: Mapping[str, Any]) -> Source:
-    """`source` as the CF conventions of NetCDF read it, with NaN for its gaps."""
-
-    def numbers(name: str) -> list[float]:
-        values = np.ravel(attributes.get(name, ()))
-        return values.tolist() if values.dtype.kind in "iuf" else []
-
-    gaps = tuple(numbers("_FillValue") + numbers("missing_value"))
-    scale, offset = [*numbers("scale_factor"), 1][0], [*numbers("add_offset"), 0][0]
-    if source.dtype.kind not in "iuf" or (gaps, scale, offset) == ((), 1, 0):
-        return source
-    dtype = np.result_type(source.dtype, np.float32)
-    common = _like(source, dtype=dtype, has_gaps=source.has_gaps or bool(gaps))
-    return _Unpacked(**common, packed=source, gaps=gaps, scale=scale, offset=offset)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Flattened(Source):
-    cube: Source
-    row_axes: tuple[int, ...]
-
-    def _read(self, index: Index) -> Array:
-        sides = [self.cube.shape[axis] for axis in self.row_axes]
-        parts = [np.empty((0, *self.shape[1:]), self.dtype)]
-        for box in _boxes(sides, index[0].start, index[0].stop):
-            spans = dict(zip(self.row_axes, box, strict=False))
-            values = self.cube[tuple(spans.get(own, slice(None)) for own in range(self.cube.ndim))]
-            rows_first = np.moveaxis(values, self.row_axes, range(len(sides)))
-            parts.append(rows_first.reshape(-1, *self.shape[1:]))
-        return np.concatenate(parts)[:, *index[1:]]
-
-
-def _boxes(sides: Sequence[int], start: int, stop: int) -> Iterator[Index]:
-    """The few boxes of a grid that hold its cells from `start` to `stop`, in order."""
-    slab = math.prod(sides[1:])
-    while start < stop:
-        first, within = divmod(start, slab)
-        if within or stop - start < slab:
-            count = min(slab - within, stop - start)
-            for box in _boxes(sides[1:], within, within + count):
-                yield (slice(first, first + 1), *box)
-        else:
-            count = (stop - start) // slab * slab
-            yield (slice(first, first + count // slab),)
-        start += count
+# What libraries call an axis that nobody has named.
+UNNAMED = re.compile(r"((phony_)?dim_\d+|axis_\d+)?")
 
 
 def row_axes_of(cube: Source, feature_axes: Sequence[int | str] | None) -> tuple[int, ...]:
-    """The axes that count rows. Features are by default all but the first."""
+    """Return the axes that count rows. Features are by default all but the first."""
     if cube.ndim < 2:
         raise InputError(
             f"the input has shape {cube.shape}, but must have two dimensions, one sample a row"
         )
     if not feature_axes:
-        return (0,)
+        is_result = bool(cube.axes) and cube.axes[-1] in COLUMN_AXES.values()
+        return tuple(range(cube.ndim - 1)) if is_result else (0,)
     known: dict[int | str, int] = {own: own % cube.ndim for own in range(-cube.ndim, cube.ndim)}
     known |= {name: axis for axis, name in enumerate(cube.axes)}
     rows = set(range(cube.ndim)) - {known.get(axis) for axis in feature_axes}
@@ -100,54 +42,155 @@ def row_axes_of(cube: Source, feature_axes: Sequence[int | str] | None) -> tuple
 
 
 def flattened(cube: Source, row_axes: tuple[int, ...]) -> Source:
-    """One row for each cell along `row_axes`, and all other axes as its columns."""
-    if row_axes == (0,) and cube.ndim <= 2:
-        return cube
+    """Return one row for each cell along `row_axes`, with all other axes as its columns."""
     sides = [cube.shape[axis] for axis in row_axes]
     others = [size for axis, size in enumerate(cube.shape) if axis not in row_axes]
     check_width(math.prod(others))
+    if row_axes == (0,) and cube.ndim <= 2:
+        return cube
     shape = (math.prod(sides), math.prod(others)) if others else (math.prod(sides),)
     chunk_rows = max(math.prod(sides[1:]), 1) * (cube.chunk_rows if row_axes[0] == 0 else 1)
-    common = _like(cube, shape=shape, chunk_rows=chunk_rows, axes=())
-    return _Flattened(**common, cube=cube, row_axes=row_axes)
+    read = partial(_read_rows, cube, row_axes, shape[1:])
+    return replace(cube, shape=shape, read=read, chunk_rows=chunk_rows, axes=())
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Stacked(Source):
-    parts: tuple[Source, ...]
-
-    def _read(self, index: Index) -> Array:
-        spans = overlaps([part.shape[0] for part in self.parts], index[0])
-        blocks = [self.parts[place][span, *index[1:]] for place, span in spans]
-        return np.concatenate(blocks or [self.parts[0][0:0, *index[1:]]], dtype=self.dtype)
-
-
-def overlaps(heights: Sequence[int], rows: slice) -> Iterator[tuple[int, slice]]:
-    """Which of consecutive parts hold these rows, and which of their own rows those are."""
-    for place, (height, end) in enumerate(zip(heights, accumulate(heights), strict=True)):
-        start, stop = max(rows.start - end + height, 0), min(rows.stop - end + height, height)
-        if start < stop:
-            yield place, slice(start, stop)
+def _read_rows(cube: Source, row_axes: Sequence[int], row: Sequence[int], index: Index) -> Array:
+    parts = [np.empty((0, *row), cube.dtype)]
+    for box in _boxes([cube.shape[axis] for axis in row_axes], index[0].start, index[0].stop):
+        spans = dict(zip(row_axes, box, strict=False))
+        values = cube[tuple(spans.get(own, slice(None)) for own in range(cube.ndim))]
+        parts.append(np.moveaxis(values, row_axes, range(len(row_axes))).reshape(-1, *row))
+    return np.concatenate(parts)[:, *index[1:]]
 
 
-def stacked(parts: Sequence[Source]) -> Source:
-    """The parts joined along their first axis. Empty ones are passed over."""
+def _boxes(sides: Sequence[int], start: int, stop: int) -> Iterator[Index]:
+    """Yield the few boxes of a grid that hold its cells from `start` to `stop`, in order."""
+    slab = math.prod(sides[1:])
+    while start < stop:
+        first, within = divmod(start, slab)
+        if within or stop - start < slab:
+            count = min(slab - within, stop - start)
+            for box in _boxes(sides[1:], within, within + count):
+                yield (slice(first, first + 1), *box)
+        else:
+            count = (stop - start) // slab * slab
+            yield (slice(first, first + count // slab),)
+        start += count
+
+
+def aligned(
+    source: Source, wanted: Mapping[int, Axis], other: str, strict: Collection[int], may_add: bool
+) -> Source:
+    """Return `source` with these axes of `other` at these places, and their labels in order.
+
+    Labels that differ are refused along the `strict` places, unless they are times.
+    """
+    names, order = [axis.name for axis in wanted.values()], list(range(source.ndim))
+    if all(name and source.axes.count(name) == 1 for name in names):
+        rest = (place for place in range(source.ndim) if source.axes[place] not in names)
+        order = [source.axes.index(wanted[at].name) if at in wanted else next(rest) for at in order]
+    elif len(names) > 1 and not any(map(UNNAMED.fullmatch, [*names, *(source.axes or [""])])):
+        raise InputError(
+            f"{source.name!r} in {source.path} has the axes ({listed(source.axes)}), "
+            f"and {other} has ({listed(names)})"
+        )
+    picks, coordinates = {}, dict(source.coordinates)
+    for place, axis in wanted.items():
+        found = source.axis(order[place], bool(axis.labels))
+        if found.labels in ((), axis.labels):
+            continue
+        along = coordinates.pop(found.name)
+        try:
+            pick = picks[place] = np.array(label_places(axis.labels, found.labels, may_add))
+        except InputError as error:
+            if place in strict and " since " not in str(along.attributes.get("units")):
+                raise InputError(
+                    f"{source.path} differs from {other} along {found.name!r}: it {error}"
+                ) from None
+        else:
+            coordinates[found.name] = _picked(along, [0], {0: pick})
+    return replace(_picked(source, order, picks), coordinates=coordinates)
+
+
+def _picked(source: Source, order: list[int], picks: Mapping[int, Array]) -> Source:
+    if not picks and order == sorted(order):
+        return source
+    shape = (len(picks[at]) if at in picks else source.shape[own] for at, own in enumerate(order))
+    return replace(
+        source,
+        shape=tuple(shape),
+        read=partial(_read_picked, source, order, picks),
+        chunk_rows=1 if order[0] else source.chunk_rows,
+        axes=source.axes and tuple(source.axes[own] for own in order),
+    )
+
+
+def _read_picked(
+    source: Source, order: list[int], picks: Mapping[int, Array], index: Index
+) -> Array:
+    spans = (slice(None) if at in picks else index[at] for at in np.argsort(order))
+    values = source[tuple(spans)].transpose(order)
+    for place, pick in picks.items():
+        values = values.take(pick[index[place]], place)
+    return np.ascontiguousarray(values)
+
+
+def stacked(parts: Sequence[Source], features: Collection[int] = ()) -> Source:
+    """Return the parts joined along the first one's first axis, and matched along the others."""
     first, *others = [part for part in parts if math.prod(part.shape)] or parts[:1]
     if not others:
         return first
+    wanted = {place: first.axis(place, place > 0) for place in range(first.ndim)}
+    held = [first]
     for part in others:
+        if part.name != first.name and any(first.axes):
+            raise InputError(
+                f"{first.path} holds {first.name!r} and {part.path} holds {part.name!r}, which "
+                "are not rows of one array; pick the files of one with a glob"
+            )
+        if part.ndim == first.ndim:
+            part = aligned(part, wanted, str(first.path), features, may_add=False)
         is_alike = (part.dtype.kind in "biuf") == (first.dtype.kind in "biuf")
         if part.shape[1:] != first.shape[1:] or not first.shape or not is_alike:
             raise InputError(
                 f"{part.path} holds {part.shape} of {part.dtype}, "
                 f"which cannot follow the {first.shape} of {first.dtype} in {first.path}"
             )
-    held = (first, *others)
-    common = _like(
-        first,
-        shape=(sum(part.shape[0] for part in held), *first.shape[1:]),
-        dtype=np.result_type(*{part.dtype for part in held}),
-        stored_bytes=max(part.stored_bytes for part in held),
-        has_gaps=any(part.has_gaps for part in held),
+        held.append(part)
+    coordinates = {}
+    for name, along in first.coordinates.items():
+        each = [part.coordinates[name] for part in held if name in part.coordinates]
+        units = {(own.dtype.kind in "biuf", str(own.attributes.get("units"))) for own in each}
+        if len(each) == len(held) and len(units) == 1:
+            coordinates[name] = _joined(each) if name == first.axes[0] else along
+    return replace(_joined(held), coordinates=coordinates)
+
+
+def _joined(parts: Sequence[Source]) -> Source:
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return replace(
+        parts[0],
+        name=", ".join(dict.fromkeys(part.name for part in parts)),
+        shape=(sum(part.shape[0] for part in parts), *parts[0].shape[1:]),
+        dtype=dtype,
+        read=partial(_read_joined, parts, dtype),
+        stored_bytes=max(part.stored_bytes for part in parts),
+        is_read_whole=False,
+        has_gaps=any(part.has_gaps for part in parts),
+        linked=tuple(path for part in parts for path in part.linked),
+        doubts=tuple(doubt for part in parts for doubt in part.doubts),
     )
-    return _Stacked(**common, parts=held)
+
+
+def _read_joined(parts: Sequence[Source], dtype: np.dtype, index: Index) -> Array:
+    spans = overlaps([part.shape[0] for part in parts], index[0])
+    blocks = [parts[place][span, *index[1:]] for place, span in spans]
+    return np.concatenate(blocks or [parts[0][0:0, *index[1:]]], dtype=dtype)
+
+
+def overlaps(heights: Sequence[int], rows: slice) -> Iterator[tuple[int, slice]]:
+    """Yield which of consecutive parts hold these rows, and which of their own rows those are."""
+    for place, (height, end) in enumerate(zip(heights, accumulate(heights), strict=True)):
+        start, stop = max(rows.start - end + height, 0), min(rows.stop - end + height, height)
+        if start < stop:
+            yield place, slice(start, stop)
