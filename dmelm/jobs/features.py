@@ -1,9 +1,12 @@
 """From a job's input to the features that a new model is fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dmelm.engine.memory import Blocks
@@ -13,9 +16,13 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record, set_fitted_record
 from dmelm.estimators.preprocessor import Preprocessor, preprocessor_options
 from dmelm.jobs.inputs import ArrayInput, Input, TableInput
+from dmelm.kernels.preprocessing.dates import CYCLES, ISO
+from dmelm.kernels.preprocessing.factors import terms_of
 from dmelm.kernels.preprocessing.names import listed, look_alikes
+from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.model.preprocessing import Rules
-from dmelm.stages.preprocessing.inference import learn_rules
+from dmelm.stages.preprocessing.encoding import Supervision, candidates, cross_fitted, encode
+from dmelm.stages.preprocessing.inference import MAX_CATEGORIES, learn_rules
 from dmelm.stages.preprocessing.rules import learn, prepared
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
@@ -28,9 +35,16 @@ class Features:
     """A fit's features. A clean array has no `preprocessor`; `width` is a guess until `load`."""
 
     def __init__(
-        self, source: Input, never: Sequence[str] = (), unless_named: Sequence[str] = ()
+        self,
+        source: Input,
+        never: Sequence[str] = (),
+        unless_named: Sequence[str] = (),
+        **encoding: str,
     ) -> None:
-        """`never` and `unless_named` are names that other flags use, and so are no features."""
+        """`never` and `unless_named` are names that other flags use, and so are no features.
+
+        `encoding` holds the `Preprocessor`'s parameters that a predictor adds.
+        """
         given, self.input = source.given, source
         columns = source.find_columns("--columns", given.columns)
         reserved = [
@@ -49,11 +63,15 @@ class Features:
             categorical=self.labels or None,
             decimal=source.spelling.decimal,
         )
+        is_default = wanted.get_params() == Preprocessor().get_params()
+        is_clean = isinstance(source, ArrayInput) and is_default
+        wanted.set_params(**encoding)
         self.places = preprocessor_options(wanted).chosen(source.names)
         self.names = [source.names[place] for place in self.places]
         categorical = tuple(name for name in self.labels if name in self.names)
         self._options = replace(preprocessor_options(wanted), drop=(), categorical=categorical)
-        self.width = len(self.names)
+        self.width, self.n_candidates = len(self.names), 0
+        self._cross_fitting: Callable[[da.Array], da.Array] | None = None
         if isinstance(source, TableInput):
             self._options = replace(
                 self._options,
@@ -61,10 +79,9 @@ class Features:
                 spelling=source.spelling,
                 is_typed=source.is_typed,
             )
-            self.width = _estimated_width(source, self.names, self._options)
+            self._estimate(source)
         elif self.labels:
             raise InputError("--categorical needs a table, and the input is an array")
-        is_clean = isinstance(source, ArrayInput) and not any(wanted.get_params().values())
         self.preprocessor = None if is_clean else wanted
 
     def load(
@@ -82,22 +99,53 @@ class Features:
         source.load(store, [*self.names, *beside], [*numeric, *numbers], kept)
         fingerprint = digest([source.describe(), self.places])
         if self.preprocessor is not None:
-            rules = self._rules(store, fingerprint)
-            names = source.names if rules.columns else None
-            set_fitted_record(self.preprocessor, rules, rules.n_inputs, names)
-            self.width = rules.width
+            self._adopt(self._rules(store, fingerprint))
         return replace(self.rows(), fingerprint=fingerprint)
+
+    @property
+    def rules(self) -> Rules | None:
+        return None if self.preprocessor is None else fitted_record(self.preprocessor)
+
+    def encode(self, supervision: Supervision, store: WorkStore, fingerprint: str) -> bool:
+        """Add the target means that help, once loaded, and return whether there are any."""
+        rules = self.rules
+        assert rules is not None
+        blocks = self.input.lazy(self.names, self.width + self.n_candidates)
+        key = digest([fingerprint, rules])
+        rules, encoded = encode(Runner(), rules, blocks, supervision, store, key)
+        self._adopt(rules)
+        if encoded is not None:
+            self._cross_fitting = partial(cross_fitted, rules, encoded, supervision.split_keys)
+        return encoded is not None
 
     def rows(self) -> Rows:
         """Return the features, in blocks of the size that the input has now."""
         if self.preprocessor is None:
             return as_rows(self.input.lazy(self.names, self.width))
         rules = fitted_record(self.preprocessor)
-        return as_rows(prepared(rules, self.input.lazy(rules.columns, rules.width)), skipping=True)
+        blocks = self.input.lazy(rules.columns or self.names, rules.width)
+        preparing = self._cross_fitting or partial(prepared, rules)
+        return as_rows(preparing(blocks), skipping=True)
 
     def blocks(self) -> Blocks:
         """Return the shape of those blocks, for the memory plan."""
         return self.input.shape(self.width, self.preprocessor is not None)
+
+    def _estimate(self, source: TableInput) -> None:
+        """Guess the number of features from the first rows. Later ones may differ."""
+        head = source.table.head.select(self.names)
+        with suppress(InputError):
+            self._count(learn_rules(head, source.n_rows, self._options))
+
+    def _count(self, rules: Rules) -> None:
+        self.width = max(rules.width, 1)
+        self.n_candidates = len(candidates(rules)) if self._options.encodes else 0
+
+    def _adopt(self, rules: Rules) -> None:
+        assert self.preprocessor is not None
+        names = self.input.names if isinstance(self.input, TableInput) else None
+        set_fitted_record(self.preprocessor, rules, rules.n_inputs, names)
+        self._count(rules)
 
     def _rules(self, store: WorkStore, fingerprint: str) -> Rules:
         source, options = self.input, self._options
@@ -129,6 +177,21 @@ class Features:
             for column in rules.categories
             for group in look_alikes(column.labels)[:1]
         ]
+        notices += [
+            f"{column.name!r} is capped at its {MAX_CATEGORIES} commonest labels; others are zeros"
+            for column in rules.categories
+            if len(column.labels) == MAX_CATEGORIES
+        ]
+        notices += [
+            f"{column.name!r} holds dates, read as {column.layout}"
+            for column in rules.dates
+            if column.layout != ISO
+        ]
+        if rules.means and rules.means.is_capped:
+            notices.append(
+                f"target means are capped at {len(rules.means.keys):,} labels and pairs of them; "
+                "other rare ones get the prior"
+            )
         return {"notices": notices, "preparation": describe_rules(rules)}
 
     def units_hint(self) -> list[str]:
@@ -151,14 +214,6 @@ class Features:
         ]
 
 
-def _estimated_width(source: TableInput, names: list[str], options: Any) -> int:
-    """Return the number of features that the first rows suggest. Later ones may differ."""
-    try:
-        return learn_rules(source.table.head.select(names), source.n_rows, options).width
-    except InputError:
-        return len(names)
-
-
 def describe_rules(rules: Rules) -> dict[str, Any]:
     return {
         "numbers": {
@@ -166,8 +221,16 @@ def describe_rules(rules: Rules) -> dict[str, Any]:
             for column in rules.numbers
         },
         "categories": {column.name: list(column.labels) for column in rules.categories},
+        "dates": {rule.name: [CYCLES[cycle] for cycle in rule.cycles] for rule in rules.dates},
+        "target_means": _describe_means(rules.means) if rules.means else {},
         "left_out": dict(rules.left_out),
         "missing": list(rules.spelling.missing),
         "fills_gaps": rules.imputer is not None,
         "normalize": rules.normalize,
     }
+
+
+def _describe_means(means: TargetMeans) -> dict[str, int]:
+    """Return each term's number of labels."""
+    counts = np.bincount(terms_of(means.keys), minlength=len(means.terms))
+    return dict(zip(means.titles, counts.tolist(), strict=True))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dmelm.engine.rows import map_with_starts
-from dmelm.engine.running import Capacity
-from dmelm.engine.subset import complete_rows
+from dmelm.engine.running import Capacity, Runner
+from dmelm.engine.subset import Census, complete_rows
 from dmelm.errors import InputError
 from dmelm.estimators import family
 from dmelm.estimators.base import set_fitted_record
@@ -20,26 +20,26 @@ from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
 from dmelm.jobs.plan import prediction_plan
 from dmelm.jobs.runs import RunJob, configured
+from dmelm.jobs.splits import Split, order_warnings, times_of
+from dmelm.jobs.summary import importances_by_column
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.tuning import AUTO
+from dmelm.kernels.preprocessing.task import MAX_GUESSED_CLASSES, holds_classes, n_whole_values
 from dmelm.report.pages import prediction_report
-from dmelm.stages.prediction.fit import fit_predictor, sample_size
-from dmelm.stages.prediction.table import as_table
+from dmelm.stages.prediction.fit import PredictorSpec, fit_predictor, sample_size
+from dmelm.stages.prediction.table import Table, as_table
 from dmelm.stages.prediction.validation import validate
+from dmelm.stages.preprocessing.encoding import Supervision
+from dmelm.stages.preprocessing.folds import split_keys
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
-
-MAX_GUESSED_CLASSES = 30
 
 
 def predictor_for(step: settings.Fit, task: str | None = None) -> Any:
     """Return the step's estimator: a classifier, which takes every setting, if no task is known."""
-    kind, _, group = step.split.partition(":")
-    if (kind, bool(group)) not in (("random", False), ("time", False), ("group", True)):
-        raise InputError(f"--split {step.split} must be random, time or group:COLUMN")
     is_classifier = (task or step.task) != "regression"
-    flags = step.parameters() | {"split": "time" if kind == "time" else "random"}
+    flags = step.parameters() | {"split": Split.parse(step.split).parameter}
     n_members = flags.pop("n_members", None)
     assigned = dict(step.set)
     if step.model == "llm":
@@ -59,9 +59,11 @@ class FitJob(RunJob):
         source = open_input(step.input)
         self.step, self.estimator = step, predictor_for(step)
         self.targets = [source.find("--target", name) for name in source.split(step.target)]
-        group = step.split.partition(":")[2]
-        self.groups = [source.find("--split", group)] if group else []
-        features = Features(source, never=[*self.targets, *self.groups])
+        self.split = Split.parse(step.split)
+        self.split_by = [source.find("--split", self.split.column)] if self.split.column else []
+        # A time stays a feature, for its trend and cycles.
+        never = [*self.targets, *(() if self.split.by_time else self.split_by)]
+        features = Features(source, never, encoding="auto", split=self.split.parameter)
         sample_size(source.n_rows, features.width, predictor_spec(self.estimator))
         super().__init__(step, features, cluster, overwrite)
 
@@ -69,44 +71,67 @@ class FitJob(RunJob):
         return prediction_plan(self.features, predictor_spec(self.estimator), capacity)
 
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
-        source, step = self.input, self.step
-        named = [*self.targets, *self.groups]
-        numeric = filter(source.holds_numbers, self.targets)
-        numbers = [name for name in numeric if name not in self.features.labels]
-        numbers = self.targets if step.task == "regression" else numbers
-        fingerprint = self.features.load(store, named, numbers).fingerprint
-        task = step.task or _likely_task(list(map(source.column, self.targets)))
+        source, step, features = self.input, self.step, self.features
+        named = [*self.targets, *self.split_by]
+        numeric = filter(source.holds_numbers, named if self.split.by_time else self.targets)
+        numbers = [name for name in numeric if name not in features.labels]
+        numbers += self.targets if step.task == "regression" else []
+        fingerprint = features.load(store, named, numbers).fingerprint
+        task, guesses = _task_of(step.task, list(map(source.column, self.targets)))
         self.estimator = model = predictor_for(step, task)
+        spec = predictor_spec(model)
         summary["plan"] = self._final_plan()
 
-        fingerprint = digest([fingerprint, self.targets, self.groups, numbers])
-        rows = replace(self.features.rows(), fingerprint=fingerprint)
-        targets = list(map(source.column, self.targets))
-        y = side_by_side(targets)
-        groups = source.column(self.groups[0]).lazy() if self.groups else None
-        may_lack = y if y.dtype.kind in "fO" else None
-        rows, [y, groups], census = complete_rows(rows, store, may_lack, [y, groups])
-        if task == "classification" and all(
-            isinstance(column, TableColumn) and column.is_numeric for column in targets
-        ):
-            y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
-        check_split(spec := predictor_spec(model), groups)
-        table = as_table(rows, y, None, groups, has_labels=task == "classification")
+        about = [self.targets, self.split_by, numbers, task, spec.by_time, spec.seed]
+        fingerprint = digest([fingerprint, about])
+        table, census = self._table(spec, task == "classification", store, fingerprint)
         fit = fit_predictor(table, spec, store)
-        set_fitted_record(model, fit.predictor, rows.n_columns)
+        set_fitted_record(model, fit.predictor, table.rows.n_columns)
 
-        held_out = validate(fit, store)
+        held_out, rules = validate(fit, store), features.rules
         summary |= self._describe(census) | {
             "task": task,
             "targets": self.targets,
             "split": step.split,
             "n_scored_rows": held_out.n_rows,
             "scores": held_out.scores,
+            "importances": importances_by_column(model.feature_importances_, rules),
         }
-        names = [name for column in targets for name in names_of(column)]
+        summary["notices"] += guesses
+        if spec.by_time and not self.split_by and rules and rules.dates:
+            summary["warnings"] = order_warnings(source, rules.dates)
+        names = [name for target in self.targets for name in names_of(source.column(target))]
         return prediction_report(
             summary, names, held_out.truth, held_out.predicted, fit.solutions, fit.sample.has_fold
         )
+
+    def _table(
+        self, spec: PredictorSpec, has_labels: bool, store: WorkStore, fingerprint: str
+    ) -> tuple[Table, Census]:
+        """Return the rows to fit, with any target means cross-fitted, and the census of all."""
+        source, features = self.input, self.features
+        targets = list(map(source.column, self.targets))
+        y, column = side_by_side(targets), None
+        if self.split_by:
+            named, rules = source.column(self.split_by[0]), features.rules
+            dates = rules.dates if rules else ()
+            column = times_of(named, source.spelling, dates) if self.split.by_time else named.lazy()
+        groups = None if self.split.by_time else column
+        check_split(spec, groups)
+        keys, has_times = None, self.split.by_time and column is not None
+        if features.n_candidates or has_times:
+            keys = split_keys(Runner(), y, spec.by_time, spec.seed, column)
+            supervision = Supervision(y, keys, has_labels, spec.by_time)
+            has_means = features.n_candidates and features.encode(supervision, store, fingerprint)
+            keys = keys if has_means or has_times else None
+        rows = replace(features.rows(), fingerprint=digest([fingerprint, features.rules]))
+        # Read again, the targets are cut at the same rows as the features.
+        y = side_by_side(list(map(source.column, self.targets)))
+        may_lack = y if y.dtype.kind in "fO" else None
+        rows, [y, groups, keys], census = complete_rows(rows, store, may_lack, [y, groups, keys])
+        if has_labels and all(isinstance(one, TableColumn) and one.is_numeric for one in targets):
+            y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
+        return replace(as_table(rows, y, None, groups, has_labels), split_keys=keys), census
 
 
 def _whole_numbers(_start: int, labels: Array) -> Array:
@@ -119,15 +144,15 @@ def _whole_numbers(_start: int, labels: Array) -> Array:
     return labels.astype(np.int64)
 
 
-def _likely_task(targets: Sequence[Column]) -> str:
-    """Return "classification" for text or a few whole numbers, and otherwise "regression"."""
-    for column in targets:
-        if column.is_numeric:
-            values = np.unique(column.peek().astype(np.float64))
-            values = values[np.isfinite(values)]
-            if (values % 1).any() or len(values) > MAX_GUESSED_CLASSES:
-                return "regression"
-    return "classification"
+def _task_of(given: str | None, targets: Sequence[Column]) -> tuple[str, list[str]]:
+    """Return the task, and a notice if it was guessed from a few whole numbers."""
+    numeric = [] if given else [column.peek() for column in targets if column.is_numeric]
+    task = given or ("classification" if all(map(holds_classes, numeric)) else "regression")
+    if not 2 < max(map(n_whole_values, numeric), default=0) <= MAX_GUESSED_CLASSES:
+        return task, []
+    is_scale = task == "regression"
+    kind, other = ("a scale", "classification") if is_scale else ("classes", "regression")
+    return task, [f"took the target's few whole numbers for {kind}; --task {other} overrules that"]
 
 
 def _layers(described: Any) -> tuple[Layer, ...]:

@@ -17,6 +17,7 @@ from dmelm.stages.embedding import fit as embedding
 from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs
 from dmelm.stages.prediction import fit as prediction
 from dmelm.stages.prediction.memory import prediction_needs, widest_that_fits
+from dmelm.stages.preprocessing.encoding import encoding_needs
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
 BLOCK_SIZES = tuple(BLOCK_VALUES >> halvings for halvings in range(5))
@@ -56,7 +57,9 @@ def prediction_plan(features: Features, spec: prediction.PredictorSpec, capacity
     n_links = n_columns * (n_columns <= MAX_LINKED_COLUMNS if links is None else links)
 
     def needs(units: int) -> list[Need]:
-        return prediction_needs(features.blocks(), size, units + n_links, spec.n_members or 1)
+        blocks = features.blocks()
+        encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
+        return encoding + prediction_needs(blocks, size, units + n_links, spec.n_members or 1)
 
     lighter = {f"--hidden {units}": units for units in _halvings(n_units, 32)}
     return _plan(features.input, capacity, needs, n_units, lighter)

@@ -162,7 +162,7 @@ class Fit(FittingStep):
         None, "regression or classification; guessed if not given.", "NAME"
     )
     hidden: int | None = option(None, "Units in the last layer.", sets="n_hidden")
-    split: str = option("random", "Which rows to hold out.", "time|group:COLUMN")
+    split: str = option("random", "Which rows to hold out.", "time|time:COLUMN|group:COLUMN")
 
 
 class Apply(BaseStep):

@@ -89,14 +89,7 @@ class StoredModelJob:
                 )
         places = require_places(rules.columns, known, "the model's column")
         spelled = {old: names[place] for old, place in zip(rules.columns, places, strict=True)}
-        return replace(
-            rules,
-            numbers=tuple(replace(column, name=spelled[column.name]) for column in rules.numbers),
-            categories=tuple(
-                replace(column, name=spelled[column.name]) for column in rules.categories
-            ),
-            spelling=self.input.spelling,
-        )
+        return replace(rules.renamed(spelled), spelling=self.input.spelling)
 
     def _as_matrix(self, options: Options) -> Rules:
         """Return rules that feed a table's vectors, or else numbers, to a model of an array."""

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -10,10 +11,15 @@ from typing import Any
 
 from dmelm.engine.running import StageProgress
 from dmelm.estimators.base import fitted_record
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
+from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
+from dmelm.model.preprocessing import Rules
 from dmelm.version import __version__
+
+LISTED_COLUMNS = 200
 
 
 @dataclass
@@ -71,6 +77,16 @@ def describe_model(model: Any) -> dict[str, Any]:
     if isinstance(record, Predictor):
         described |= _describe_predictor(record)
     return described
+
+
+def importances_by_column(importances: Array, rules: Rules | None) -> dict[str, float]:
+    """Return the greatest shares by the input's own columns. A pair's is split between its two."""
+    sources = rules.sources if rules else [(name,) for name in numbered(len(importances))]
+    totals = defaultdict[str, float](float)
+    for names, share in zip(sources, importances.tolist(), strict=True):
+        for name in names:
+            totals[name] += share / len(names)
+    return dict(sorted(totals.items(), key=lambda item: -item[1])[:LISTED_COLUMNS])
 
 
 def plain(value: Any) -> Any:

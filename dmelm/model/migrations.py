@@ -23,6 +23,7 @@ ADDED_2: dict[str, dict[str, Any]] = {
     "blend": {"n_active": 10, "n_rounds": 5, "sharpness": 4.0, "floor": 1e-4},
     "trust": {"within_patch": 1e-4},
     "candidate": {"margin": 0.0},
+    "preprocessor": {"dates": [], "means": None},
     "spelling": {"gaps": ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A"]},
 }
 

@@ -1,6 +1,7 @@
 """The learnt rules that turn a block of a table or an array into finite features."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import pyarrow.compute as pc
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.values import Spelling, composed, vectors
 
 NORMALIZATIONS = ("l2", "log1p")
@@ -49,7 +52,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Rules:
-    """Rules that make features: the numbers, filled and normalised, and then the categories.
+    """Rules that make features: numbers, filled and normalised; categories; dates; means.
 
     `places` are those of the number columns among the fit's `n_inputs`. Rules from an array have
     no named columns. With `skips`, a row that is mostly gaps comes out wholly masked.
@@ -64,11 +67,22 @@ class Rules:
     imputer: Imputer | None = None
     normalize: str | None = None
     skips: bool = False
+    dates: tuple[Dates, ...] = ()
+    means: TargetMeans | None = None
 
     @property
     def columns(self) -> list[str]:
         """The names of the columns that a table must have."""
-        return [rule.name for rule in self.numbers] + [rule.name for rule in self.categories]
+        return [rule.name for rule in self.numbers] + self.text_columns
+
+    @property
+    def text_columns(self) -> list[str]:
+        rules: Any = (*self.categories, *self.dates, *(self.means.factors if self.means else ()))
+        return list(dict.fromkeys(rule.name for rule in rules))
+
+    @property
+    def has_vectors(self) -> bool:
+        return any(rule.width for rule in self.numbers)
 
     @property
     def n_numbers(self) -> int:
@@ -76,14 +90,37 @@ class Rules:
 
     @property
     def width(self) -> int:
-        return self.n_numbers + sum(len(rule.labels) for rule in self.categories)
+        n_labels = sum(len(rule.labels) for rule in self.categories)
+        n_dated = sum(len(rule.feature_names) for rule in self.dates)
+        return self.n_numbers + n_labels + n_dated + (self.means.width if self.means else 0)
 
     @property
     def feature_names(self) -> list[str]:
         names = [] if self.columns else [f"x{place}" for place in self.places]
         for rule in self.numbers:
             names += [f"{rule.name}[{at}]" for at in numbered(rule.width or 0)] or [rule.name]
-        return names + [f"{rule.name}={label}" for rule in self.categories for label in rule.labels]
+        names += [f"{rule.name}={label}" for rule in self.categories for label in rule.labels]
+        names += [name for rule in self.dates for name in rule.feature_names]
+        return names + (self.means.feature_names if self.means else [])
+
+    @property
+    def sources(self) -> list[tuple[str, ...]]:
+        """The columns that each feature is made from."""
+        names = [] if self.columns else list(map(str, self.places))
+        names += [rule.name for rule in self.numbers for _ in range(rule.width or 1)]
+        names += [rule.name for rule in self.categories for _ in rule.labels]
+        names += [rule.name for rule in self.dates for _ in rule.feature_names]
+        return [(name,) for name in names] + (self.means.sources if self.means else [])
+
+    def renamed(self, names: Mapping[str, str]) -> "Rules":
+        """Return the rules for a table that spells their columns in another way."""
+
+        def each(rules: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(replace(rule, name=names[rule.name]) for rule in rules)
+
+        means = self.means and replace(self.means, factors=each(self.means.factors))
+        numbers, categories, dates = map(each, (self.numbers, self.categories, self.dates))
+        return replace(self, numbers=numbers, categories=categories, dates=dates, means=means)
 
     def __call__(self, start: int, block: Any) -> Array:
         """Return the features of an Arrow table or an array, whose first row is row `start`."""
@@ -101,6 +138,13 @@ class Rules:
             cells = _columns(block, [rule.name for rule in self.categories])
             pairs = zip(self.categories, cells, strict=True)
             values = np.hstack([values, *(rule.read(text, self.spelling) for rule, text in pairs)])
+        if self.dates:
+            cells = _columns(block, [rule.name for rule in self.dates])
+            dated = zip(self.dates, cells, strict=True)
+            parts = (rule.read(text, self.spelling, start + 1) for rule, text in dated)
+            values = np.hstack([values, *parts])
+        if self.means:
+            values = np.hstack([values, self.means.read(block, self.spelling, start + 1)])
         return masking_rows(values, is_skipped)
 
     def numbers_of(self, start: int, block: Any) -> Array:
@@ -117,8 +161,8 @@ class Rules:
 
     def check_array(self, n_columns: int) -> None:
         """Raise unless an array holds the number columns alone, or all of the fit's columns."""
-        if self.categories:
-            names = listed([rule.name for rule in self.categories])
+        if self.text_columns:
+            names = listed(self.text_columns)
             raise InputError(f"the model needs a table with the text columns {names}, not an array")
         has_all = n_columns == self.n_inputs and len(self.places) == self.n_numbers
         if n_columns != self.n_numbers and not has_all:

@@ -30,7 +30,10 @@ from dmelm.kernels.prediction.stack import Stack
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.kernels.preprocessing.dates import Dates
+from dmelm.kernels.preprocessing.factors import Factor
 from dmelm.kernels.preprocessing.imputer import Imputer
+from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.readout import Readout
@@ -112,7 +115,12 @@ SCHEMA: dict[str, tuple[type, str]] = {
         "aside: bool[n]"),
     "preprocessor": (Rules, "n_inputs: int; places: int[_]; numbers: numbers list; "
         "categories: categories list; left_out: str list list; spelling: spelling; "
-        "imputer: imputer | none; normalize: str | none; skips: bool"),
+        "imputer: imputer | none; normalize: str | none; skips: bool; dates: dates list; "
+        "means: target_means | none"),
+    "dates": (Dates, "name: str; layout: str; origin: float; cycles: int list"),
+    "target_means": (TargetMeans, "factors: factor list; terms: int list list; keys: int[n]; "
+        "means: float[n, targets]; is_capped: bool"),
+    "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int"),
     "numbers": (Numbers, "name: str; width: int | none; gaps: float"),
     "categories": (Categories, "name: str; labels: str list"),
     "spelling": (Spelling, "missing: str list; decimal: str | none; gaps: str list"),

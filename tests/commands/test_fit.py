@@ -108,7 +108,7 @@ def test_a_group_split_reports_the_error_of_new_groups(rng, tmp_path):
     ("flags", "message"),
     [
         (("--target", "price"), "names no array"),
-        (("--target", "y", "--split", "later"), "random, time or group:COLUMN"),
+        (("--target", "y", "--split", "later"), "random, time, time:COLUMN or group:COLUMN"),
         (("--target", "y", "--model", "svm"), "'elm', 'hfsr' or 'llm'"),
         (("--target", "y", "--model", "elm", "--hidden", 10**7), "use at most"),
         (("--target", "y", "--model", "llm", "--set", "layers=3"), "JSON list"),

@@ -87,7 +87,8 @@ def clean(tmp_path_factory):
 
 def test_the_rules_are_learnt_stored_and_shown(clean):
     run, summary, predicted = clean
-    assert summary["preparation"]["left_out"] == {"id": "an id", "day": "a date or time"}
+    assert summary["preparation"]["left_out"] == {"id": "an id"}
+    assert list(summary["preparation"]["dates"]) == ["day"]
     assert summary["preparation"]["categories"] == {"kind": ["farm", "flat", "house, old"]}
     assert "left out of the features as an id: 'id'" in summary["notices"]
     assert "3 categories: farm, flat, house, old" in (run / "report.html").read_text("utf-8")

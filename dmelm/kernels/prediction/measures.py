@@ -59,9 +59,11 @@ def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | 
 
 
 def scores_from(errors: Errors, targets: Values | Labels) -> dict[str, float]:
-    """Return the scores, less any that these rows cannot give, such as the AUC of one class."""
+    """Return the scores, less any that these rows cannot give, such as R² for a constant."""
     if isinstance(targets, Values):
         scores = scores_of(errors.moments, has_labels=False, units=targets.spreads)
+        if np.split(errors.moments.cross.diagonal(), 3)[2].max() <= 1e-24 * errors.moments.weight:
+            del scores["r2"]
     else:
         scores = scores_of(errors.moments, has_labels=True)
         scores["log_loss"] = errors.loss / errors.moments.weight

@@ -64,23 +64,24 @@ class Table:
 
 def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Table:
     rows = as_rows(X, skipping=True)
-
-    def beside_rows(name: str, data: Any, most_axes: int, dtype: str | None) -> da.Array:
-        array = as_blocks(data if is_lazy(data) else np.atleast_1d(np.asarray(data)), dtype)
-        if array.ndim > most_axes or len(array) != rows.n_rows or 0 in array.shape:
-            raise InputError(
-                f"{name} has shape {array.shape}, but needs an entry for each of "
-                f"the {rows.n_rows:,} rows"
-            )
-        return array
-
+    n_rows = rows.n_rows
     beside = (
-        beside_rows("y", y, 2, None if has_labels else "float64"),
-        None if weights is None else beside_rows("sample_weight", weights, 1, "float64"),
-        None if groups is None else beside_rows("groups", groups, 1, None),
+        beside_rows("y", y, n_rows, 2, None if has_labels else "float64"),
+        None if weights is None else beside_rows("sample_weight", weights, n_rows, 1, "float64"),
+        None if groups is None else beside_rows("groups", groups, n_rows, 1, None),
     )
     usable, [y, weights, groups], _ = complete_rows(rows, WorkStore(), beside=beside)
     return Table(usable, y, weights, groups, has_labels)
+
+
+def beside_rows(name: str, data: Any, n_rows: int, most_axes: int, dtype: str | None) -> da.Array:
+    """Return blocks with an entry for each row. `dtype` is what a dask frame is cast to."""
+    array = as_blocks(data if is_lazy(data) else np.atleast_1d(np.asarray(data)), dtype)
+    if array.ndim > most_axes or len(array) != n_rows or 0 in array.shape:
+        raise InputError(
+            f"{name} has shape {array.shape}, but needs an entry for each of the {n_rows:,} rows"
+        )
+    return array
 
 
 def _on_batch(

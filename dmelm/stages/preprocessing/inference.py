@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
+from dmelm.kernels.preprocessing.dates import Dates, fit_dates
 from dmelm.kernels.preprocessing.imputer import fit_imputer
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.values import Spelling
@@ -23,14 +24,15 @@ MIN_ID_VALUES = 20
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: 0$|^__index_level_\d+__$)|[a-z]I[dD]$"
 )
-AN_ID = "an id"
+AN_ID, A_DATE = "an id", "a date or time"
 
 
 @dataclass(frozen=True)
 class Options:
     """What the user said of the columns. No `columns` means all that look like features.
 
-    With `is_typed`, a reader has found the numbers already, so text stays text.
+    With `is_typed`, a reader has found the numbers already, so text stays text. With `encodes`,
+    dates are features, and ids may yet become some by their targets.
     """
 
     columns: tuple[str, ...] = ()
@@ -39,6 +41,7 @@ class Options:
     spelling: Spelling = Spelling()  # noqa: RUF009  It is frozen.
     normalize: str | None = None
     is_typed: bool = False
+    encodes: bool = False
 
     def chosen(self, names: Sequence[str]) -> list[int]:
         """Return the places of the columns that may be features."""
@@ -62,13 +65,20 @@ def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
         rules = Rules(sample.shape[1], places, (), (), (), options.spelling)
         values = rules.numbers_of(0, sample[:, places])
         rules = replace(rules, skips=bool(options.spelling.missing or np.isnan(values).any()))
-    if any(rule.width for rule in rules.numbers):
-        rules = replace(rules, skips=not rules.categories)
+    if rules.has_vectors:
+        rules = replace(rules, skips=not (rules.categories or rules.dates))
     values = values[~mostly_gaps(values)] if rules.skips else values
     if not len(values):
         raise InputError("every sampled row is mostly gaps; is the marker of gaps right?")
     imputer = fit_imputer(np.where(np.isinf(values), np.nan, values))
     return replace(rules, imputer=imputer, normalize=options.normalize)
+
+
+def require_features(rules: Rules) -> Rules:
+    if not rules.width:
+        reasons = listed([f"{name!r} is {reason}" for name, reason in rules.left_out])
+        raise InputError(f"no column is left as a feature: {reasons}; name some with --columns")
+    return rules
 
 
 def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
@@ -78,15 +88,17 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
     """
     names, columns, spelling = sample.column_names, sample.columns, options.spelling
     labels = set(require_places(options.categorical, names, "--categorical"))
-    found: dict[int, Numbers | Categories | str] = {}
+    found: dict[int, Numbers | Categories | Dates | str] = {}
     for place in options.chosen(names):
         cells, name = columns[place], names[place]
         if place not in labels and not options.is_typed:
             cells = columns[place] = _with_numbers(cells, spelling)
         is_named = bool(options.columns) or place in labels
-        found[place] = _kind_of(cells, name, spelling, place in labels)
-        if not is_named and _is_id(cells, found[place], spelling, n_rows):
+        found[place] = kind = _kind_of(cells, name, spelling, place in labels)
+        if not is_named and _is_id(cells, kind, spelling, n_rows):
             found[place] = AN_ID
+        if options.encodes and kind == A_DATE:
+            found[place] = fit_dates(name, cells, spelling) or "dates that no one layout reads"
     vectors = {place for place, rule in found.items() if getattr(rule, "width", None)}
     if vectors and not options.columns:
         for place in found.keys() - vectors - labels:
@@ -95,11 +107,12 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
     numbers = {place: rule for place, rule in found.items() if isinstance(rule, Numbers)}
     categories = tuple(rule for rule in found.values() if isinstance(rule, Categories))
     left_out = tuple((names[place], why) for place, why in found.items() if isinstance(why, str))
-    if not numbers and not categories:
-        reasons = listed([f"{name!r} is {reason}" for name, reason in left_out])
-        raise InputError(f"no column is left as a feature: {reasons}; name some with --columns")
+    dates = tuple(rule for rule in found.values() if isinstance(rule, Dates))
     places = np.array(list(numbers), int)
     rules = Rules(len(names), places, tuple(numbers.values()), categories, left_out, spelling)
+    rules = replace(rules, dates=dates)
+    if not (options.encodes and AN_ID in found.values()):
+        require_features(rules)
     return rules, pa.table([columns[at] for at in numbers], [names[at] for at in numbers])
 
 
@@ -119,7 +132,7 @@ def _kind_of(
             gaps = float(np.isnan(spelling.numbers(cells, name, 1)).mean())
             return Numbers(name, None, gaps) if gaps < 1 else "empty"
         if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
-            return "a date or time"
+            return A_DATE
     counts = pc.value_counts(spelling.words(cells).drop_null()).to_pylist()
     counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
     labels = tuple(sorted(entry["values"] for entry in counts[:MAX_CATEGORIES]))
