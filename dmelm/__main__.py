@@ -1,6 +1,17 @@
-"""`python -m dmelm` is the `dmelm` command."""
+"""The `dmelm` command, which `python -m dmelm` is too."""
 
-from dmelm.cli.app import main
+import sys
+
+from dmelm.cli.stopping import INTERRUPTED
+
+
+def main() -> None:
+    try:
+        from dmelm.cli import app
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    app.main()
+
 
 if __name__ == "__main__":
     main()

@@ -15,6 +15,8 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from dmelm.cli.messages import stderr
+from dmelm.cli.stopping import spawning
+from dmelm.engine.host import memory_limit
 from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError, optional_library
 from dmelm.jobs.settings import Cluster, Slurm
@@ -40,13 +42,10 @@ def known_capacity(cluster: Cluster) -> Capacity | None:
         return Capacity(_bytes("memory", cluster.slurm.memory), cluster.slurm.cores)
     if cluster.workers == 0:
         return Runner(in_process=True).capacity()
-    from distributed.system import MEMORY_LIMIT
-
+    memory = memory_limit()
     limit = _bytes("--memory-limit", cluster.memory_limit) if cluster.memory_limit else None
-    workers = cluster.workers or min(
-        CPU_COUNT, max(MEMORY_LIMIT // (limit or USUAL_WORKER_BYTES), 1)
-    )
-    return Capacity(limit or MEMORY_LIMIT // workers, 1, workers)
+    workers = cluster.workers or min(CPU_COUNT, max(memory // (limit or USUAL_WORKER_BYTES), 1))
+    return Capacity(limit or memory // workers, 1, workers)
 
 
 @contextmanager
@@ -166,22 +165,19 @@ def _local(cluster: Cluster) -> Iterator[Any]:
         # Otherwise a worker that is restarting 15 s after a death is given up for good.
         "distributed.deploy.lost-worker-timeout": "1d",
     }
-    with (
-        dask.config.set(settings),
-        LocalCluster(
-            n_workers=capacity.all_threads,
-            threads_per_worker=1,
-            memory_limit=capacity.memory,
-            host=LOOPBACK,
-            dashboard_address=DASHBOARD,
-            silence_logs=logging.CRITICAL,
-        ) as running,
-    ):
-        try:
-            yield running
-        except BaseException:
-            _end_workers(running)
-            raise
+    with dask.config.set(settings), ExitStack() as stack:
+        with spawning():
+            running = LocalCluster(
+                n_workers=capacity.all_threads,
+                threads_per_worker=1,
+                memory_limit=capacity.memory,
+                host=LOOPBACK,
+                dashboard_address=DASHBOARD,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(running)
+            stack.push(lambda failure, *_: _end_workers(running) if failure else None)
+        yield running
 
 
 def _end_workers(running: Any) -> None:

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 from dmelm.cli.cluster import connected, known_capacity
-from dmelm.cli.messages import print_json, print_plan, print_summary, stderr
+from dmelm.cli.messages import print_json, print_plan, print_summary, say, stderr
 from dmelm.cli.options import Flags
 from dmelm.cli.progress import showing_progress
 from dmelm.engine.running import Runner
@@ -37,7 +37,7 @@ def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Fla
     plans = steps.plans(capacity) if capacity else None
     summaries = {}
     if plans is None or not dry_run:
-        log = logging_to(stderr.print) if how.verbose else nullcontext()
+        log = logging_to(say) if how.verbose else nullcontext()
         with connected(steps.cluster), showing_progress(stderr), log:
             plans = steps.plans(Runner().capacity()) if plans is None else plans
             for name, summary in () if dry_run else steps.run():

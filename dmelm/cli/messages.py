@@ -1,6 +1,7 @@
 """What the command prints: summaries on standard output, and all else on standard error."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,9 +16,20 @@ USER_MISTAKE = 2
 FAILURE = 1
 GUESSES = ("ridge", "constant")
 RESUME = "the same command again resumes"
+# What a terminal would obey: control characters but tab and newline, and changes of direction.
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # Paths and names are the user's text, so nothing in them is markup.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str, style: str | None = None) -> None:
+    """Print a line on standard error."""
+    stderr.print(_escaped(text), style=style)
+
+
+def _escaped(text: str) -> str:
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager
@@ -41,7 +53,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _exit(message: str, status: int) -> typer.Exit:
-    stderr.print(message, style="red")
+    say(message, style="red")
     return typer.Exit(status)
 
 
@@ -54,11 +66,11 @@ def print_summary(
 ) -> None:
     """Print a step's summary; with `quiet`, only its notices and warnings."""
     for notice in summary.get("notices", ()):
-        stderr.print(f"note: {notice}")
+        say(f"note: {notice}")
     for warning in summary.get("warnings", ()):
-        stderr.print(f"warning: {warning}", style="yellow")
+        say(f"warning: {warning}", style="yellow")
     for name, value in () if quiet else [*[("step", heading)] * bool(heading), *_lines(summary)]:
-        typer.echo(f"{name:<11} {value}")
+        typer.echo(_escaped(f"{name:<11} {value}"))
 
 
 def print_plan(name: str, plan: Mapping[str, Any]) -> None:

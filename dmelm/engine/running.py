@@ -1,6 +1,5 @@
 """Running a stage's tasks on the current cluster or on threads, and reporting their progress."""
 
-import math
 import sys
 import threading
 import time
@@ -13,12 +12,12 @@ from functools import cache, partial
 from typing import Any
 
 import dask
-import psutil
 from dask import threaded
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
+from dmelm.engine.host import memory_limit
 from dmelm.storage.work import Work
 
 
@@ -171,11 +170,14 @@ class Runner:
     def capacity(self) -> Capacity:
         client = None if self.in_process else current_client()
         if client is None:
-            return Capacity(psutil.virtual_memory().total, CPU_COUNT, CPU_COUNT)
-        while not (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
+            return Capacity(memory_limit(), CPU_COUNT, CPU_COUNT)
+        while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
             # An adaptive cluster starts workers for tasks, and none for a client that only waits.
             client.submit(int, pure=False).result()
-        sizes = [(worker["memory_limit"] or math.inf, worker["nthreads"]) for worker in workers]
+        sizes = [
+            (worker["memory_limit"] or _host_memory(client, address), worker["nthreads"])
+            for address, worker in workers.items()
+        ]
         memory, threads = min(sizes, key=lambda size: size[0] / size[1])
         return Capacity(memory, threads, sum(count for _, count in sizes))
 
@@ -208,6 +210,14 @@ class Runner:
         results = self.persist(tasks, tasks, progress)
         progress.finish()
         return results
+
+
+def _host_memory(client: Any, worker: str) -> float:
+    """Return the memory of the host or container of a worker that has no limit of its own."""
+    from distributed.system import memory_limit as ask
+
+    answer = client.run(ask, workers=[worker], on_error="ignore")
+    return float(answer.get(worker, "inf"))
 
 
 def _persist_on_cluster(

@@ -17,7 +17,7 @@ from dmelm.kernels.preprocessing.axes import Axis
 State = TypeVar("State")
 Value = TypeVar("Value")
 
-USUAL_MEMBERS = 4
+USUAL_MEMBERS, MAX_MEMBERS = 4, 1000
 
 
 class Estimator(BaseEstimator, Generic[State]):
@@ -159,4 +159,10 @@ def hidden_units(n_hidden: Any) -> int | None:
 
 
 def ensemble_size(n_members: Any) -> int:
-    return auto_or_whole("n_members", n_members, least=1) or USUAL_MEMBERS
+    count = auto_or_whole("n_members", n_members, least=1) or USUAL_MEMBERS
+    if count > MAX_MEMBERS:
+        raise InputError(
+            f"n_members={count:,} would fit and store that many networks; "
+            f"use at most {MAX_MEMBERS:,}"
+        )
+    return count

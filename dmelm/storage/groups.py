@@ -21,7 +21,7 @@ ATTRIBUTE = "dmelm"
 def zarr_store(path: UPath, writing: bool = False) -> Any:
     """Return the store at exactly this path. Given its text, zarr would cut it at ``::``."""
     if is_url(path):
-        return FsspecStore.from_url(str(path), read_only=not writing)
+        return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=not writing)
     return LocalStore(Path(path.path), read_only=not writing)
 
 

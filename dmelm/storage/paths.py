@@ -50,7 +50,10 @@ def absolute(path: PathLike) -> UPath:
         optional_library("s3fs", "s3", "an s3:// URL")
     try:
         # Other processes write here too, so a remembered listing would be stale.
-        place = UPath(text.rstrip("/"), use_listings_cache=False)
+        options: Any = {"use_listings_cache": False}
+        # Tasks read in parallel already, and s3fs would ask for each object's size first.
+        options |= {"max_concurrency": 1} if parts.scheme == "s3" else {}
+        place = UPath(text.rstrip("/"), **options)
         retried(text, _reach, place.fs, place.path)
     except StorageError:
         raise

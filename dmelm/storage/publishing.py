@@ -82,7 +82,7 @@ class Publication:
 
     def commit(self, results: Mapping[str, UPath], removals: Sequence[str] = ()) -> None:
         """Remove `removals`, then move each staged result to its name, in order."""
-        for name in (*results, *removals):
+        for name in filter(_is_group, (*results, *removals)):
             refuse_strangers(self._into / name)
         moves = [[staged.name, name] for name, staged in results.items()]
         size = facts_of(self.work / moves[-1][0])["size"]
@@ -144,7 +144,7 @@ class Publication:
 
 def readable(path: UPath) -> UPath:
     """Return `path`, or the staged group that a commit is putting there just now or was then."""
-    if path.suffix.lower() != ".zarr" or exists(path / ZARR_MARKER):
+    if not _is_group(path.name) or exists(path / ZARR_MARKER):
         return path
     for work in (path.parent / WORK_NAME, _home_of(path) / WORK_NAME):
         for staged, _ in _moves_of(read_json(work / JOURNAL_NAME), [path.name]):
@@ -155,12 +155,14 @@ def readable(path: UPath) -> UPath:
 
 def refuse_strangers(group: UPath) -> None:
     """Refuse to replace a group of dmelm's in which someone has put something else."""
-    header, names = read_header(group), set(entries(group)) - {ZARR_MARKER}
-    if "status" in header or Output(group).key():
-        own = Output(group).own_arrays()
-    else:
-        # Where the header is damaged, any array may be the model's.
-        own = array_names(header) or {name for name in names if is_folder(group / name)}
+    if not (names := set(entries(group)) - {ZARR_MARKER}):
+        return
+    # Where a model's header is damaged, any array may be the model's.
+    own = (
+        array_names(read_header(group))
+        or Output(group).own_arrays()
+        or {name for name in names if is_folder(group / name)}
+    )
     if strangers := sorted(name for name in names - own if not SCRATCH.fullmatch(name)):
         raise InputError(
             f"{group} holds {strangers[0]!r}, which dmelm did not write and will not remove; "
@@ -178,5 +180,9 @@ def _moves_of(journal: dict[str, Any], names: Collection[str]) -> list[tuple[str
     return [(staged, name) for staged, name in moves if STAGED.fullmatch(staged) and name in names]
 
 
+def _is_group(name: str) -> bool:
+    return name.lower().endswith(".zarr")
+
+
 def _is_whole(staged: UPath) -> bool:
-    return exists(staged / ZARR_MARKER if staged.suffix == ".zarr" else staged)
+    return exists(staged / ZARR_MARKER if _is_group(staged.name) else staged)

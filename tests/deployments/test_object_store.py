@@ -1,8 +1,6 @@
 """Everything on a real S3 server, on loopback."""
 
 import json
-import socket
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -15,43 +13,19 @@ from dmelm.storage import claim
 from dmelm.storage.paths import absolute
 
 from helpers import LOCAL, assert_same, refusal, summary_of
-from processes import ENVIRONMENT, finished, started, wait_until
+from processes import ENVIRONMENT, finished
+from storages import SECRET, served_bucket
 
 pytestmark = pytest.mark.slow
 
 X = datasets.s_curve(300)[0]
-SECRET = "not-a-real-secret-41"
 QUICK = ("--layout", "ltsa", "--neighbors", "10", "--members", "1")
 
 
 @pytest.fixture(scope="module")
 def bucket():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "tester",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-    }
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with (
-        started("moto_server", "-H", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL),
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        wait_until(is_listening)
-        files = s3fs.S3FileSystem(use_listings_cache=False)
-        files.mkdir("data")
-        yield files, settings
+    with served_bucket() as storage:
+        yield s3fs.S3FileSystem(use_listings_cache=False), storage.settings
 
 
 def test_embed_apply_and_load_give_what_they_do_on_disk(bucket, tmp_path):

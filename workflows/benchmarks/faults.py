@@ -1,4 +1,4 @@
-"""Long runs that are harmed, against undisturbed ones. Name cases to run only those."""
+"""Runs that are harmed, against undisturbed ones. Name cases to run only those."""
 
 import json
 import os
@@ -9,7 +9,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +22,13 @@ from dmelm.engine.running import watching
 from harness import dmelm_command, dmelm_here, run_cases, stored_roll, timed, workers
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
+import trials
 from processes import started, tls_cluster, wait_until
+from storages import Disk, served_bucket
 
 FRESH = dmelm.datasets.swiss_roll(2000, n_features=8, random_state=1)[0]
 COMMANDS = {"embed": (), "fit": ("--target", "y", "--model", "elm", "--hidden", 256)}
-STAGED_CHUNKS = "work.zarr/next-embedding.zarr/embedding/c/*/0"
+STAGED_CHUNKS = "work.zarr/next-*-embedding.zarr/embedding/c/*/0"
 
 
 class Job:
@@ -134,5 +138,59 @@ def cut_off():
         job.conclude(f"exit {status}, {seconds:.0f} s after the cut")
 
 
+def tiny_jobs(serving):
+    """Yield the tiny jobs that JOBS in the environment names, such as "fit apply.csv", or all."""
+    with trials.quickly(), tempfile.TemporaryDirectory() as folder, serving(folder) as storage:
+        for name in os.environ.get("JOBS", "").split() or trials.JOBS:
+            yield name, trials.Job(storage, name)
+
+
+def on_disk(folder):
+    return nullcontext(Disk(folder))
+
+
+def on_s3(_folder):
+    return served_bucket()
+
+
+def sweep(serving):
+    """A trial that breaks a promise stops it. With STEP in the environment, it skips calls."""
+    step = int(os.environ.get("STEP", 1))
+    for name, job in tiny_jobs(serving):
+        for replacing, lasting in product((True, False), repeat=2):
+            # A single fault on S3 comes after the request has had its effect.
+            job.storage.loses_answers = not lasting
+            places = range(0, n_calls := len(job.calls(replacing)), step)
+            exits = Counter(job.fail(place, lasting, replacing) for place in places)
+            print(
+                f"  {name}, {'over an earlier result' if replacing else 'into a new place'}, "
+                f"{'an outage from' if lasting else 'one fault at'} {len(places)} of {n_calls} "
+                f"calls: {exits[0]} finished, {exits[1]} exited 1 and then finished",
+                flush=True,
+            )
+
+
+def each_call():
+    """Tiny runs on a disk, failed at each system call in turn: once, and from there on."""
+    sweep(on_disk)
+
+
+def each_request():
+    """The same at each request to an S3 mock. It takes hours."""
+    sweep(on_s3)
+
+
+def races():
+    """Two commands with one output, in 50 seeded interleavings on a disk and on an S3 mock."""
+    for serving in (on_disk, on_s3):
+        for name, job in tiny_jobs(serving):
+            said = Counter("another run" in job.race(seed) for seed in range(50))
+            print(
+                f"  {name} {serving.__name__}: one whole result in all 50; the loser met the "
+                f"other's claim in {said[True]}, and its result in {said[False]}",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
-    run_cases(killed, late, lost_workers, cut_off)
+    run_cases(killed, late, lost_workers, cut_off, each_call, each_request, races)
