@@ -11,13 +11,14 @@ from dmelm.estimators.base import fitted_record
 from dmelm.jobs.features import describe_rules
 from dmelm.jobs.summary import describe_model
 from dmelm.persistence import load, steps_of
+from dmelm.storage.checksums import file_checksum, matches_seal, seal_of
 from dmelm.storage.groups import ATTRIBUTE, read_attributes, read_header
 from dmelm.storage.inputs.parquet_files import is_intact
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import absolute, exists, is_folder
 from dmelm.storage.publishing import readable
 from dmelm.storage.records import verify_record
-from dmelm.storage.run_folder import RunFolder, file_digest, is_unchanged
+from dmelm.storage.run_folder import RunFolder, is_unchanged
 
 LISTED_FAULTS = 20
 
@@ -59,6 +60,11 @@ def is_whole(path: UPath) -> bool:
     return not any(_faults(RunFolder(path), with_work=False))
 
 
+def _is_parsed_whole(path: UPath) -> bool:
+    # The release before had only the checksums of the pages.
+    return matches_seal(path) if exists(seal_of(path)) else is_intact(path)
+
+
 def _additions(group: UPath) -> list[str]:
     names = sorted(set(read_attributes(group)) - {ATTRIBUTE})
     return [f"{group} has the attribute {name!r}, which dmelm did not write" for name in names]
@@ -74,7 +80,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
         yield "the run has not finished"
         return
     report = folder.result("report")
-    if "report_checksum" in summary and file_digest(report) != summary["report_checksum"]:
+    if "report_checksum" in summary and file_checksum(report) != summary["report_checksum"]:
         yield f"{report} differs from what was written"
     results = [folder.result(name) for name in folder.RESULTS if name in summary]
     work = [folder.work / name for name in summary.get("work", ()) if with_work]
@@ -87,7 +93,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
                 yield from filter(None, faults_of(Output(path)))
             elif is_folder(path):
                 verify_record(path)
-            elif path.suffix == ".parquet" and not is_intact(path):
+            elif path.suffix == ".parquet" and not _is_parsed_whole(path):
                 yield f"{path} is damaged"
         except DamagedError as error:
             yield str(error)

@@ -25,6 +25,7 @@ from dmelm.storage.inputs.source import BLOCK_VALUES, Source, block_rows
 from dmelm.storage.inputs.text_layout import Dialect
 from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
 from dmelm.storage.outputs import Grid
+from dmelm.storage.paths import exists
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
@@ -62,10 +63,10 @@ class Input:
     @property
     def paths(self) -> list[UPath]:
         """The paths that are read, which an output must not overlap and every worker must see."""
-        is_glob = not self.files.path.exists()
+        is_glob = not exists(self.files.path)
         return [
             *(self.files.members if is_glob else ()),
-            *(p for p in self._fingerprints if p.exists()),
+            *(p for p in self._fingerprints if exists(p)),
         ]
 
     def describe(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
 from dmelm.jobs.workers import require_same_version
 from dmelm.storage.exports import check_output
 from dmelm.storage.inputs.files import has_known_suffix
-from dmelm.storage.paths import absolute, is_url, write_text
+from dmelm.storage.paths import absolute, exists, is_url, write_text
 from dmelm.storage.retries import retried
 from dmelm.storage.run_folder import RunFolder
 
@@ -105,7 +105,7 @@ class Steps:
 
     def _paths(self, name: str, step: Step) -> dict[str, Any]:
         def as_file(path: str) -> str:
-            is_file = has_known_suffix(path) and _within(self._folder, path).exists()
+            is_file = has_known_suffix(path) and exists(_within(self._folder, path))
             return str(_within(self._folder, path)) if is_file else path
 
         paths: dict[str, Any] = {}

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 from upath import UPath
 
 from dmelm.errors import InputError
+from dmelm.storage.checksums import SEAL_SUFFIX, file_checksum
 from dmelm.storage.groups import read_header, read_json
 from dmelm.storage.paths import (
     SCRATCH,
     entries,
     exists,
     is_vacant,
-    read_bytes,
     refuse_overlap,
     remove,
     write_text,
@@ -125,7 +125,7 @@ class RunFolder:
         """Commit the `staged` results and then `run.json`, and drop what no later run can use."""
         names = results_of(summary["command"])
         summary = summary | {name: str(self.result(name)) for name in names}
-        summary["report_checksum"] = file_digest(staged["report"])
+        summary["report_checksum"] = file_checksum(staged["report"])
         summary = _write(last := publication.staged(SUMMARY_NAME), summary, "complete")
         earlier = results_of(self.finished().get("command"))
         removals = [self.RESULTS[name] for name in earlier if name not in names]
@@ -137,7 +137,7 @@ class RunFolder:
 
         def is_spent(name: str) -> bool:
             is_bulky = CHECKPOINT_MARK in name or name.startswith("parsed-")
-            return is_bulky and name not in summary["work"]
+            return is_bulky and name.removesuffix(SEAL_SUFFIX) not in summary["work"]
 
         publication.tidy(is_spent)
         return summary
@@ -163,10 +163,6 @@ def is_unchanged(summary: Mapping[str, Any]) -> bool:
         return True
     content = {key: value for key, value in summary.items() if key != "checksum"}
     return summary.get("checksum") == digest(content)
-
-
-def file_digest(path: UPath) -> str:
-    return digest((read_bytes(path) or b"").decode(errors="replace"))
 
 
 def _write(path: UPath, summary: dict[str, Any], status: str) -> dict[str, Any]:

@@ -134,6 +134,25 @@ def test_a_path_is_never_a_pattern(storage):
         assert neighbour.items() <= storage.files("out").items()
 
 
+def test_the_folder_of_a_glob_is_no_pattern(applied, disk, monkeypatch):
+    for folder, n_rows in (("d[1]", 80), ("d1", 5)):
+        Path(disk.root, folder).mkdir()
+        np.save(Path(disk.root, folder, "rows.npy"), X[:n_rows])
+    monkeypatch.chdir(Path(disk.root, "d[1]"))
+    apply = ("apply", applied.arguments(0)[1], "r*.npy", "--out", "y.csv", *LOCAL)
+    assert summary_of(*apply)["n_rows"] == 80
+
+
+def test_a_folder_that_fails_to_list_is_not_passed_over(applied, disk):
+    for name in "ab":
+        Path(disk.root, "parts", name).mkdir(parents=True)
+        np.save(Path(disk.root, "parts", name, "rows.npy"), X)
+    apply = ("apply", applied.arguments(0)[1], f"{disk.root}/parts", "--out", f"{disk.root}/y.csv")
+    with disk.failing(lambda call: call == f"scandir {disk.root}/parts/b"):
+        result = command(*apply, *LOCAL)
+    assert (result.exit_code, "parts/b" in result.stderr) == (1, True)
+
+
 def test_a_runs_folder_and_a_model_may_have_any_name(disk):
     job = Job(disk, "embed")
     job.out = f"{disk.root}/out/a::b [1]"
@@ -361,7 +380,6 @@ def test_a_runs_edited_summary_report_or_model_header_is_noticed_and_mended(fit)
         fit.assert_whole(1)
 
 
-@pytest.mark.skip
 def test_a_column_name_flipped_in_the_parsed_table_is_noticed_and_mended(tmp_path):
     table = pd.DataFrame(X, columns=["first", "second", "third"]).assign(y=TRUTH[:, 0])
     table.to_csv(tmp_path / "rows.csv", index=False)

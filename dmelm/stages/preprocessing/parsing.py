@@ -14,17 +14,19 @@ from dmelm.engine.rows import ruler
 from dmelm.engine.running import Runner, shared
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.values import Spelling, holds_numbers, is_number
+from dmelm.storage.checksums import matches_seal, seal
 from dmelm.storage.inputs.files import stamp
 from dmelm.storage.inputs.opening import TableFiles
 from dmelm.storage.inputs.parquet_files import (
     ParquetTable,
     Part,
-    is_intact,
     joined,
     open_part,
     write_part,
 )
 from dmelm.storage.inputs.sheets import Needs, Sheet
+from dmelm.storage.paths import exists
+from dmelm.storage.retries import reread
 from dmelm.storage.work import Stage, WorkStore
 
 PARSED = Stage("parsed", 3)
@@ -76,27 +78,37 @@ def _parsed(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTable:
     if jobs:
         runner, each_job, listed = Runner(), ruler((1,) * len(jobs)), tuple(jobs.values())
         lacking = None
-        if any(path.exists() for _, path in listed):
+        if any(exists(path) for _, path in listed):
             are_intact = Pass(_check, each_job, shared(listed)).each(runner, "check")
             lacking = [place for place, is_kept in enumerate(are_intact) if not is_kept]
         parse = partial(_parse, needs, table.spelling)
         Pass(parse, each_job, shared(listed)).each(runner, "parse", lacking)
-        parts |= {place: open_part(path) for place, (_, path) in jobs.items()}
+        parts |= {place: reread(path, open_part, path) for place, (_, path) in jobs.items()}
     return joined(list(parts.values()))
 
 
 def _parse_key(piece: Sheet | Part, needs: Needs, spelling: Spelling) -> object:
     """Return all that decides a file's parsed copy: the file's stamp and the settings."""
     layout = () if isinstance(piece, Part) else (piece.columns, piece.layout, piece.worksheet)
-    return stamp(piece.path), str(piece.keys), layout and (*layout, needs, spelling)
+    return (
+        reread(piece.path, stamp, piece.path),
+        str(piece.keys),
+        layout and (*layout, needs, spelling),
+    )
 
 
 def _check(place: int, _ruler: object, jobs: Jobs) -> bool:
-    return is_intact(jobs[place][1])
+    return matches_seal(jobs[place][1])
 
 
 def _parse(needs: Needs, spelling: Spelling, place: int, _ruler: object, jobs: Jobs) -> None:
-    (piece, path), found = jobs[place], dict[str, Any]()
+    piece, path = jobs[place]
+    reread(piece.path, _write_parsed, piece, path, needs, spelling)
+    seal(path)
+
+
+def _write_parsed(piece: Sheet | Part, path: UPath, needs: Needs, spelling: Spelling) -> None:
+    found = dict[str, Any]()
     if isinstance(piece, Part):
         return write_part(piece.batches(piece.names), path, found)
     spelling = replace(spelling, decimal=piece.layout.decimal)

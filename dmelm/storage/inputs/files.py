@@ -17,7 +17,7 @@ from upath import UPath
 
 from dmelm.errors import InputError, StorageError
 from dmelm.kernels.preprocessing.names import listed
-from dmelm.storage.paths import PathLike, absolute
+from dmelm.storage.paths import PathLike, absolute, exists
 from dmelm.storage.publishing import readable
 from dmelm.storage.records import digest
 from dmelm.storage.retries import is_fault, named
@@ -66,19 +66,32 @@ def stamp(path: UPath, listing: Listing | None = None) -> str:
 def _listing(store: Any, folder: str) -> Listing:
     """Return every file below the folder. An object store lists a thousand in a request."""
     found: Listing = {}
-    for name, facts in store.find(folder, detail=True).items():
+    for name, facts in store.find(folder, detail=True, **_strictly(store)).items():
         is_followed = facts.get("islink") and name != folder and store.exists(name)
         found |= _listing(store, name) if is_followed else {name: facts}
     return found
 
 
+def _strictly(store: Any) -> dict[str, Any]:
+    """Return the options without which fsspec passes over a local folder that it fails to list."""
+
+    def raise_fault(error: OSError) -> None:
+        if is_fault(error):
+            raise error
+
+    return {"on_error": raise_fault} if "file" in store.protocol else {}
+
+
 def find_files(path: PathLike) -> Files:
     place = readable(absolute(path))
     with reading(place):
-        if place.exists():
+        if exists(place):
             matches: Listing = {place.path: {}}
         elif glob.has_magic(str(path)):
-            matches = place.fs.glob(place.path, detail=True)
+            # The folders that exist are no part of the pattern, whatever their names hold.
+            root = next(filter(exists, place.parents), place.parents[-1]).path
+            pattern = glob.escape(root) + place.path.removeprefix(root)
+            matches = place.fs.glob(pattern, detail=True, **_strictly(place.fs))
         else:
             raise InputError(f"{path} does not exist")
         entries = {

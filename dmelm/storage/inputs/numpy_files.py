@@ -82,7 +82,8 @@ def _read_raw(path: UPath, header: Header, offset: int, index: Index) -> Array:
     start, stop = (offset + slab * edge for edge in (index[0].start, index[0].stop))
     if stop - start > MAX_FETCHED_BYTES:
         raise InputError(f"the rows of {path} are scattered; save them in C order or as zarr")
-    held = path.fs.cat_file(path.path, start=start, end=stop)
+    # A server answers an empty range with the whole file.
+    held = path.fs.cat_file(path.path, start=start, end=stop) if stop > start else b""
     return np.array(np.frombuffer(held, dtype).reshape(-1, *shape[1:])[:, *index[1:]])
 
 
