@@ -65,21 +65,15 @@ def stamp(path: UPath, listing: Listing | None = None) -> str:
 
 def _listing(store: Any, folder: str) -> Listing:
     """Return every file below the folder. An object store lists a thousand in a request."""
+    if "file" not in store.protocol:
+        return dict(store.find(folder, detail=True))
+    # On a disk `find` follows no link, and passes over a folder that it fails to list.
     found: Listing = {}
-    for name, facts in store.find(folder, detail=True, **_strictly(store)).items():
-        is_followed = facts.get("islink") and name != folder and store.exists(name)
-        found |= _listing(store, name) if is_followed else {name: facts}
+    for facts in store.ls(folder, detail=True):
+        name = facts["name"]
+        is_link = facts["islink"] and name != folder and store.exists(name)
+        found |= _listing(store, name) if is_link or facts["type"] == "directory" else {name: facts}
     return found
-
-
-def _strictly(store: Any) -> dict[str, Any]:
-    """Return the options without which fsspec passes over a local folder that it fails to list."""
-
-    def raise_fault(error: OSError) -> None:
-        if is_fault(error):
-            raise error
-
-    return {"on_error": raise_fault} if "file" in store.protocol else {}
 
 
 def find_files(path: PathLike) -> Files:
@@ -91,7 +85,7 @@ def find_files(path: PathLike) -> Files:
             # The folders that exist are no part of the pattern, whatever their names hold.
             root = next(filter(exists, place.parents), place.parents[-1]).path
             pattern = glob.escape(root) + place.path.removeprefix(root)
-            matches = place.fs.glob(pattern, detail=True, **_strictly(place.fs))
+            matches = place.fs.glob(pattern, detail=True)
         else:
             raise InputError(f"{path} does not exist")
         entries = {
