@@ -123,15 +123,20 @@ class Job:
         return self._run(fails, replacing)
 
     def fail_each(self, replacing):
-        """Fail every distinct call the first time that it is made, all in one run."""
-        failed = set()
+        """Fail every distinct call the first time that it is made, in as few runs as it takes.
+
+        Return how many calls were failed, and how many of those made the command exit 1.
+        """
+        failed, n_exits = set(), 0
 
         def fails(call):
             is_new = (call := RANDOM_PARTS.sub("", call)) not in failed
             failed.add(call)
             return is_new
 
-        return self._run(fails, replacing, attempts=1000), len(failed)
+        while self._run(fails, replacing, attempts=1000):
+            n_exits += 1
+        return len(failed), n_exits
 
     def _run(self, fails, replacing, attempts=2):
         self.storage.restore("out", self.states[1] if replacing else NEIGHBOURS)

@@ -14,8 +14,8 @@ def file_checksum(path: UPath) -> str | None:
     """Return the hash of a file's content, or None if there is no such file."""
 
     def hashed() -> str:
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        with path.fs.open(path.path) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
     try:
         return retried(path, hashed)

@@ -6,6 +6,7 @@ No path is taken for a pattern here, and no fault for absence. Each call is retr
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +54,7 @@ def absolute(path: PathLike) -> UPath:
         options: Any = {"use_listings_cache": False}
         # Tasks read in parallel already, and s3fs would ask for each object's size first.
         options |= {"max_concurrency": 1} if parts.scheme == "s3" else {}
-        place = UPath(text.rstrip("/"), **options)
+        place: UPath = UPath(text.rstrip("/"), **options)
         retried(text, _reach, place.fs, place.path)
     except StorageError:
         raise
@@ -109,8 +110,9 @@ def write_text(path: UPath, text: str) -> None:
     if is_url(path):
         retried(path, path.fs.pipe_file, path.path, text.encode())
         return
-    with replacing(path) as scratch:
+    with scratch_beside(path) as scratch:
         retried(path, scratch.write_bytes, text.encode())
+        retried(path, os.replace, scratch.path, path.path)
 
 
 def is_vacant(path: UPath, but: str = CLAIM_NAME) -> bool:
@@ -134,7 +136,7 @@ def remove(path: UPath) -> None:
             _each(path, path.fs.rm_file, keys)
         return
     with suppress(FileNotFoundError, NotADirectoryError):
-        if is_folder(path) and not path.is_symlink():
+        if stat.S_ISDIR(retried(path, os.lstat, path.path).st_mode):
             retried(path, Path(path.path, ZARR_MARKER).unlink, missing_ok=True)
             retried(path, shutil.rmtree, path.path)
         else:

@@ -95,8 +95,8 @@ def test_a_fault_at_sampled_calls_loses_nothing(disk, name):
 @pytest.mark.parametrize("loses_answers", [False, True])
 def test_every_request_that_fails_once_is_retried(bucket, loses_answers, monkeypatch):
     monkeypatch.setattr(bucket, "loses_answers", loses_answers)
-    status, n_failed = Job(bucket, "apply.zarr").fail_each(replacing=True)
-    assert (status, n_failed > 50) == (0, True)
+    n_failed, n_exits = Job(bucket, "apply.zarr").fail_each(replacing=True)
+    assert (n_exits, n_failed > 50) == (0, True)
 
 
 @pytest.mark.slow

@@ -154,30 +154,50 @@ def on_s3(_folder):
 
 
 def sweep(serving):
-    """A trial that breaks a promise stops it. With STEP in the environment, it skips calls."""
+    """A trial that breaks a promise stops it.
+
+    In the environment, STEP skips calls, and TRIALS picks among "outage", "fault" and "fresh".
+    """
     step = int(os.environ.get("STEP", 1))
+    wanted = os.environ.get("TRIALS", "outage fault fresh").split()
     for name, job in tiny_jobs(serving):
-        for replacing, lasting in product((True, False), repeat=2):
+        for replacing, kind in product((True, False), ("outage", "fault")):
+            if kind not in wanted or not (replacing or "fresh" in wanted):
+                continue
             # A single fault on S3 comes after the request has had its effect.
-            job.storage.loses_answers = not lasting
+            job.storage.loses_answers = kind == "fault"
             places = range(0, n_calls := len(job.calls(replacing)), step)
-            exits = Counter(job.fail(place, lasting, replacing) for place in places)
+            exits = Counter(job.fail(place, kind == "outage", replacing) for place in places)
             print(
-                f"  {name}, {'over an earlier result' if replacing else 'into a new place'}, "
-                f"{'an outage from' if lasting else 'one fault at'} {len(places)} of {n_calls} "
-                f"calls: {exits[0]} finished, {exits[1]} exited 1 and then finished",
+                f"  {name}, {'over an earlier result' if replacing else 'into a fresh place'}: "
+                f"{kind} at {len(places)} of {n_calls} calls; {exits[0]} finished, "
+                f"{exits[1]} exited 1 and then finished",
                 flush=True,
             )
 
 
 def each_call():
-    """Tiny runs on a disk, failed at each system call in turn: once, and from there on."""
+    """Tiny runs on a disk, with one fault or a lasting outage at each system call in turn."""
     sweep(on_disk)
 
 
 def each_request():
     """The same at each request to an S3 mock. It takes hours."""
     sweep(on_s3)
+
+
+def first_tries():
+    """Every distinct call of a tiny run fails the first time, on a disk and on an S3 mock."""
+    for serving in (on_disk, on_s3):
+        for name, job in tiny_jobs(serving):
+            for replacing in (True, False):
+                job.storage.loses_answers = replacing
+                n_failed, n_exits = job.fail_each(replacing)
+                print(
+                    f"  {name} {serving.__name__}, {replacing=}: {n_failed} calls failed; "
+                    f"{n_exits} of them gave exit 1, and the same command then finished",
+                    flush=True,
+                )
 
 
 def races():
@@ -193,4 +213,4 @@ def races():
 
 
 if __name__ == "__main__":
-    run_cases(killed, late, lost_workers, cut_off, each_call, each_request, races)
+    run_cases(killed, late, lost_workers, cut_off, each_call, each_request, first_tries, races)
