@@ -14,11 +14,17 @@ from dmelm.storage.outputs import Chunks, Grid, Output
 
 
 def write_rows(
-    results: Mapping[str, da.Array], output: Output, grid: Grid, key: str, has_gaps: bool = False
-) -> None:
+    results: Mapping[str, da.Array],
+    output: Output,
+    grid: Grid,
+    key: str,
+    has_gaps: bool = False,
+    flags: Mapping[str, da.Array] | None = None,
+) -> dict[str, Array]:
     """Compute the arrays into `output`, one task for each chunk, and mark it complete last.
 
     `key` stands for all that decides the results. Whole chunks from the same key are kept.
+    Return the sums over all rows of `flags`, which are counted on the way and not written.
     """
     results = {name: _nan_for_masked(result) for name, result in results.items()}
     lacking = None
@@ -30,8 +36,14 @@ def write_rows(
         output.mark("incomplete")
     chunks = output.chunks()
     arrays = (results[name] for name in chunks.names)
-    Pass(partial(_write, chunks), ruler(chunks.heights), *arrays).each(Runner(), "apply", lacking)
+    rows, flags = ruler(chunks.heights), flags or {}
+    writing = Pass(partial(_write, chunks), rows, *arrays, *flags.values())
+    counts = writing.each(Runner(), "apply", lacking)
     output.mark("complete")
+    if flags and lacking is not None:
+        kept = sorted(set(range(len(chunks.heights))) - set(lacking))
+        counts += Pass(_count, rows, *flags.values()).each(Runner(), "count", kept)
+    return {name: np.sum([own[at] for own in counts], axis=0) for at, name in enumerate(flags)}
 
 
 def faults_of(output: Output) -> list[str | None]:
@@ -47,9 +59,14 @@ def _nan_for_masked(result: da.Array) -> da.Array:
     return filled
 
 
-def _write(chunks: Chunks, start: int, _ruler: Array, *blocks: Array) -> None:
-    for name, block in zip(chunks.names, blocks, strict=True):
+def _write(chunks: Chunks, start: int, _ruler: Array, *blocks: Array) -> list[Array]:
+    for name, block in zip(chunks.names, blocks, strict=False):
         chunks.write(name, start, block)
+    return _count(start, _ruler, *blocks[len(chunks.names) :])
+
+
+def _count(_start: int, _ruler: Array, *flags: Array) -> list[Array]:
+    return [block.sum(axis=0) for block in flags]
 
 
 def _check(chunks: Chunks, start: int, _ruler: Array) -> str | None:

@@ -3,19 +3,21 @@
 import time
 from typing import Any
 
-import dask.array as da
 from upath import UPath
 
-from dmelm.engine.rows import Rows, may_skip
+from dmelm.engine.rows import may_skip
 from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
 from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
+from dmelm.jobs.answers import answers_of, check_answers, outside_flags, outside_notice
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
 from dmelm.jobs.workers import checking_workers, require_visible
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.names import numbered
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
 from dmelm.storage.outputs import Output
@@ -31,11 +33,10 @@ class ApplyJob(StoredModelJob):
         """`receipt` is where a workflow records what a single output file was made from."""
         super().__init__(step)
         assert step.out is not None
-        self.trust, self.out, self.receipt = step.trust, absolute(step.out), receipt
+        self.step, self.out, self.receipt = step, absolute(step.out), receipt
         self.kept = [self.input.find("--keep", name) for name in self.input.split(step.keep)]
         self._match_columns(self.kept)
-        if self.trust and not hasattr(self.estimator, "score_samples"):
-            raise InputError(f"--trust needs an embedding, and {step.model} holds a predictor")
+        check_answers(self.estimator, step, self.out.suffix.lower())
         if self.kept and self.out.suffix.lower() == ".npy":
             raise InputError(
                 "an .npy has no columns by name; with --keep write .parquet, .csv or .zarr"
@@ -43,6 +44,7 @@ class ApplyJob(StoredModelJob):
         fitted = [fitted_record(step) for step in (*self.between, self.estimator)]
         flags = step.given("name", "input", "out", "model")
         self.key = digest([self.input.describe(), self.rules, fitted, self.kept, flags])
+        self.counts = dict[str, Array]()
         self.overwrite, self.publication = overwrite, Publication.of_output(self.out, self.key)
         self.publication.precheck(self._check)
 
@@ -59,6 +61,7 @@ class ApplyJob(StoredModelJob):
             publication.tidy()
         summary = self._summary()
         summary.update(output=str(self.out), timings=times.stages)
+        self._add_counts(summary)
         if n_rows is not None:
             summary["n_rows"] = n_rows
             summary["notices"].append(f"{self.out} is up to date")
@@ -83,7 +86,7 @@ class ApplyJob(StoredModelJob):
         store = publication.open_store()
         try:
             with checking_workers(publication, self.input.paths):
-                output = self._write(store)
+                output, titles = self._write(store)
         except InputError as error:
             # Going on would meet the same mistake, so nothing is worth keeping.
             if not isinstance(error, DamagedError | ClaimError | WorkerError):
@@ -93,30 +96,38 @@ class ApplyJob(StoredModelJob):
             return
         staged = publication.staged(f"rows{suffix}")
         if suffix != ".zarr":
-            retried(self.out, export, output, staged, suffix, self._kept_cells)
+            retried(self.out, export, output, staged, suffix, self._kept_cells, titles)
         # Programs that take no claim may have written there meanwhile.
         self._check()
         publication.commit({self.out.name: staged})
 
-    def _write(self, store: WorkStore) -> Output:
+    def _write(self, store: WorkStore) -> tuple[Output, dict[str, str]]:
         """Write the results as zarr, in parallel. This job's own output is mended in place."""
         rows = self._features(store, (), (), self.kept)
         is_table = self.out.suffix.lower() in TABLE_SUFFIXES
-        results = self._results(rows) | self.input.kept_arrays(() if is_table else self.kept)
+        answers = answers_of(self.estimator, rows, self.step)
+        results = dict(answers.arrays)
+        for name, kept in self.input.kept_arrays(() if is_table else self.kept).items():
+            results[f"kept_{name}" if name in answers.arrays else name] = kept
         output = Output(self.out)
         output = output if output.is_for(self.key) else Output(self.publication.staged("rows.zarr"))
-        write_rows(results, output, self.input.grid, self.key, has_gaps=may_skip(rows.array))
-        return output
+        flags, has_gaps = outside_flags(self.estimator, rows), may_skip(rows.array)
+        self.counts = write_rows(results, output, self.input.grid, self.key, has_gaps, flags)
+        return output, answers.titles
 
     def _kept_cells(self, span: slice) -> dict[str, Any]:
         cells = (self.input.column(name).kept_cells(span) for name in self.kept)
         return dict(pair for columns in cells for pair in columns.items())
 
-    def _results(self, rows: Rows) -> dict[str, da.Array]:
-        if hasattr(self.estimator, "predict"):
-            return {"prediction": self.estimator.predict(rows)}
-        trust = {"trust": self.estimator.score_samples(rows)} if self.trust else {}
-        return {"embedding": self.estimator.transform(rows), **trust}
+    def _add_counts(self, summary: dict[str, Any]) -> None:
+        if (outside := self.counts.get("outside")) is None:
+            return
+        summary["n_rows_outside"] = int(outside[0])
+        if outside[0]:
+            rules = () if self.between else self.rules
+            named = (own.sources for own in rules if own.width == len(outside) - 1)
+            sources = next(named, [(name,) for name in numbered(len(outside) - 1)])
+            summary["notices"].append(outside_notice(outside, sources))
 
     def _receipted_rows(self) -> int | None:
         """Return the output's number of rows if the receipt says that it is this job's."""

@@ -173,6 +173,10 @@ class Apply(BaseStep):
     out: str | None = option(None, "A .zarr, .npy, .parquet or .csv.", "FILE", required=True)
     keep: Names = option((), KEEP_HELP, "COLUMN")
     trust: bool = option(False, "Add each row's trust, from 0 to 1.")
+    probabilities: bool = option(False, "Add a column probability_LABEL for each class.")
+    interval: Annotated[float, Field(gt=0, lt=1)] | None = option(
+        None, "Add lower and upper, which hold the truth this often, such as 0.9.", "LEVEL"
+    )
 
 
 class Score(BaseStep):

@@ -1,6 +1,6 @@
 """A finished zarr output in the format that the user asked for, streamed a chunk at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import IO, Any
 
@@ -42,15 +42,15 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
                 raise InputError(f"{place} belongs to the run in {run.path}; write elsewhere")
 
 
-def export(output: Output, path: UPath, suffix: str, kept: Kept) -> None:
-    """Write the output to `path`, in the format that `suffix` stands for."""
+def export(output: Output, path: UPath, suffix: str, kept: Kept, titles: Mapping[str, str]) -> None:
+    """Write the output to `path`, in the format of `suffix`. `titles` rename a table's columns."""
     with path.open("wb") as stream:
         if suffix == ".npy":
             _to_npy(output.chunks(), stream)
             return
         from pyarrow import csv, parquet
 
-        tables = _tables(output.chunks(), kept)
+        tables = _tables(output.chunks(), kept, titles)
         tables = map(_escape_formulas, tables) if suffix == ".csv" else tables
         first = next(tables)
         writer = csv.CSVWriter if suffix == ".csv" else parquet.ParquetWriter
@@ -76,11 +76,11 @@ def _to_npy(chunks: Chunks, stream: IO[bytes]) -> None:
         stream.write(block.astype(dtype).tobytes())
 
 
-def _tables(chunks: Chunks, kept: Kept) -> Iterator[Any]:
+def _tables(chunks: Chunks, kept: Kept, titles: Mapping[str, str]) -> Iterator[Any]:
     for start, height in zip(chunks.starts, chunks.heights, strict=True):
         columns = kept(slice(start, start + height))
         for name, values in chunks.read(start).items():
-            for column, cells in arrow_columns(name, values).items():
+            for column, cells in arrow_columns(titles.get(name, name), values).items():
                 if column in columns:
                     columns[f"kept_{column}"] = columns.pop(column)
                 columns[column] = cells

@@ -24,7 +24,12 @@ from dmelm.storage.paths import ZARR_MARKER, entries, exists, remove
 from dmelm.storage.records import digest, sealed
 from dmelm.storage.retries import retried
 
-COLUMN_AXES = {"embedding": "component", "prediction": "output"}
+COLUMN_AXES = {
+    "embedding": "component",
+    "prediction": "output",
+    "lower": "output",
+    "upper": "output",
+}
 # These make a lost chunk show in other programs too.
 _FILLS = {"f": np.nan, "i": -1}
 _REMEDY = "the command that made it mends it when run again"

@@ -1,0 +1,119 @@
+"""What `apply` writes for each row: the prediction or coordinates, and what the flags add."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.rows import Rows, map_with_starts, may_skip
+from dmelm.errors import InputError
+from dmelm.estimators.base import fitted_record
+from dmelm.jobs import settings
+from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.prediction.targets import Labels
+from dmelm.kernels.preprocessing.names import listed
+from dmelm.model.prediction import Predictor
+
+# An array's name is a folder's too.
+MAX_NAME_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Lazy results by the names of their arrays, and the exact column names that differ."""
+
+    arrays: dict[str, da.Array]
+    titles: dict[str, str] = field(default_factory=dict)
+
+
+def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
+    """Refuse a flag that this model, or this kind of output, cannot serve."""
+    held = f"{step.model} holds {type(estimator).__name__}"
+    if step.probabilities and not hasattr(estimator, "predict_proba"):
+        raise InputError(f"--probabilities needs a classifier, and {held}")
+    if step.interval is not None and not hasattr(estimator, "predict_interval"):
+        raise InputError(f"--interval needs a regressor, and {held}")
+    if not isinstance(predictor := fitted_record(estimator), Predictor):
+        return
+    if (step.trust and not predictor.density) or (step.interval and not predictor.intervals):
+        raise InputError(f"{step.model} was stored with no trust or intervals; fit it again")
+    classes = predictor.targets.outputs if isinstance(predictor.targets, Labels) else ()
+    has_words = any(output.array.dtype.kind not in "biuf" for output in classes)
+    if suffix == ".npy" and has_words and (step.trust or step.probabilities):
+        raise InputError("an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr")
+
+
+def answers_of(estimator: Any, rows: Rows, step: settings.Apply) -> Answers:
+    predictor = fitted_record(estimator)
+    if not isinstance(predictor, Predictor):
+        trust = {"trust": estimator.score_samples(rows)} if step.trust else {}
+        return Answers({"embedding": estimator.transform(rows), **trust})
+    if step.probabilities:
+        answers = _with_probabilities(estimator.predict_proba(rows), predictor.targets, rows)
+    else:
+        answers = Answers({"prediction": estimator.predict(rows)})
+    if step.interval is not None:
+        ends = estimator.predict_interval(rows, step.interval)
+        answers.arrays.update(lower=ends[..., 0], upper=ends[..., 1])
+    if step.trust:
+        answers.arrays["trust"] = da.asanyarray(apply_to_rows(predictor.trust, rows))
+    return answers
+
+
+def outside_flags(estimator: Any, rows: Rows) -> dict[str, da.Array]:
+    """Return whether each row is outside a predictor's training range, and then each feature."""
+    bounds = getattr(fitted_record(estimator), "bounds", None)
+    if bounds is None:
+        return {}
+    flagging = partial(_outside, low=bounds.ordinary.low, high=bounds.ordinary.high)
+    like = np.empty((0, 1 + rows.n_columns), bool)
+    return {"outside": map_with_starts(flagging, rows.array, like=like)}
+
+
+def outside_notice(counts: Array, sources: Sequence[tuple[str, ...]]) -> str:
+    """Return the words for the sums of `outside_flags`, with the most frequent column first."""
+    order = np.argsort(-counts[1:], kind="stable")[: np.count_nonzero(counts[1:])]
+    names = dict.fromkeys(repr(name) for place in order for name in sources[place])
+    return (
+        f"{counts[0]:,} rows lie outside the range of the training rows, in {listed(list(names))}; "
+        "--trust gives them 0"
+    )
+
+
+def _outside(_start: int, block: Array, low: Array, high: Array) -> Array:
+    is_outside = np.ma.filled((block < low) | (block > high), False)
+    return np.column_stack([is_outside.any(axis=1), is_outside])
+
+
+def _with_probabilities(found: Any, labels: Any, rows: Rows) -> Answers:
+    """Return a column for each class, and the likeliest class, which takes no second pass."""
+    outputs = found if isinstance(found, list) else [found]
+    joined = da.hstack(outputs).rechunk({1: -1})
+    like = labels.decode(np.zeros((1, joined.shape[1])))[:0]
+    like = np.ma.array(like) if may_skip(rows.array) and like.dtype.kind != "f" else like
+    arrays = {"prediction": map_with_starts(partial(_likeliest, labels), joined, like=like)}
+    titles = [
+        f"probability_{f'{output}_' * (len(outputs) > 1)}{label}"
+        for output, classes in enumerate(labels.outputs)
+        for label in classes.labels
+    ]
+    # Some file systems take names that differ only in case for one.
+    counts = Counter(title.casefold() for title in titles)
+    names = []
+    for place, title in enumerate(titles):
+        safe = re.sub(r'[\x00-\x1f/\\:*?"<>|~]|[. ]$', "_", title)[:MAX_NAME_CHARACTERS]
+        is_usable = safe == title and counts[title.casefold()] == 1
+        names.append(title if is_usable else f"{safe}~{place}")
+    arrays |= {name: joined[:, place] for place, name in enumerate(names)}
+    return Answers(arrays, dict(zip(names, titles, strict=True)))
+
+
+def _likeliest(labels: Labels, _start: int, probabilities: Array) -> Array:
+    found = masking_rows(labels.decode(probabilities), np.isnan(probabilities[:, 0]))
+    return np.ma.filled(found, np.nan) if found.dtype.kind == "f" else found
