@@ -4,15 +4,20 @@ The classes are dataclasses for the sake of their constructors alone.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dmelm.errors import InputError
+from dmelm.estimators import base
+from dmelm.estimators.base import Fitted
 from dmelm.estimators.machine import SHARED_DOCS, SingleMachine
 from dmelm.estimators.predicting import Classifying, Regressing
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.tuning import AUTO
+from dmelm.stages.prediction.experts import ExpertSpec
+from dmelm.stages.prediction.fit import PredictorSpec
 
+MIN_UNITS = 100
 USUAL_STACK = (RandomLayer(), KernelLayer())
 
 
@@ -45,14 +50,33 @@ class _HFSR(SingleMachine):
     Parameters
     ----------
     n_hidden, kernel, scale : default="auto"
-        As in `KernelLayer`. A kernel need not meet Mercer's condition."""
+        As in `KernelLayer`. A kernel need not meet Mercer's condition.
+    n_cells : int or "auto", default="auto"
+        The number of local experts, which fit what the global layer leaves; 0 for none. "auto"
+        tries one for each 250 rows if there are over 4,096, and keeps them if they help on held-out
+        rows. It tries none with a given `n_hidden` or ``alpha=0``. `n_cells_` is the number kept.
+    max_units : int or "auto", default="auto"
+        The most units of all experts together, which bounds the model's size. A row is a unit of
+        three cells; further rows count through sums by unit. "auto" is 2,097,152, or less if memory
+        is short. `n_units_` is the number in use."""
 
     n_hidden: int | str = AUTO
     kernel: str = field(default=AUTO, kw_only=True)
     scale: float | str = field(default=AUTO, kw_only=True)
+    n_cells: int | str = field(default=AUTO, kw_only=True)
+    max_units: int | str = field(default=AUTO, kw_only=True)
 
     def _layers(self) -> tuple[Layer, ...]:
         return (KernelLayer(self.n_hidden, self.kernel, self.scale),)
+
+    def _spec(self) -> PredictorSpec:
+        spec, n_cells = super()._spec(), base.auto_or_whole("n_cells", self.n_cells, least=0)
+        max_units = base.auto_or_whole("max_units", self.max_units, least=MIN_UNITS)
+        is_global = spec.is_plain or spec.readout.alpha == 0 if n_cells is None else n_cells == 0
+        return spec if is_global else replace(spec, experts=ExpertSpec(n_cells, max_units))
+
+    n_cells_ = Fitted[int](lambda fit: len(fit.experts.partition.centres) if fit.experts else 0)
+    n_units_ = Fitted[int](lambda fit: len(fit.experts.coefficients) if fit.experts else 0)
 
     @property
     def kernel_(self) -> str:

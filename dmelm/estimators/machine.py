@@ -27,8 +27,8 @@ SHARED_DOCS = """
     direct_links : bool or "auto", default="auto"
         Append the scaled inputs to H. "auto" does so for up to 1,024 columns.
     relevance : int or "auto", default="auto"
-        The most rounds of stretching the inputs along the fitted function's gradients; a round
-        is kept only if it helps. "auto" is 3 where the scale is tuned, and otherwise 0.
+        The rounds of stretching the inputs along the fitted function's gradients. "auto" keeps up
+        to 3 while they help if the scale is tuned, and is otherwise 0.
     split : {"random", "time"}, default="random"
         With "time", tuning holds out the last rows.
     class_weight : dict, "balanced" or None, default=None

@@ -24,6 +24,7 @@ from dmelm.jobs.splits import Split, order_warnings, times_of
 from dmelm.jobs.summary import importances_by_column
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.targets import MAX_CLASSES
 from dmelm.kernels.prediction.tuning import AUTO
 from dmelm.kernels.preprocessing.task import MAX_GUESSED_CLASSES, holds_classes, n_whole_values
 from dmelm.report.pages import prediction_report
@@ -65,10 +66,13 @@ class FitJob(RunJob):
         never = [*self.targets, *(() if self.split.by_time else self.split_by)]
         features = Features(source, never, encoding="auto", split=self.split.parameter)
         sample_size(source.n_rows, features.width, predictor_spec(self.estimator))
+        self.n_targets = len(self.targets)
         super().__init__(step, features, cluster, overwrite)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
-        return prediction_plan(self.features, predictor_spec(self.estimator), capacity)
+        return prediction_plan(
+            self.features, predictor_spec(self.estimator), self.n_targets, capacity
+        )
 
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         source, step, features = self.input, self.step, self.features
@@ -80,6 +84,7 @@ class FitJob(RunJob):
         task, guesses = _task_of(step.task, list(map(source.column, self.targets)))
         self.estimator = model = predictor_for(step, task)
         spec = predictor_spec(model)
+        self.n_targets = sum(_coded_width(source.column(name), task) for name in self.targets)
         summary["plan"] = self._final_plan()
 
         about = [self.targets, self.split_by, numbers, task, spec.by_time, spec.seed]
@@ -132,6 +137,12 @@ class FitJob(RunJob):
         if has_labels and all(isinstance(one, TableColumn) and one.is_numeric for one in targets):
             y = map_with_starts(_whole_numbers, y, like=np.empty((0, *y.shape[1:]), np.int64))
         return replace(as_table(rows, y, None, groups, has_labels), split_keys=keys), census
+
+
+def _coded_width(target: Column, task: str) -> int:
+    """Return about how many columns the readout fits for a target, for the memory plan."""
+    n_labels = len(np.unique(target.peek().astype(str))) if task == "classification" else 1
+    return (target.width or 1) * min(n_labels, MAX_CLASSES)
 
 
 def _whole_numbers(_start: int, labels: Array) -> Array:

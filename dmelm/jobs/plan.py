@@ -12,11 +12,16 @@ from dmelm.errors import InputError
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import Input
 from dmelm.kernels.prediction.descriptions import KernelLayer
-from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS, widest_auto
+from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS
 from dmelm.stages.embedding import fit as embedding
 from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs
 from dmelm.stages.prediction import fit as prediction
-from dmelm.stages.prediction.memory import prediction_needs, widest_that_fits
+from dmelm.stages.prediction.memory import (
+    expert_needs,
+    prediction_needs,
+    units_that_fit,
+    widest_that_fits,
+)
 from dmelm.stages.preprocessing.encoding import encoding_needs
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
@@ -45,10 +50,15 @@ def embedding_plan(features: Features, spec: embedding.ManifoldSpec, capacity: C
     return _plan(features.input, capacity, needs, spec, lighter)
 
 
-def prediction_plan(features: Features, spec: prediction.PredictorSpec, capacity: Capacity) -> Plan:
+def prediction_plan(
+    features: Features, spec: prediction.PredictorSpec, n_targets: int, capacity: Capacity
+) -> Plan:
     n_rows, n_columns, layers = features.input.n_rows, features.width, spec.stack.layers
     size = prediction.sample_size(n_rows, n_columns, spec)
-    n_units = min(widest_auto(n_rows), widest_that_fits(size >= n_rows, capacity))
+    n_units = min(
+        spec.widest(n_rows, n_columns, has_groups=True),
+        widest_that_fits(size >= n_rows, n_targets, capacity),
+    )
     if layers and layers[-1].n_hidden != AUTO:
         n_units = int(layers[-1].n_hidden)
     if layers and isinstance(layers[-1], KernelLayer):
@@ -56,13 +66,19 @@ def prediction_plan(features: Features, spec: prediction.PredictorSpec, capacity
     links = spec.stack.direct_links
     n_links = n_columns * (n_columns <= MAX_LINKED_COLUMNS if links is None else links)
 
-    def needs(units: int) -> list[Need]:
-        blocks = features.blocks()
-        encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
-        return encoding + prediction_needs(blocks, size, units + n_links, spec.n_members or 1)
+    n_local = 0
+    if spec.experts and spec.has_experts(n_rows):
+        n_local = spec.experts.max_units or units_that_fit(n_columns, n_targets, capacity)
 
-    lighter = {f"--hidden {units}": units for units in _halvings(n_units, 32)}
-    return _plan(features.input, capacity, needs, n_units, lighter)
+    def needs(units: tuple[int, int]) -> list[Need]:
+        blocks, (hidden, local) = features.blocks(), units
+        encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
+        network = prediction_needs(blocks, size, hidden + n_links, n_targets, spec.n_members or 1)
+        return encoding + network + (expert_needs(blocks, local, n_targets) if local else [])
+
+    lighter = {f"--set max_units={units}": (n_units, units) for units in _halvings(n_local, 4096)}
+    lighter |= {f"--hidden {units}": (units, 0) for units in _halvings(n_units, 32)}
+    return _plan(features.input, capacity, needs, (n_units, n_local), lighter)
 
 
 def applying_plan(source: Input, width: int, capacity: Capacity) -> Plan:

@@ -20,6 +20,11 @@ class Readout:
     coefficients: Array
     intercept: Array
 
+    def beside(self, other: "Readout") -> "Readout":
+        """Return the readout that gives its own outputs and then the other's, from one H."""
+        coefficients = np.hstack([self.coefficients, other.coefficients])
+        return Readout(coefficients, np.r_[self.intercept, other.intercept])
+
     def predict(self, features: Features, rows: Array, dtype: str = "float64") -> Array:
         """Return outputs of shape (n_rows, n_targets), from one cache-sized tile of H at a time."""
         coefficients = self.coefficients.astype(dtype, copy=False)

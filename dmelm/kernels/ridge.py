@@ -1,11 +1,12 @@
 """From features and targets to a readout, with its ridge chosen out of sample."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, first_near_minimum, tiles
+from dmelm.kernels.arrays import Array, first_near_minimum, spans, squared_norms, tiles
 from dmelm.kernels.dual import DualPath
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import Features, hidden
@@ -15,6 +16,8 @@ from dmelm.kernels.tsqr import TSQR, tsqr
 
 # The ridge where no rows are left to validate it, as a share of the largest that is tried.
 FALLBACK_RIDGE = 1e-4
+# With many targets, the ridges are judged a few at a time, in arrays of about this size.
+MAX_PATH_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -94,15 +97,18 @@ def solve_examples(
     moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
     path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
     examples = examples[first_scored:]
-    alphas = _alphas_to_try(path.eigenvalues, spec)
-    residuals = np.empty((len(examples), len(alphas), examples.targets.shape[1]))
-    for span in tiles(len(examples), features.width, min_rows=1024):
-        part = examples[span]
-        values = hidden(features, part.rows, spec.dtype)
-        residuals[span] = path.leave_one_out(
-            values, part.targets, alphas, part.weights, spec.center
-        )
-    return _best_ridge(path, alphas, residuals, examples, spec)
+
+    def residuals_at(alphas: Array) -> Array:
+        residuals = np.empty((len(examples), len(alphas), examples.targets.shape[1]))
+        for span in tiles(len(examples), features.width, min_rows=1024):
+            part = examples[span]
+            values = hidden(features, part.rows, spec.dtype)
+            residuals[span] = path.leave_one_out(
+                values, part.targets, alphas, part.weights, spec.center
+            )
+        return residuals
+
+    return _best_ridge(path, residuals_at, examples, spec)
 
 
 def solve_tally(
@@ -130,7 +136,9 @@ def solve_tally(
         return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions, trial)
     path = RidgePath.solve(kept, penalty)
     alphas = path.alphas(spec.dtype)
-    errors = path.held_out_errors(fold, alphas) if fold.weight else np.full(len(alphas), np.inf)
+    errors = np.full(len(alphas), np.inf)
+    for span in _few_at_once(alphas, path.rotated_targets.size) if fold.weight else ():
+        errors[span] = path.held_out_errors(fold, alphas[span])
     alpha = alphas[_pick(alphas, errors, spec)]
     trial, readout = path.readout(alpha), solve_readout(kept + fold, alpha, penalty)
     predictions = trial.predict(features, validation_rows, spec.dtype)
@@ -143,28 +151,36 @@ def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> So
         return DualPath.solve(values, part.targets, part.weights, spec.center)
 
     path, fold = path_of(examples), validation_part(examples)
-    alphas = _alphas_to_try(path.eigenvalues, spec)
     if not examples.has_fold:
-        return _best_ridge(path, alphas, path.leave_one_out(alphas), fold, spec)
+        return _best_ridge(path, path.leave_one_out, fold, spec)
     values, kept = hidden(features, fold.rows, spec.dtype), path_of(examples[~examples.aside])
-    residuals = fold.targets[:, None] - kept.predictions(values, alphas)
-    solution = _best_ridge(path, alphas, residuals, fold, spec)
+    solution = _best_ridge(
+        path, lambda alphas: fold.targets[:, None] - kept.predictions(values, alphas), fold, spec
+    )
     return replace(solution, trial=kept.readout(solution.alpha))
 
 
-def _alphas_to_try(eigenvalues: Array, spec: ReadoutSpec) -> Array:
-    alphas = ridge_grid(eigenvalues, spec.dtype)
-    return alphas if spec.alpha is None else np.unique(np.r_[alphas, spec.alpha])[::-1]
+def _few_at_once(alphas: Array, values_each: int) -> Iterator[slice]:
+    return spans(len(alphas), max(MAX_PATH_VALUES // values_each, 1))
 
 
 def _best_ridge(
-    path: RidgePath | DualPath, alphas: Array, residuals: Array, scored: Examples, spec: ReadoutSpec
+    path: RidgePath | DualPath,
+    residuals_at: Callable[[Array], Array],
+    scored: Examples,
+    spec: ReadoutSpec,
 ) -> Solution:
-    errors = np.asarray(np.average((residuals**2).sum(axis=2), 0, scored.weights))
+    alphas = ridge_grid(path.eigenvalues, spec.dtype)
+    alphas = alphas if spec.alpha is None else np.unique(np.r_[alphas, spec.alpha])[::-1]
+    errors = np.empty(len(alphas))
+    for span in _few_at_once(alphas, scored.targets.size):
+        residuals = residuals_at(alphas[span])
+        errors[span] = np.average(squared_norms(residuals), 0, scored.weights)
     best = _pick(alphas, errors, spec)
+    left = residuals[:, best] if span.start == 0 else residuals_at(alphas[[best]])[:, 0]
     # A row that only its own target could predict gets the mean.
     mean = np.average(scored.targets, 0, scored.weights)
-    predictions = np.where(np.isinf(residuals[:, best]), mean, scored.targets - residuals[:, best])
+    predictions = np.where(np.isinf(left), mean, scored.targets - left)
     return Solution(path.readout(alphas[best]), alphas[best], alphas, errors, predictions)
 
 

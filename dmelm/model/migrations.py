@@ -17,8 +17,8 @@ FIELDS_2 = {
 }  # fmt: skip
 # What format 1 left to constants in the code, or to a field's default.
 ADDED_2: dict[str, dict[str, Any]] = {
-    "predictor": dict.fromkeys(("bounds", "intervals", "importances", "density")),
     "estimator": {"axes": []},
+    "predictor": dict.fromkeys(("bounds", "intervals", "importances", "density", "experts")),
     "stack": {"link_weight": 0.1},
     "blend": {"n_active": 10, "n_rounds": 5, "sharpness": 4.0, "floor": 1e-4},
     "trust": {"within_patch": 1e-4},

@@ -1,6 +1,7 @@
-"""A fitted regressor or classifier: one stack and its readout, or a weighted ensemble of them."""
+"""A fitted regressor or classifier: one network or a weighted ensemble, and any local experts."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from dmelm.kernels.layers import hidden
 from dmelm.kernels.prediction.bounds import Bounds
 from dmelm.kernels.prediction.calibration import Link
 from dmelm.kernels.prediction.density import Density
+from dmelm.kernels.prediction.experts import Experts
 from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.targets import Labels, Values, shaped
 from dmelm.kernels.prediction.tuning import Design
@@ -62,11 +64,17 @@ class Predictor:
     intervals: tuple[Intervals, ...] | None = None
     importances: Array | None = None
     density: Density | None = None
+    experts: Experts | None = None
 
     def scores(self, rows: Array) -> Array:
         """Return the prediction of each coded target."""
         scores = self._mixed(self._member_scores(rows))
+        if self.experts:
+            scores += self.experts.scores(self.scaled(self._clipped(rows)))
         return self.bounds.bounded(scores, rows) if self.bounds else scores
+
+    def scaled(self, rows: Array) -> Array:
+        return self.machines[0].design.stack.scaling(rows)
 
     def predict(self, rows: Array) -> Array:
         return self.targets.decode(self.scores(rows))
@@ -110,6 +118,10 @@ class Predictor:
 
     def hidden(self, rows: Array) -> Array:
         return hidden(self.machines[0].design.stack, self._clipped(rows), self.dtype)
+
+    def with_readouts(self, readouts: Sequence[Readout]) -> "Predictor":
+        pairs = zip(self.machines, readouts, strict=True)
+        return replace(self, machines=tuple(replace(own, readout=new) for own, new in pairs))
 
     def _clipped(self, rows: Array) -> Array:
         return self.bounds.inputs.clip(rows) if self.bounds else rows

@@ -24,6 +24,7 @@ from dmelm.kernels.prediction.calibration import Link
 from dmelm.kernels.prediction.curves import Curves
 from dmelm.kernels.prediction.density import Density
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
+from dmelm.kernels.prediction.experts import Experts, Partition
 from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.prediction.stack import Stack
@@ -86,7 +87,11 @@ SCHEMA: dict[str, tuple[type, str]] = {
     "predictor": (Predictor, "machines: machine list; weights: float list; "
         "targets: values | labels; links: link list; noise: float[outputs]; dtype: str; "
         "stream: stream | none; bounds: bounds | none; intervals: intervals list | none; "
-        "importances: float[columns] | none; density: density | none"),
+        "importances: float[columns] | none; density: density | none; experts: experts | none"),
+    "experts": (Experts, "partition: partition; coefficients: float[units, outputs]"),
+    "partition": (Partition, "axes: float[columns, d]; centres: float[cells, d]; "
+        "points: float[n, d]; members: int[units]; starts: int[_]; lengths: float[cells]; "
+        "kernel: str; n_blended: int"),
     "bounds": (Bounds, "ordinary: extent; inputs: extent; reach: extent; scores: extent | none; "
         "trend: float[columns, outputs] | none; floor: float[outputs] | none"),
     "extent": (Extent, "low: float[d]; high: float[d]"),

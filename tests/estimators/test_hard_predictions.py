@@ -136,3 +136,23 @@ def test_a_column_in_extreme_units_still_counts_and_such_a_target_is_refused(uni
 def test_one_row_is_refused():
     with pytest.raises(InputError, match="at least 2 rows"):
         HFSRRegressor().fit(X[:1], Y[:1])
+
+
+def test_one_fast_column_among_twelve_is_found(rng):
+    rows = rng.random((4000, 12))
+    y = np.sin(25 * rows[:, 0]) + rows[:, 1] + rng.normal(0, 0.1, 4000)
+    model = HFSRRegressor(256, random_state=0).fit(rows[:3000], y[:3000])
+    assert model.score(rows[3000:], y[3000:]) > 0.97
+
+
+def test_the_seed_hardly_matters_where_the_target_turns_sharply_with_the_hour(rng):
+    rows = np.c_[rng.integers(24, size=2000), rng.standard_normal((2000, 12))]
+    peaks = 3 * np.exp(-((rows[:, 0] - 8) ** 2)) + 4 * np.exp(-((rows[:, 0] - 17.5) ** 2) / 2)
+    y = peaks + 0.3 * rows[:, 1] + rng.normal(0, 0.3, 2000)
+    for seed in range(4):
+        model = HFSRRegressor(128, random_state=seed).fit(rows[:1000], y[:1000])
+        assert model.score(rows[1000:], y[1000:]) > 0.9
+
+
+def test_a_given_number_of_relevance_rounds_is_obeyed_though_they_gain_nothing(rng):
+    assert HFSRRegressor(40, relevance=2, random_state=0).fit(X, rng.random(700)).relevance_ == 2

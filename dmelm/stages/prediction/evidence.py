@@ -6,7 +6,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.prediction.bounds import Extent, fit_bounds, loose_bounds
+from dmelm.kernels.prediction.bounds import Bounds, Extent, fit_bounds, loose_bounds
 from dmelm.kernels.prediction.calibration import fit_link
 from dmelm.kernels.prediction.density import fit_density
 from dmelm.kernels.prediction.importance import importances
@@ -18,24 +18,30 @@ from dmelm.model.prediction import Predictor
 EVIDENCE_ROWS = 4096
 
 
-def with_bounds(
+def bounds_of(
     predictor: Predictor, sample: Examples, rows: Extent, targets: Extent, is_tight: bool
-) -> Predictor:
-    """Return the predictor bounded by the extents of all its training rows and targets."""
+) -> Bounds:
+    """Return the predictor's bounds, from the extents of all its training rows and targets."""
     if not is_tight:
-        return replace(predictor, bounds=loose_bounds(rows))
+        return loose_bounds(rows)
     coded = None
     if isinstance(values := predictor.targets, Values):
         coded = Extent(values.encode(targets.low), values.encode(targets.high))
-    bounds = fit_bounds(rows, coded, predictor.scores, sample.rows[_shuffled(sample)])
-    return replace(predictor, bounds=bounds)
+    return fit_bounds(rows, coded, predictor.scores, sample.rows[_shuffled(sample)])
 
 
 def with_evidence(
-    predictor: Predictor, sample: Examples, validation: Examples, scores: Array
+    predictor: Predictor,
+    sample: Examples,
+    validation: Examples,
+    scores: Array,
+    optimism: Array | float = 1.0,
 ) -> Predictor:
-    """Return the predictor calibrated on `scores`, which are out of sample for `validation`."""
-    residuals, rows = validation.targets - scores, sample.rows[_shuffled(sample)]
+    """Return the predictor calibrated on `scores`, which are out of sample for `validation`.
+
+    `optimism` scales their errors to those of the predictor, which has seen more rows.
+    """
+    residuals, rows = optimism * (validation.targets - scores), sample.rows[_shuffled(sample)]
     machine = predictor.machines[0]
     predictor = replace(
         predictor,

@@ -17,8 +17,9 @@ from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.moments import MAX_HIDDEN
 from dmelm.kernels.prediction.descriptions import KernelLayer
+from dmelm.kernels.prediction.partitioning import MAX_COLUMNS
 from dmelm.kernels.prediction.targets import Labels, Values
-from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, Tuning, design
+from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, Tuning, design, widest_auto
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
     AnyTally,
@@ -30,11 +31,13 @@ from dmelm.kernels.ridge import (
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
-from dmelm.stages.prediction.evidence import with_bounds, with_evidence
+from dmelm.stages.prediction.evidence import bounds_of, with_evidence
+from dmelm.stages.prediction.experts import ExpertSpec, Refinement, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.prediction.training import CodedTable, Training, prepare_training
+from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
 
 USUAL_SAMPLE_ROWS = 16_384
@@ -43,7 +46,8 @@ USUAL_SAMPLE_VALUES = 12_000_000
 MAX_DUAL_VALUES = 2**25
 # A stream's width is sized for at least this many rows, however small its first batch.
 EXPECTED_ROWS = 512
-DESIGN = Stage("design", 2, Tuning)
+MAX_ROWS_WITHOUT_EXPERTS = 4096
+DESIGN = Stage("design", 3, Tuning)
 TALLY = Stage("tally", 1, Tally)
 MEMBER = Stage("member", 2, Solution)
 
@@ -59,6 +63,23 @@ class PredictorSpec:
     seed: int
     n_members: int | None = None
     expects_more: bool = False
+    experts: ExpertSpec | None = None
+
+    def has_experts(self, n_rows: int) -> bool:
+        """Return whether experts are tried. On few rows the network has a unit for most."""
+        if self.experts is None or self.expects_more:
+            return False
+        return bool(self.experts.n_cells) or n_rows > MAX_ROWS_WITHOUT_EXPERTS
+
+    def widest(self, n_rows: int, n_columns: int, has_groups: bool) -> int:
+        """Return the most units of an "auto" width.
+
+        Under experts a narrow network does best: they cannot undo the noise that a wide one fits.
+        But they see few of many columns, and may learn nothing of other times or groups.
+        """
+        if not self.has_experts(n_rows) or n_columns > MAX_COLUMNS:
+            return widest_auto(n_rows)
+        return 1024 if self.by_time or has_groups else 128 if n_columns <= 16 else 256
 
     @property
     def is_plain(self) -> bool:
@@ -88,56 +109,70 @@ class Fit:
 
 
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
-    """Fit a predictor, reading the rows once if the sample holds them all, or else twice."""
+    """Fit a predictor. The networks read the rows once or twice, and experts once or twice more."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     splitter = Splitter(spec.by_time, n_rows, 0, spec.seed)
     if n_rows == 1 and not spec.expects_more:
         raise InputError("a fit needs at least 2 rows, but there is only 1 sample")
     # With no ridge there is no leave-one-out formula.
-    needs_fold = spec.readout.alpha == 0
+    needs_fold = spec.readout.alpha == 0 or spec.has_experts(n_rows)
     training = prepare_training(
         table, splitter, size, spec.class_weight, needs_fold, spec.expects_more, store
     )
-
     work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
-    work = (runner if spec.n_members else runner.on_all_cores()).finish("tuning", work)
+    work = runner.finish("tuning", work)
     tunings = runner.fetch(*(item.value for item in work))
     for index, tuning in enumerate(tunings):
         # Members search alike, so one search shows enough.
         log_trials(tuning, table.has_labels, logging.DEBUG if index else logging.INFO)
     designs = [tuning.design for tuning in tunings]
-    check_width_fits(max(chosen.stack.width for chosen in designs), n_rows, size, runner.capacity())
+    widest, n_targets = max(chosen.stack.width for chosen in designs), training.n_targets
+    check_width_fits(widest, n_targets, n_rows, size, runner.capacity())
     members, lazy_total = _solve_members(training, work, spec, store)
 
     solutions = tuple(runner.fetch(*(member.value for member in members)))
-    sample, validation = training.sample, validation_part(training.sample)
-    targets = training.coded.coding.targets
-    predictor, scores = combine(designs, solutions, validation, targets, spec.readout.dtype)
-    with one_blas_thread:
-        if not spec.expects_more:
-            predictor = with_bounds(predictor, sample, *training.extents, not spec.is_plain)
-        predictor = with_evidence(predictor, sample, validation, scores)
-    trial = _trial_of(predictor, solutions) if sample.has_fold else None
-    how = "a held-out fold" if training.sample.has_fold else "leave-one-out"
-    for index, weight in enumerate(predictor.weights):
+    sample, coded = training.sample, training.coded
+    network, scores = combine(
+        designs, solutions, validation_part(sample), coded.coding.targets, spec.readout.dtype
+    )
+    how = "a held-out fold" if sample.has_fold else "leave-one-out"
+    for index, weight in enumerate(network.weights):
         name = f"member {index + 1}, weight {weight:.3f}" if spec.n_members else "chosen"
         log_member(name, designs[index], solutions[index], spec.readout, how)
     total = None
     if lazy_total is not None and (runner.in_process or spec.expects_more):
         [total] = runner.fetch(lazy_total)
-    store.drop_checkpoints()
-    is_whole, coded = training.is_whole, training.coded
-    return Fit(predictor, sample, solutions, n_rows, is_whole, total, trial, scores, coded)
 
-
-def _trial_of(predictor: Predictor, solutions: Sequence[Solution]) -> Predictor:
-    """Return the predictor with the readouts that did not see the held-out fold."""
-    pairs = zip(predictor.machines, compress(solutions, predictor.weights), strict=True)
-    machines = (
-        replace(machine, readout=solution.trial) for machine, solution in pairs if solution.trial
+    trials = [
+        solution.trial or solution.readout for solution in compress(solutions, network.weights)
+    ]
+    refined = Refinement(None, None, scores, np.ones(n_targets))
+    if spec.experts and spec.has_experts(n_rows) and sample.has_fold:
+        key = digest([member.key for member in members])
+        refined = (
+            fit_experts(training, network, trials, scores, spec.experts, key, store) or refined
+        )
+    predictor, scores = _finished(network, refined, training, spec)
+    trial = (
+        replace(predictor.with_readouts(trials), experts=refined.trial) if sample.has_fold else None
     )
-    return replace(predictor, machines=tuple(machines))
+    store.drop_checkpoints()
+    return Fit(predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded)
+
+
+def _finished(
+    network: Predictor, refined: Refinement, training: Training, spec: PredictorSpec
+) -> tuple[Predictor, Array]:
+    """Return the predictor with its experts, bounds and evidence, and its validation scores."""
+    sample, validation = training.sample, validation_part(training.sample)
+    predictor, scores = replace(network, experts=refined.final), refined.scores
+    with one_blas_thread:
+        if not spec.expects_more:
+            bounds = bounds_of(predictor, sample, *training.extents, not spec.is_plain)
+            predictor = replace(predictor, bounds=bounds)
+            scores = bounds.bounded(scores, validation.rows)
+        return with_evidence(predictor, sample, validation, scores, refined.optimism), scores
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
@@ -162,14 +197,18 @@ def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
 
 
 def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, index: int) -> Work:
-    capacity = training.coded.table.rows.runner.capacity()
+    rows = training.coded.table.rows
+    n_rows = max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows
+    fitting = widest_that_fits(training.is_whole, training.n_targets, rows.runner.capacity())
     settings = {
         "spec": spec.stack,
         "readout": replace(spec.readout, alpha=None),
-        "n_rows": max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows,
+        "n_rows": n_rows,
         "class_counts": training.class_counts,
         "keep_fold": spec.by_time or training.coded.table.has_own_split,
-        "most_units": widest_that_fits(training.is_whole, capacity),
+        "most_units": min(
+            fitting, spec.widest(*rows.shape, training.coded.table.groups is not None)
+        ),
         "stretch": member_stretch(spec.seed, index),
         "seed": derive_seed(spec.seed, "member", index),
     }

@@ -19,7 +19,7 @@ def log_trials(tuning: Tuning, has_labels: bool, level: int) -> None:
         errors = ", ".join(f"{_size(trial.layer)}: {trial.error:.4g}" for trial in trials)
         logger.log(level, "tried %s, %s (%s): %s", step, kind, metric, errors)
     if tuning.trials:
-        rule = "least gain in error: %g%% for a change, %g%% for a relevance round, %g%% to widen"
+        rule = "least gain in error: %g%% for a change, %g%% or more for relevance, %g%% to widen"
         logger.log(level, rule, 100 * MIN_GAIN, 200 * MIN_GAIN, 100 * MIN_WIDENING_GAIN)
 
 

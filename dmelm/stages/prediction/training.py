@@ -62,6 +62,11 @@ class Training:
         """The number of training rows. Copies count once, as far as they are known."""
         return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
 
+    @property
+    def n_targets(self) -> int:
+        """The number of coded targets: one for each output, or for each label of each."""
+        return int(self.sample.targets.shape[1])
+
 
 def prepare_training(
     table: Table,

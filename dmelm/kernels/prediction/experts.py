@@ -1,0 +1,134 @@
+"""Local experts: a kernel ridge for each cell, blended over a row's nearest cells."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dmelm.kernels.activations import RADIAL_KERNELS
+from dmelm.kernels.arrays import Array, spans, squared_norms
+from dmelm.kernels.cells import CellIndex
+
+N_BLENDED = 3
+# Small enough that a tile and its temporaries stay in a core's own cache.
+TILE_VALUES = 2**15
+
+
+def _matern(tile: Array, curvature: float) -> None:
+    """Overwrite squared distances r² with ``(1 + r + curvature r²) exp(-r)``."""
+    distances = np.sqrt(tile)
+    tile *= curvature
+    tile += distances
+    tile += 1
+    np.negative(distances, out=distances)
+    # Smaller values change no sum, and their products are slow denormal numbers.
+    tile *= np.exp(np.maximum(distances, -60, out=distances), out=distances)
+
+
+# From rough to smooth. Each overwrites a tile of scaled squared distances.
+LOCAL_KERNELS: dict[str, Callable[[Array], object]] = {
+    "laplace": RADIAL_KERNELS["laplace"],
+    "matern_3/2": lambda tile: _matern(tile, 0),
+    "matern_5/2": lambda tile: _matern(tile, 1 / 3),
+    "gaussian": RADIAL_KERNELS["gaussian"],
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One cell's units: the points that they lie at, their kernel and its length."""
+
+    points: Array
+    kernel: str
+    length: float
+
+    def squares(self, queries: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield tiles of the queries' squared distances to the units, in lengths."""
+        origin = self.points[0].astype(np.float64)
+        own, others = ((part - origin) / self.length for part in (self.points, queries))
+        weights = np.vstack([-2 * own.T, np.ones(len(own)), squared_norms(own)])
+        padded = np.column_stack([others, squared_norms(others), np.ones(len(others))])
+        for span in spans(len(queries), TILE_VALUES // len(own) + 1):
+            tile = padded[span] @ weights
+            # At a unit only rounding is left, which a square root would magnify.
+            yield span, np.maximum(tile, 1e-13, out=tile)
+
+    def gram(self) -> Array:
+        gram = np.empty((len(self.points), len(self.points)))
+        for span, tile in self.squares(self.points):
+            LOCAL_KERNELS[self.kernel](tile)
+            gram[span] = tile
+        return gram
+
+    def predict(self, queries: Array, coefficients: Array) -> Array:
+        outputs = np.empty((len(queries), coefficients.shape[1]))
+        for span, tile in self.squares(queries):
+            LOCAL_KERNELS[self.kernel](tile)
+            outputs[span] = tile @ coefficients
+        return outputs
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The cells, and their units.
+
+    Scaled rows times `axes` are points. Cell c has a unit at each of the `points` that
+    ``members[starts[c]:starts[c + 1]]`` names, with a kernel of length ``lengths[c]``.
+    """
+
+    axes: Array
+    centres: Array
+    points: Array
+    members: Array
+    starts: Array
+    lengths: Array
+    kernel: str
+    n_blended: int = N_BLENDED
+
+    def units(self, cell: int) -> slice:
+        return slice(self.starts[cell], self.starts[cell + 1])
+
+    def cell(self, cell: int) -> Cell:
+        return Cell(self.points[self.members[self.units(cell)]], self.kernel, self.lengths[cell])
+
+    def visits(self, points: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each cell that has any of the points, their places, and its share in each."""
+        cells, shares = memberships(self._index, points, self.n_blended)
+        order = np.argsort(cells, axis=None, kind="stable")
+        visited, firsts = np.unique(cells.ravel()[order], return_index=True)
+        for cell, entries in zip(visited, np.split(order, firsts[1:]), strict=False):
+            yield cell, entries // cells.shape[1], shares.ravel()[entries]
+
+    @cached_property
+    def _index(self) -> CellIndex:
+        return CellIndex(self.centres)
+
+
+@dataclass(frozen=True)
+class Experts:
+    """The cells, and each unit's coefficients. Far from every unit they add nothing."""
+
+    partition: Partition
+    coefficients: Array
+
+    def scores(self, scaled: Array) -> Array:
+        """Return the blend of the nearest cells' predictions, for scaled rows."""
+        cells, points = self.partition, scaled @ self.partition.axes
+        scores = np.zeros((len(points), self.coefficients.shape[1]))
+        for cell, places, shares in cells.visits(points):
+            outputs = cells.cell(cell).predict(points[places], self.coefficients[cells.units(cell)])
+            scores[places] += shares[:, None] * outputs
+        return scores
+
+
+def memberships(centres: CellIndex, points: Array, count: int) -> tuple[Array, Array]:
+    """Return each point's `count` nearest cells, and their shares, which sum to one.
+
+    A share goes as the squared margin over the next cell, so it falls to zero at a cell's edge.
+    """
+    found = centres.query(points, count + 1)
+    distances = found.distances[:, :count]
+    edge = found.distances[:, -1:] * (1 + 1e-9 if found.distances.shape[1] > count else 2)
+    margins = (edge - distances) ** 2 + 1e-300
+    return found.positions[:, :count], margins / margins.sum(axis=1, keepdims=True)
