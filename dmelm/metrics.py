@@ -1,8 +1,8 @@
 """Measures of an embedding's quality, for NumPy, dask and zarr arrays of any length.
 
 Each is computed within a uniform sample of `sample_size` rows, drawn by `random_state`, and so
-is exact for fewer rows than that. Neighbours are neighbours within the sample: compare figures
-only at one `sample_size`. No step holds a matrix of all pairs.
+is exact for fewer rows than that. Except in `neighbor_recall`, neighbours are neighbours within
+the sample: compare figures only at one `sample_size`. No step holds a matrix of all pairs.
 
 Examples
 --------
@@ -28,6 +28,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding import quality
 from dmelm.kernels.embedding.isomap import geodesics
+from dmelm.stages.embedding.recall import neighbor_recalls
 
 __all__ = [
     "Estimate",
@@ -91,11 +92,13 @@ def neighbor_recall(
     sample_size: int = _SAMPLE_SIZE,
     random_state: int = 0,
 ) -> Estimate:
-    """The share of a row's nearest in `X` that are among its nearest in the embedding."""
-    rows, coordinates = _sample(X, embedding, sample_size, random_state, n_neighbors)
-    return mean_of(
-        (quality.cross_ranks(rows, coordinates, n_neighbors) <= n_neighbors).mean(axis=1)
-    )
+    """The share of a row's nearest in `X` that are among its nearest in the embedding.
+
+    Here the sample is only of queries, whose neighbours are sought among all rows. That reads both
+    arrays twice, and takes time in proportion to `sample_size`.
+    """
+    runner, arrays = _checked(X, embedding, sample_size, n_neighbors)
+    return mean_of(neighbor_recalls(runner, arrays, n_neighbors, sample_size, random_state))
 
 
 def residual_variance(
@@ -191,7 +194,7 @@ def _as_columns(data: Any) -> Any:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _sample(first: Any, second: Any, size: int, seed: int, n_neighbors: int = 1) -> list[Array]:
+def _checked(first: Any, second: Any, size: int, n_neighbors: int) -> tuple[Runner, Any]:
     both = [as_rows(_as_columns(data)) for data in (first, second)]
     if both[0].n_rows != both[1].n_rows:
         raise InputError(f"the arrays have {both[0].n_rows:,} and {both[1].n_rows:,} rows")
@@ -201,5 +204,10 @@ def _sample(first: Any, second: Any, size: int, seed: int, n_neighbors: int = 1)
             f"the {min(size, both[0].n_rows)} rows that are measured"
         )
     runner = Runner(in_process=not (is_lazy(first) or is_lazy(second)))
-    samples = gather_together(runner, "sample", [rows.array for rows in both], size, seed)
+    return runner, tuple(rows.array for rows in both)
+
+
+def _sample(first: Any, second: Any, size: int, seed: int, n_neighbors: int = 1) -> list[Array]:
+    runner, arrays = _checked(first, second, size, n_neighbors)
+    samples = gather_together(runner, "sample", arrays, size, seed)
     return [sample.astype(np.float64) for sample in samples]

@@ -6,6 +6,7 @@ from sklearn.manifold import Isomap, trustworthiness
 
 from dmelm import datasets, metrics
 from dmelm.errors import InputError
+from dmelm.kernels.randomness import sample_positions
 
 from helpers import r2, ragged
 
@@ -64,3 +65,14 @@ def test_the_standard_error_is_about_the_spread_over_samples(measure):
 def test_arrays_of_different_lengths_are_refused():
     with pytest.raises(InputError, match="400 and 399 rows"):
         metrics.trustworthiness(X, TRUTH[1:])
+
+
+@pytest.mark.parametrize("n_columns", [3, 30])
+def test_recall_seeks_the_sampled_rows_neighbours_among_all_rows(rng, n_columns):
+    X = rng.standard_normal((9000, n_columns))
+    embedding = X[:, :2] + rng.normal(0, 0.01, (9000, 2))
+    queries = sample_positions(9000, 200, seed=0)
+    near = [np.argsort(cdist(rows[queries], rows))[:, 1:11] for rows in (X, embedding)]
+    expected = np.mean([len(np.intersect1d(*pair)) / 10 for pair in zip(*near, strict=True)])
+    for rows in (X, ragged(X)):
+        assert metrics.neighbor_recall(rows, embedding, sample_size=200) == pytest.approx(expected)

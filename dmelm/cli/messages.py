@@ -77,7 +77,7 @@ def print_plan(name: str, plan: Mapping[str, Any]) -> None:
     typer.echo(f"{name:<12}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")
     for stage, need in plan["stages"].items():
         sizes = f"{need['task_bytes'] / 1e6:>12,.0f}{need['peak_bytes'] / 1e6:>14,.0f}"
-        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}")
+        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}" + "  if needed" * need["optional"])
     if plan["worker_bytes"]:
         typer.echo(f"  {'limit':<31}{plan['worker_bytes'] / 1e6:>14,.0f}")
 

@@ -20,12 +20,16 @@ APPLYING_BYTES = 50_000_000
 
 @dataclass(frozen=True)
 class Need:
-    """A stage's peak bytes for one task, and what the worker keeps meanwhile."""
+    """A stage's peak bytes for one task, and what the worker keeps meanwhile.
+
+    One that `is_optional` runs only if the data calls for it, and is cut down to fit.
+    """
 
     stage: str
     n_tasks: int
     task_bytes: int
     kept_bytes: int = 0
+    is_optional: bool = False
 
     def peak(self, capacity: Capacity) -> int:
         return IDLE_BYTES + self.kept_bytes + min(self.n_tasks, capacity.threads) * self.task_bytes

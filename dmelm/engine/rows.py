@@ -14,9 +14,9 @@ import zarr
 from dask.layers import ArraySliceDep
 from scipy import sparse
 
-from dmelm.engine.running import Runner, task_name
+from dmelm.engine.running import Runner, shared, task_name
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.arrays import Array, dense, masking_rows, spans
 from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
 
 # Blocks in memory are views, so they are cut small enough to share out among threads.
@@ -29,11 +29,13 @@ class Rows:
     """A matrix in blocks of whole rows, of known sizes, that are checked as they are read.
 
     `fingerprint` stands for the content where that can be known without reading it.
+    With `values_per_row`, the blocks are CSR arrays whose rows take that many numbers on average.
     """
 
     array: da.Array
     runner: Runner
     fingerprint: str | None = None
+    values_per_row: int | None = None
 
     ndim = 2
 
@@ -65,18 +67,47 @@ def is_dask_frame(data: Any) -> bool:
     return frames is not None and isinstance(data, frames.DataFrame | frames.Series)
 
 
-def as_rows(data: Any, skipping: bool = False) -> Rows:
+def as_rows(data: Any, skipping: bool = False, keep_sparse: bool = False) -> Rows:
     """Return checked row blocks of a NumPy, sparse, dask or zarr array, or a dask dataframe.
 
     With `skipping`, wholly masked rows pass the check, and the caller must leave them out.
+    With `keep_sparse`, the blocks of a sparse array are sparse.
     """
     if isinstance(data, Rows):
         return data
+    if keep_sparse and sparse.issparse(data):
+        return _sparse_rows(sparse.csr_array(data))
     array = as_matrix(data)
     skipping = skipping and may_skip(array)
     like = (np.ma.empty if skipping else np.empty)((0, array.shape[1]), array.dtype)
     blocks = map_with_starts(partial(checked, skipping=skipping), array, like=like)
     return Rows(blocks, Runner(in_process=not is_lazy(data)))
+
+
+def _sparse_rows(matrix: Any) -> Rows:
+    as_matrix(matrix)
+    # Each entry has a value and a column.
+    values_per_row = min(2 * matrix.nnz // matrix.shape[0] + 1, matrix.shape[1])
+    height = min(
+        block_rows((matrix.shape[0], max(values_per_row, 64))),
+        max(matrix.shape[0] // MIN_BLOCKS_IN_MEMORY, MIN_BLOCK_ROWS),
+    )
+    heights = tuple(span.stop - span.start for span in spans(matrix.shape[0], height))
+    blocks = map_with_starts(
+        _sparse_block,
+        ruler(heights),
+        shared(matrix),
+        like=np.empty((0, matrix.shape[1]), matrix.dtype),
+    )
+    return Rows(blocks, Runner(in_process=True), values_per_row=values_per_row)
+
+
+def _sparse_block(start: int, places: Array, matrix: Any) -> Any:
+    block = matrix[start : start + len(places)]
+    for entry in np.flatnonzero(~np.isfinite(block.data))[:1]:
+        row = int(np.searchsorted(block.indptr, entry, "right")) - 1
+        checked(start + row, block[row : row + 1])
+    return block
 
 
 def as_matrix(data: Any) -> da.Array:
@@ -142,7 +173,7 @@ def checked(start: int, block: Any, name: str = "input", skipping: bool = False)
         is_skipped = np.asarray(np.ma.getmaskarray(block).all(axis=1) & skipping)
         values = np.where(is_skipped[:, None], 0, block.astype(np.float64).filled(np.nan))
         return masking_rows(checked(start, values, name), is_skipped)
-    values = np.asarray(block)
+    values = dense(block)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
         found = "NaN" if np.isnan(values[row, column]) else "infinity"

@@ -18,13 +18,13 @@ from dmelm.storage.work import Stage, Work, WorkStore
 SAMPLE = Stage("sample", 1, Sample)
 
 
-def sampling(array: da.Array, size: int, seed: int, targets: da.Array | None = None) -> Pass:
+def sampling(array: da.Array, size: int, seed: int) -> Pass:
     """Return the pass that draws a uniform `Sample` of an array, or of blocks of Arrow tables.
 
     Arrays of one length give the same positions for one seed, however they are chunked.
     """
     positions = task(sample_positions, n_rows=array.shape[0], size=size, seed=seed)
-    return Pass(_take, array, targets, positions)
+    return Pass(_take, array, positions)
 
 
 def gather_sample(runner: Runner, stage: str, array: da.Array, size: int, seed: int) -> Delayed:
@@ -45,5 +45,5 @@ def sample_work(rows: Rows, size: int, seed: int, store: WorkStore, stage: str =
     return drawing.stored(rows, store, SAMPLE, (size, seed), join_samples, title=stage)
 
 
-def _take(start: int, block: Any, targets: Array | None, positions: Array) -> Sample:
-    return Sample(block, start + np.arange(len(block)), targets).take(positions)
+def _take(start: int, block: Any, positions: Array) -> Sample:
+    return Sample(block, start + np.arange(block.shape[0])).take(positions)

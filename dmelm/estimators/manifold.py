@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -9,26 +10,28 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array
 
 from dmelm.engine.apply import apply_to_rows
-from dmelm.engine.rows import as_rows, is_lazy
+from dmelm.engine.rows import as_blocks, as_rows, is_lazy
 from dmelm.errors import EmbeddingWarning, InputError
 from dmelm.estimators import base
 from dmelm.estimators.base import Fitted
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.limits import MAX_LANDMARKS, MIN_LANDMARKS
 from dmelm.model.embedding import Manifold
+from dmelm.stages.embedding.context import LayoutSpec
 from dmelm.stages.embedding.fit import ManifoldSpec, fit_manifold
 from dmelm.stages.embedding.layouts import LAYOUTS
-from dmelm.stages.embedding.layouts.base import LayoutSpec
+from dmelm.stages.embedding.maps import EnsembleSpec
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
 
 @dataclass(repr=False, eq=False)
 class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
-    """Find the few coordinates that rows vary in, and learn a small map that places any row.
+    """Find the few coordinates that rows vary in, and learn a map that places any row.
 
-    Landmarks of a sample are laid out by local tangent space alignment, and an ensemble of
-    extreme learning machines learns the layout. The fit reads the rows once. An
-    ``EmbeddingWarning`` gives each reason to doubt the result.
+    A sheet is unrolled by local tangent space alignment of landmarks, and extreme learning machines
+    learn the layout. Clusters are laid out by t-SNE. Where a sample shows too little, the landmarks
+    come from every row. An ``EmbeddingWarning`` gives each reason to doubt the result.
 
     Parameters
     ----------
@@ -36,15 +39,24 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         The number of coordinates, m. "auto" is the intrinsic dimension, or up to 2 more for a
         closed shape such as a ring.
     n_neighbors : int or "auto", default="auto"
-        Neighbours in a landmark's patch. "auto" tries m + 2 to 4m + 10.
+        Neighbours in a landmark's patch. "auto" tries m + 2 to 4m + 10. For t-SNE it is the
+        perplexity, and "auto" is 15, or 5 for curves.
     n_landmarks : int, "all" or "auto", default="auto"
-        "auto" tries 175 to 2,500. "all" uses every row, with no sampling or projection.
+        "auto" is as many as the data needs. "all" uses every row, with no sampling or projection.
+    max_landmarks : int, default=250_000
+        The most that "auto" may use. The model holds them, so this bounds its size.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        With "cosine" only a row's direction counts.
+    label_weight : float from 0 to 1, default=0
+        How far the labels `y` guide the layout, which is then t-SNE. NaN, None, "" and -1 stand
+        for no label. At 0, `y` is ignored.
     sample_size : int or "auto", default="auto"
-        Rows drawn for the fit. "auto" is 40,000, or fewer where rows are very wide.
+        Rows drawn to find the projection and the first landmarks. "auto" is 40,000, or fewer
+        where rows are very wide.
     layout : {"auto", "ltsa", "isomap", "tsne"}, default="auto"
         How the landmarks are laid out. "auto" is LTSA where that is near isometric, and otherwise
-        the most trustworthy. A t-SNE layout is mapped by one network with a unit on each
-        landmark, so `n_members`, `n_hidden` and `manifold_penalty` do not apply to it.
+        the one that keeps neighbours best. Clusters and long sheets are mapped by a local unit on
+        each landmark, so `n_members`, `n_hidden` and `manifold_penalty` do not apply to them.
     metric_fit : bool, default=True
         Map the eigenvectors to coordinates in the data's own units. With False they have unit
         variance, as in the paper.
@@ -93,6 +105,9 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     _: KW_ONLY
     n_neighbors: int | str = "auto"
     n_landmarks: int | str = "auto"
+    max_landmarks: int = 250_000
+    metric: str = "euclidean"
+    label_weight: float = 0.0
     sample_size: int | str = "auto"
     layout: str = "auto"
     metric_fit: bool = True
@@ -104,18 +119,21 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     store: PathLike | None = None
     random_state: Any = None
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Learn the map from the rows of `X`: a NumPy, dask or zarr array, or a dataframe."""
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the map from `X`: a NumPy, sparse, dask or zarr array, or a dataframe."""
         spec, store = manifold_spec(self), WorkStore.open(self.store)
-        rows = as_rows(self._validated(X, reset=True), skipping=True)
-        self._state = fit_manifold(rows, spec, store)
+        rows = as_rows(self._validated(X, reset=True), skipping=True, keep_sparse=True)
+        labels = as_blocks(y, frame_dtype=None) if self.label_weight and y is not None else None
+        self._state = fit_manifold(rows, spec, store, labels)
         for doubt in self._state.warnings:
             warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> Any:
         """Return the coordinates of each row, in float64. A lazy input gives a lazy dask array."""
-        return apply_to_rows(self._fitted.embedder, self._validated(X, reset=False))
+        return apply_to_rows(
+            self._fitted.embedder, self._validated(X, reset=False), keep_sparse=True
+        )
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the manifold's rows at these coordinates, to within about `inverse_error_`."""
@@ -127,11 +145,11 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         return apply_to_rows(self._fitted.rows_at, X)
 
     def score_samples(self, X: Any) -> Any:
-        """Return each row's trust: the share of training rows that lie farther from the manifold.
+        """Return each row's trust: the share of training rows that fit their neighbourhoods worse.
 
         It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
         """
-        return apply_to_rows(self._fitted.trust, self._validated(X, reset=False))
+        return apply_to_rows(self._fitted.trust, self._validated(X, reset=False), keep_sparse=True)
 
     n_components_ = Fitted[int](lambda fit: fit.landmark_embedding.shape[1])
     intrinsic_dimension_ = Fitted[int](lambda fit: fit.search.dimension.estimate)
@@ -155,7 +173,9 @@ def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
     """Return the checked parameters, as `fit_manifold` takes them."""
     name = base.one_of("layout", model.layout, ("auto", *LAYOUTS))
     n_components = base.auto_or_whole("n_components", model.n_components, least=1)
-    every_row = model.n_landmarks == "all"
+    every_row, weight = model.n_landmarks == "all", model.label_weight
+    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= 1:
+        raise InputError(f"label_weight={weight!r} must be a number from 0 to 1")
     layout = LayoutSpec(
         n_components or 1,
         base.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
@@ -163,15 +183,25 @@ def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
         None if name == "auto" else name,
         base.flag("metric_fit", model.metric_fit),
         base.resolve_seed(model.random_state),
+        base.whole_number("max_landmarks", model.max_landmarks, least=MIN_LANDMARKS),
+        float(weight),
     )
-    return ManifoldSpec(
-        layout,
-        n_components is None,
-        every_row,
-        base.auto_or_whole("sample_size", model.sample_size, least=1),
-        base.flag("standardize", model.standardize),
+    if layout.max_landmarks > MAX_LANDMARKS:
+        raise InputError(
+            f"max_landmarks={layout.max_landmarks:,} is past the limit of {MAX_LANDMARKS:,}"
+        )
+    ensemble = EnsembleSpec(
         base.ensemble_size(model.n_members),
         base.hidden_units(model.n_hidden),
         base.auto_or_number("manifold_penalty", model.manifold_penalty),
         base.tile_precision(model.dtype),
+    )
+    return ManifoldSpec(
+        layout,
+        ensemble,
+        n_components is None,
+        every_row,
+        base.auto_or_whole("sample_size", model.sample_size, least=1),
+        base.flag("standardize", model.standardize),
+        base.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",
     )

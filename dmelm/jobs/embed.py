@@ -23,6 +23,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.report.pages import embedding_report
 from dmelm.stages.embedding.fit import fit_manifold, sample_size
 from dmelm.stages.embedding.layouts import LAYOUTS
+from dmelm.stages.embedding.recall import recall_of
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
 from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.outputs import Output
@@ -31,10 +32,15 @@ from dmelm.storage.work import WorkStore
 
 MAX_DRAWN_ROWS = 1_000_000
 MAX_COLORINGS = 3
+USUAL_LABEL_WEIGHT = 0.3
 
 
 def embedder_for(step: settings.Embed) -> Any:
-    return configured(ManifoldELM(), step.parameters(), step.set)
+    model = ManifoldELM(label_weight=USUAL_LABEL_WEIGHT if step.guide_by else 0.0)
+    model = configured(model, step.parameters(), step.set)
+    if model.label_weight and not step.guide_by:
+        raise InputError("label_weight needs labels; name their column with --guide-by")
+    return model
 
 
 class EmbedJob(RunJob):
@@ -43,9 +49,10 @@ class EmbedJob(RunJob):
         self.step, self.estimator = step, embedder_for(step)
         self.kept = [source.find("--keep", name) for name in source.split(step.keep)]
         self.colors = [source.find("--color-by", step.color_by)] if step.color_by else []
+        self.guides = [source.find("--guide-by", step.guide_by)] if step.guide_by else []
         # A picture that was coloured by labels that it had been given would show nothing.
         labels = [name for name in self.colors if not source.holds_numbers(name)]
-        features = Features(source, unless_named=[*self.kept, *labels])
+        features = Features(source, self.guides, unless_named=[*self.kept, *labels])
         sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
         shape = step.image_shape
         is_image = len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
@@ -61,12 +68,15 @@ class EmbedJob(RunJob):
 
     def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
         source, model = self.input, self.estimator
-        numbers = list(filter(source.holds_numbers, self.colors))
-        fingerprint = self.features.load(store, self.colors, numbers, self.kept).fingerprint
+        beside = [*self.colors, *self.guides]
+        numbers = list(filter(source.holds_numbers, beside))
+        fingerprint = self.features.load(store, beside, numbers, self.kept).fingerprint
+        fingerprint = digest([fingerprint, self.guides]) if self.guides else fingerprint
         summary["plan"] = self._final_plan()
         rows = replace(self.features.rows(), fingerprint=fingerprint)
-        usable, _, census = complete_rows(rows, store)
-        manifold = fit_manifold(usable, manifold_spec(model), store)
+        guides = [source.column(name).lazy() for name in self.guides]
+        usable, guides, census = complete_rows(rows, store, beside=guides)
+        manifold = fit_manifold(usable, manifold_spec(model), store, *guides)
         set_fitted_record(model, manifold, usable.n_columns)
 
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
@@ -81,6 +91,8 @@ class EmbedJob(RunJob):
         # A few thousand rows of the stored sample spare a third pass over the input.
         sample = sample_work(usable, model.sample_size_, model.random_state, store, "report")
         [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, manifold=manifold))
+        recall, n_rows = recall_of(manifold, usable, sample.value)
+        summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
         return embedding_report(
             summary,
             manifold,

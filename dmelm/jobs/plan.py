@@ -14,7 +14,7 @@ from dmelm.jobs.inputs import Input
 from dmelm.kernels.prediction.descriptions import KernelLayer
 from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS
 from dmelm.stages.embedding import fit as embedding
-from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs
+from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs, landmark_needs
 from dmelm.stages.prediction import fit as prediction
 from dmelm.stages.prediction.memory import (
     expert_needs,
@@ -40,8 +40,10 @@ def embedding_plan(features: Features, spec: embedding.ManifoldSpec, capacity: C
         blocks, layout = features.blocks(), spec.layout
         size = embedding.sample_size(blocks.n_rows, blocks.n_columns, spec)
         landmarks = size if spec.every_row else min(layout.n_landmarks or USUAL_LANDMARKS, size)
-        units = spec.n_hidden or min(WIDEST_AUTO_MEMBER, size)
-        return embedding_needs(blocks, size, landmarks, layout.n_components, units, spec.every_row)
+        units = spec.ensemble.n_hidden or min(WIDEST_AUTO_MEMBER, size)
+        m = layout.n_components
+        *first, last = embedding_needs(blocks, size, landmarks, m, units, spec.every_row)
+        return [*first, *landmark_needs(blocks, capacity, layout.max_landmarks, m), last]
 
     lighter = {"--landmarks auto": replace(spec, every_row=False)} if spec.every_row else {}
     planned = embedding.sample_size(features.input.n_rows, features.width, spec)
@@ -89,7 +91,9 @@ def applying_plan(source: Input, width: int, capacity: Capacity) -> Plan:
 
 
 def log_plan(plan: Plan, source: Input) -> None:
-    stage = max(plan["stages"], key=lambda name: plan["stages"][name]["peak_bytes"])
+    stage = next(
+        name for name, need in plan["stages"].items() if need["peak_bytes"] == plan["peak_bytes"]
+    )
     logger.info(
         f"memory plan: blocks of up to {source.block_values:,} values, the largest that fit; "
         f"the stage {stage!r} needs the most, about {plan['peak_bytes'] / 1e6:,.0f} MB of a worker"
@@ -109,12 +113,12 @@ def _plan(
     """
 
     def fits(setting: Setting) -> bool:
-        return all(need.fits(capacity) for need in needs(setting))
+        return all(need.fits(capacity) or need.is_optional for need in needs(setting))
 
     for source.block_values in BLOCK_SIZES:
         if fits(wanted):
             return _described(needs(wanted), capacity)
-    worst = max(needs(wanted), key=lambda need: need.peak(capacity))
+    worst = max(needs(wanted), key=lambda need: (not need.is_optional, need.peak(capacity)))
     enough = math.ceil(worst.peak(capacity) / USABLE_SHARE / 1e8) * 100
     flag = next((f"{flag}, or " for flag, setting in lighter.items() if fits(setting)), "")
     raise InputError(
@@ -132,12 +136,13 @@ def _halvings(start: int, least: int) -> Iterable[int]:
 def _described(stages: list[Need], capacity: Capacity) -> dict[str, Any]:
     return {
         "worker_bytes": capacity.memory if math.isfinite(capacity.memory) else None,
-        "peak_bytes": max(need.peak(capacity) for need in stages),
+        "peak_bytes": max(need.peak(capacity) for need in stages if not need.is_optional),
         "stages": {
             need.stage: {
                 "tasks": need.n_tasks,
                 "task_bytes": need.task_bytes,
                 "peak_bytes": need.peak(capacity),
+                "optional": need.is_optional,
             }
             for need in stages
         },

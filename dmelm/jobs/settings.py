@@ -136,6 +136,10 @@ class Embed(FittingStep):
         None, "Landmarks, or every row.", "N|all", sets="n_landmarks", parse=literal
     )
     layout: str | None = option(None, "auto, ltsa, isomap or tsne.", "NAME", sets="layout")
+    metric: str | None = option(None, "euclidean or cosine.", "NAME", sets="metric")
+    guide_by: str | None = option(
+        None, "Labels that guide the layout; some may be missing.", "COLUMN"
+    )
     standardize: bool = option(
         False, "Scale columns that are in different units.", sets="standardize"
     )

@@ -37,6 +37,8 @@ class TreeIndex:
 
     def query(self, queries: Array, count: int) -> Neighbors:
         ranks = list(range(1, min(count, self._tree.n) + 1))
+        # At a distance that overflows, the tree would find no row at all.
+        queries = queries.astype(np.float64, copy=False).clip(-1e150, 1e150)
         return Neighbors(*self._tree.query(queries, ranks)[::-1])
 
 

@@ -1,14 +1,18 @@
 """Centring the rows and keeping their principal components above the noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.randomness import generator
+from dmelm.kernels.arrays import Array, dense, squared_norms, tiles
+from dmelm.kernels.randomness import generator, sample_positions
 
-USUAL_COMPONENTS = 40
+USUAL_COMPONENTS = 50
 MAX_COVARIANCE_COLUMNS = 1200
+# More rows than these hardly turn the axes of a covariance matrix.
+COVARIANCE_WORK, COVARIANCE_ROWS = 6e9, 10_000
 # A few equal variances can be a sphere's or a torus's; only a long flat tail is taken for noise:
 # this many columns at least, and twice as many as come before it.
 MIN_NOISE_COLUMNS = 8
@@ -16,33 +20,62 @@ MIN_NOISE_COLUMNS = 8
 
 @dataclass(frozen=True)
 class Projection:
-    """``((rows - mean) / scale) @ axes``, or without the last step if there are no axes."""
+    """``((rows - mean) / scale) @ axes``, or without the last step if there are no axes.
+
+    With `unit_rows`, each row is first scaled to length 1, so that distances follow the cosine.
+    Rows may be sparse.
+    """
 
     mean: Array
     scale: Array | None
     axes: Array | None
+    unit_rows: bool = False
 
     @property
     def width(self) -> int:
         return len(self.mean) if self.axes is None else int(self.axes.shape[1])
 
-    def __call__(self, rows: Array) -> Array:
-        projected = np.empty((len(rows), self.width))
-        for span in tiles(len(rows), len(self.mean), min_rows=256):
-            tile = rows[span] - self.mean
-            if self.scale is not None:
-                tile /= self.scale
-            projected[span] = tile if self.axes is None else tile @ self.axes
-        return projected
+    def __call__(self, rows: Any) -> Array:
+        return self.split(rows, wants_leftovers=False)[0]
 
-    def leftovers(self, rows: Array, points: Array) -> Array:
-        """Return the squared length that each row loses in being projected to its point."""
-        squares = np.zeros(len(rows))
-        if self.width < len(self.mean):
-            centred = Projection(self.mean, self.scale, None)
-            for span in tiles(len(rows), len(self.mean), min_rows=256):
-                squares[span] = squared_norms(centred(rows[span]) - self.lift(points[span]))
-        return squares
+    def split(self, rows: Any, wants_leftovers: bool = True) -> tuple[Array, Array]:
+        """Return the projected points, and the squared length that each row loses."""
+        points, squares = np.empty((rows.shape[0], self.width)), np.zeros(rows.shape[0])
+        wants_leftovers = wants_leftovers and self.width < len(self.mean)
+        if sparse.issparse(rows) and self.axes is not None:
+            rows, mean = self.uncentred(rows), self.scaled_mean
+            points = rows @ self.axes - mean @ self.axes
+            squares = rows.power(2).sum(axis=1) - 2 * (rows @ mean) + mean @ mean
+        else:
+            for span in tiles(len(points), 2 * len(self.mean), min_rows=64):
+                tile = dense(rows[span])
+                tile = (unit_length(tile) if self.unit_rows else tile) - self.mean
+                if self.scale is not None:
+                    tile /= self.scale
+                points[span] = tile if self.axes is None else tile @ self.axes
+                if wants_leftovers:
+                    squares[span] = squared_norms(tile)
+        if not wants_leftovers:
+            return points, np.zeros(len(points))
+        # The squares of a wild row may both overflow.
+        with np.errstate(invalid="ignore"):
+            return points, np.fmax(squares - squared_norms(points), 0)
+
+    @property
+    def scaled_mean(self) -> Array:
+        return self.mean if self.scale is None else np.asarray(self.mean / self.scale)
+
+    def uncentred(self, rows: Any) -> Any:
+        """Return the rows scaled but neither centred nor projected, so sparse ones stay sparse."""
+        rows = sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(rows) else rows
+        rows = unit_length(rows) if self.unit_rows else rows
+        if self.scale is None:
+            return rows
+        return (
+            rows @ sparse.diags_array(1 / self.scale)
+            if sparse.issparse(rows)
+            else rows / self.scale
+        )
 
     def lift(self, points: Array) -> Array:
         return points if self.axes is None else points @ self.axes.T
@@ -53,32 +86,56 @@ class Projection:
         return np.asarray((rows if self.scale is None else rows * self.scale) + self.mean)
 
 
-def centring(sample: Array, standardize: bool) -> Projection:
+def unit_length(rows: Any) -> Any:
+    """Return the rows scaled to length 1, in float64. A row of zeros stays as it is."""
+    rows = rows.astype(np.float64)
+    lengths = np.sqrt(rows.power(2).sum(axis=1) if sparse.issparse(rows) else squared_norms(rows))
+    factors = 1 / np.where(lengths > 0, lengths, 1)
+    return sparse.diags_array(factors) @ rows if sparse.issparse(rows) else rows * factors[:, None]
+
+
+def centring(sample: Any, standardize: bool = False, unit_rows: bool = False) -> Projection:
     """Return a projection that keeps every column."""
-    centred = Projection(sample.mean(axis=0, dtype=np.float64), None, None)
+    n_rows, n_columns = sample.shape
+    plain = Projection(np.zeros(n_columns), None, None, unit_rows)
+    parts = (plain.uncentred(sample[span]) for span in tiles(n_rows, n_columns // 8, min_rows=64))
+    mean = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0) / n_rows
+    centred = replace(plain, mean=mean)
     if not standardize:
         return centred
     deviations = np.sqrt(_column_variances(sample, centred))
-    varies = deviations > 1e-12 * np.abs(centred.mean)
-    return Projection(centred.mean, np.where(varies, deviations, 1.0), None)
+    return replace(centred, scale=np.where(deviations > 1e-12 * np.abs(mean), deviations, 1.0))
 
 
-def fit_projection(sample: Array, centred: Projection, n_components: int, seed: int) -> Projection:
-    """Return the projection on the leading principal components, less those of noise."""
-    most = max(USUAL_COMPONENTS, 4 * n_components)
-    variances, axes = principal_axes(sample, centred, most, seed)
-    total = float(_column_variances(sample, centred).sum())
-    kept = max(_above_noise(variances, total, *sample.shape), n_components)
-    return Projection(centred.mean, centred.scale, np.ascontiguousarray(axes[:, :kept]))
+def most_components(n_components: int) -> int:
+    return max(USUAL_COMPONENTS, 4 * n_components)
 
 
-def principal_axes(
-    sample: Array, centred: Projection, count: int, seed: int
-) -> tuple[Array, Array]:
+def fit_projection(
+    sample: Any, centred: Projection, n_components: int, seed: int, denoise: bool = True
+) -> Projection:
+    """Return the projection on the leading principal components, less perhaps those of noise."""
+    enough = max(int(COVARIANCE_WORK / sample.shape[1] ** 2), COVARIANCE_ROWS)
+    if sample.shape[1] <= MAX_COVARIANCE_COLUMNS and enough < sample.shape[0]:
+        sample = sample[sample_positions(sample.shape[0], enough, seed)]
+    variances, axes = principal_axes(sample, centred, most_components(n_components), seed)
+    kept = int(np.count_nonzero(variances > 1e-12 * variances[0]))
+    if denoise:
+        total = float(_column_variances(sample, centred).sum())
+        kept = _above_noise(variances[:kept], total, *sample.shape)
+    return replace(centred, axes=np.ascontiguousarray(axes[:, : max(kept, n_components)]))
+
+
+def principal_axes(sample: Any, centred: Projection, count: int, seed: int) -> tuple[Array, Array]:
     """Return the largest variances and their axes, with no square matrix for wide rows."""
     n_rows, n_columns = sample.shape
 
+    scaled = centred.uncentred(sample) if sparse.issparse(sample) else None
+
     def covariance_times(basis: Array | None) -> Array:
+        if scaled is not None and basis is not None:
+            mean = centred.scaled_mean
+            return np.asarray(scaled.T @ (scaled @ basis) / n_rows - np.outer(mean, mean @ basis))
         product = np.zeros((n_columns, n_columns if basis is None else basis.shape[1]))
         for span in tiles(n_rows, n_columns // 8, min_rows=256):
             tile = centred(sample[span])
@@ -98,7 +155,11 @@ def principal_axes(
     return np.maximum(variances, 0), axes * signs
 
 
-def _column_variances(sample: Array, centred: Projection) -> Array:
+def _column_variances(sample: Any, centred: Projection) -> Array:
+    if sparse.issparse(sample):
+        squares = centred.uncentred(sample).power(2).mean(axis=0)
+        variances = squares - centred.scaled_mean**2
+        return np.where(variances > 1e-12 * squares, variances, 0)
     squares = np.zeros(sample.shape[1])
     for span in tiles(*sample.shape):
         tile = centred(sample[span])
@@ -107,15 +168,13 @@ def _column_variances(sample: Array, centred: Projection) -> Array:
 
 
 def _above_noise(variances: Array, total: float, n_rows: int, n_columns: int) -> int:
-    """Return how many components come before a tail that is rounding or white noise."""
-    rank = int(np.count_nonzero(variances > 1e-12 * variances[0]))
-    for kept in range(
-        1, min(rank, n_columns - MIN_NOISE_COLUMNS + 1, n_columns // 3 + 1, n_rows // 2)
-    ):
+    """Return how many components come before a tail of white noise, or all if none stands out."""
+    most = min(len(variances), n_columns - MIN_NOISE_COLUMNS + 1, n_columns // 3 + 1, n_rows // 2)
+    for kept in range(most):
         tail = n_columns - kept
         level = (total - variances[:kept].sum()) / tail
         # The Marchenko-Pastur edge: the largest variance that white noise shows in a sample.
         edge = level * (1 + np.sqrt(tail / (n_rows - kept))) ** 2
         if variances[kept] <= 1.05 * edge:
-            return kept
-    return rank
+            return kept or len(variances)
+    return len(variances)

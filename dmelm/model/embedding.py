@@ -11,7 +11,7 @@ from dmelm.kernels.embedding.candidates import Candidate
 from dmelm.kernels.embedding.diagnostics import Diagnostics
 from dmelm.kernels.embedding.dimension import Dimension
 from dmelm.kernels.embedding.members import Hyperparameters, Network
-from dmelm.kernels.embedding.trust import Trust
+from dmelm.kernels.embedding.trust import DensityTrust, Trust
 from dmelm.kernels.layers import RandomUnits
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.readout import Readout
@@ -58,8 +58,9 @@ class Embedder:
     origin: Array
 
     def __call__(self, rows: Array) -> Array:
-        coordinates = np.empty((len(rows), len(self.origin)))
-        for span in tiles(len(rows), self.projection.width, min_rows=256):
+        coordinates = np.empty((rows.shape[0], len(self.origin)))
+        # Tall tiles let the rows that share a cell be searched together.
+        for span in tiles(len(coordinates), max(self.projection.width // 8, 4), min_rows=256):
             coordinates[span] = self.ensemble(self.projection(rows[span])) - self.origin
         return coordinates
 
@@ -80,8 +81,8 @@ class Manifold:
     """The maps both ways, the projected landmarks with their coordinates, and the evidence."""
 
     embedder: Embedder
-    trust: Trust
-    inverse: Network
+    trust: Trust | DensityTrust
+    inverse: Network | Blend
     inverse_error: float
     landmarks: Array
     landmark_embedding: Array

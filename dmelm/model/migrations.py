@@ -20,11 +20,13 @@ ADDED_2: dict[str, dict[str, Any]] = {
     "estimator": {"axes": []},
     "predictor": dict.fromkeys(("bounds", "intervals", "importances", "density", "experts")),
     "stack": {"link_weight": 0.1},
-    "blend": {"n_active": 10, "n_rounds": 5, "sharpness": 4.0, "floor": 1e-4},
-    "trust": {"within_patch": 1e-4},
-    "candidate": {"margin": 0.0},
     "preprocessor": {"dates": [], "means": None},
     "spelling": {"gaps": ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A"]},
+    "blend": {"n_active": 10, "n_rounds": 5, "sharpness": 4.0, "floor": 1e-4}
+    | {"index": None, "slopes": None, "extrapolation": 0.0},
+    "projection": {"unit_rows": False},
+    "trust": {"within_patch": 1e-4, "scales": None, "index": None},
+    "candidate": {"recall": None, "group_recall": None},
 }
 
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from dmelm.kernels.cells import CellIndex
 from dmelm.kernels.embedding.blend import Blend
 from dmelm.kernels.embedding.candidates import Candidate
 from dmelm.kernels.embedding.diagnostics import Diagnostics
 from dmelm.kernels.embedding.dimension import Dimension
 from dmelm.kernels.embedding.members import Hyperparameters, Network
-from dmelm.kernels.embedding.trust import Trust
+from dmelm.kernels.embedding.trust import DensityTrust, Trust
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import KernelUnits, NormalizedGaussians, RandomUnits
 from dmelm.kernels.moments import Moments
@@ -58,26 +59,34 @@ SCHEMA: dict[str, tuple[type, str]] = {
         "length: float"),
     "gaussian_units": (NormalizedGaussians, "centres: float[units, d]; deviations: float[units]"),
     "readout": (Readout, "coefficients: float[units, outputs]; intercept: float[outputs]"),
-    "manifold": (Manifold, "embedder: embedder; trust: trust; inverse: network; "
-        "inverse_error: float; landmarks: float[n, d]; landmark_embedding: float[n, m]; "
-        "search: search; hyperparameters: hyperparameters; diagnostics: diagnostics"),
+    "manifold": (Manifold, "embedder: embedder; trust: trust | density_trust; "
+        "inverse: network | blend; inverse_error: float; landmarks: float[n, d]; "
+        "landmark_embedding: float[n, m]; search: search; hyperparameters: hyperparameters; "
+        "diagnostics: diagnostics"),
     "embedder": (Embedder, "projection: projection; ensemble: ensemble; origin: float[m]"),
     "projection": (Projection, "mean: float[columns]; scale: float[columns] | none; "
-        "axes: float[columns, d] | none"),
+        "axes: float[columns, d] | none; unit_rows: bool"),
     "ensemble": (Ensemble, "networks: network list | blend list; weights: float list; "
         "errors: float list; error: float; dtype: str"),
     "network": (Network, "units: random_units | gaussian_units; readout: readout"),
     "blend": (Blend, "landmarks: float[n, d]; coordinates: float[n, m]; deviation: float; "
-        "reach: float; n_active: int; n_rounds: int; sharpness: float; floor: float"),
+        "reach: float; n_active: int; n_rounds: int; sharpness: float; floor: float; "
+        "index: cell_index | none; slopes: float[n, d, m] | none; extrapolation: float"),
+    "cell_index": (CellIndex, "points: float[n, d]; cells: int[n] | none; "
+        "centres: cell_index | none; n_probes: int"),
     "trust": (Trust, "projection: projection; anchors: float[n, d]; tangents: float[n, m, d]; "
-        "radii: float[n]; quantiles: float[levels]; within_patch: float"),
+        "radii: float[n]; quantiles: float[levels]; within_patch: float; scales: float[n] | none; "
+        "index: cell_index | none"),
+    "density_trust": (DensityTrust, "projection: projection; index: cell_index; means: float[n]; "
+        "spreads: float[n]; quantiles: float[levels]; n_neighbors: int; tolerance: float"),
     "search": (Search, "sample_size: int; dimension: dimension; chosen: candidate; "
         "candidates: candidate list; notes: str list"),
     "dimension": (Dimension, "estimate: int; rule: str; landmark_counts: int list; "
         "spectra: float[_] list"),
     "candidate": (Candidate, "layout: str; n_landmarks: int; seeding: str; n_neighbors: int; "
         "n_vectors: int; n_connected: int; n_outliers: int; thickness: float; distortion: float; "
-        "trustworthiness: float; keeps_distances: bool; margin: float"),
+        "trustworthiness: float; keeps_distances: bool; recall: float | none; "
+        "group_recall: float | none"),
     "hyperparameters": (Hyperparameters, "units: str; n_hidden: int; scale: float; "
         "manifold_penalty: float"),
     "diagnostics": (Diagnostics, "trustworthiness: float; pca_trustworthiness: float; n_rows: int; "

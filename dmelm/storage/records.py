@@ -150,7 +150,7 @@ def _encode_array(values: Any, name: str, arrays: Arrays) -> Any:
         return {"objects": _encode(values.ravel().tolist(), name, arrays), "shape": [*values.shape]}
     # Equal arrays are stored once: a map, its index and its trust all hold the landmarks.
     hashed = _array_hash(values)
-    return {"array": arrays.setdefault(hashed, (name, values))[0], "sha256": hashed}
+    return {"array": arrays.setdefault(hashed, (name or "values", values))[0], "sha256": hashed}
 
 
 def _decode(tree: Any, array: Callable[[str, str], Array], classes: Mapping[str, Any]) -> Any:

@@ -93,7 +93,7 @@ def test_the_same_command_again_skips_every_stage(finished):
     data, run = finished
     timings = summary_of("embed", data, "--out", run, *LOCAL)["timings"]
     redone = {stage for stage, timing in timings.items() if timing["reused"] < timing["tasks"]}
-    assert redone == {"selection", "check", "report"}
+    assert redone == {"selection", "check", "report", "recall"}
 
 
 def test_a_lost_chunk_of_the_output_or_of_a_member_is_made_again(finished, run):

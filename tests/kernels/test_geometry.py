@@ -76,9 +76,9 @@ def test_projection_stops_at_the_noise_edge(n_features):
     assert fit_projection(X, centring(X, False), 2, seed=0).width == 3
 
 
-def test_projection_keeps_forty_components_of_a_falling_spectrum():
+def test_projection_keeps_fifty_components_of_a_falling_spectrum():
     X = np.random.default_rng(0).standard_normal((2000, 80)) / np.arange(1, 81)
-    assert fit_projection(X, centring(X, False), 2, seed=0).width == 40
+    assert fit_projection(X, centring(X, False), 2, seed=0).width == 50
 
 
 def test_each_farthest_point_is_farthest_from_those_before():

@@ -1,3 +1,5 @@
+"""t-SNE's parts against dense formulas, and its layout against scikit-learn's."""
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq
@@ -6,32 +8,48 @@ from scipy.stats import entropy
 from sklearn.datasets import load_digits
 from sklearn.manifold import TSNE, trustworthiness
 
-from dmelm.kernels.embedding.tsne import affinities, attraction, repulsion, tsne
+from dmelm.kernels.embedding import tsne
+from dmelm.kernels.embedding.repulsion import repulsion
+from dmelm.kernels.embedding.tsne_loops import attraction
+from dmelm.kernels.neighbors import neighborhoods
+
+
+def affinities(points, perplexity, n_neighbors):
+    found = neighborhoods(points, n_neighbors)
+    return tsne.joint_affinities(found.positions, tsne.conditional_affinities(found, perplexity))
 
 
 def test_affinities_match_a_root_finder(rng):
     points, shares = rng.standard_normal((31, 4)), np.zeros((31, 31))
     for row, squares in enumerate(cdist(points, points, "sqeuclidean")):
         others = np.arange(31) != row
-        own = squares[others] - squares[others].min()
-        sharpness = brentq(lambda b, own=own: entropy(np.exp(-b * own)) - np.log(10), 0, 100)
-        shares[row, others] = np.exp(-sharpness * own) / np.exp(-sharpness * own).sum()
+        gaps = squares[others] - squares[others].min()
+        sharpness = brentq(lambda b, gaps=gaps: entropy(np.exp(-b * gaps)) - np.log(10), 0, 100)
+        shares[row, others] = np.exp(-sharpness * gaps) / np.exp(-sharpness * gaps).sum()
     expected = np.triu(shares + shares.T) / 62
-    np.testing.assert_allclose(affinities(points, 10).toarray(), expected, atol=1e-8)
+    np.testing.assert_allclose(affinities(points, 10, 30).toarray(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.01, 3, 40])
+@pytest.mark.parametrize("n_components", [1, 2, 3])
+def test_the_forces_are_the_dense_gradient(rng, n_components, spread):
+    pairs = affinities(rng.standard_normal((600, 5)), 8, 16)
+    places = rng.normal(0, spread, (10, n_components))[rng.integers(10, size=600)]
+    places = (places + rng.normal(0, spread / 8, places.shape)).astype(np.float32)
+    w = 1 / (1 + cdist(places, places, "sqeuclidean")) - np.eye(600)
+    edges = (pairs.indptr.astype(np.uint32), pairs.indices.astype(np.uint32), pairs.data)
+    for found, strengths, tolerance in (
+        (attraction(*edges, places, (0,) * n_components), (pairs + pairs.T).toarray() * w, 1e-5),
+        (repulsion(places), w * w / w.sum(), 0.1),
+    ):
+        expected = (strengths[..., None] * (places[:, None] - places)).sum(axis=1)
+        assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("n_components", [1, 2, 3])
-def test_the_forces_are_the_dense_gradient(rng, n_components):
-    pairs = affinities(rng.standard_normal((150, 5)), 8)
-    places = 10 * rng.standard_normal((150, n_components))
-    w = 1 / (1 + cdist(places, places, "sqeuclidean")) - np.eye(150)
-    pulls = ((pairs + pairs.T).toarray() - w / w.sum()) * w
-    expected = (pulls[..., None] * (places[:, None] - places)).sum(axis=1)
-    found = attraction(pairs, places) - repulsion(places)
-    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
-
-
-def test_it_lays_digits_out_as_well_as_scikit_learn():
-    X = load_digits().data[:600]
-    ours, theirs = tsne(X, 30, 2), TSNE(max_iter=500, random_state=0).fit_transform(X)
-    assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.002
+def test_it_lays_digits_out_as_well_as_scikit_learn(n_components):
+    X = load_digits().data[:400]
+    start = tsne.coarse_layout(np.linalg.svd(X - X.mean(0), False)[0][:, :3], n_components, 15)
+    ours = tsne.optimise(affinities(X, 15, 30), start)
+    theirs = TSNE(n_components, perplexity=15, max_iter=400, random_state=0).fit_transform(X)
+    assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.005

@@ -6,7 +6,7 @@ from dmelm import ManifoldELM, datasets, load, save
 from dmelm.engine.running import task
 from dmelm.kernels.embedding.candidates import Layouts, describe, landmark_patches
 from dmelm.stages.embedding.layouts import LAYOUTS
-from dmelm.stages.embedding.layouts.base import Layout
+from dmelm.stages.embedding.layouts.base import Layout, grid_search
 
 from helpers import embedded, r2
 
@@ -14,8 +14,11 @@ from helpers import embedded, r2
 class FirstAxes(Layout):
     name = "first axes"
 
-    def candidates(self, sets, plan, n_neighbors, spec):
-        return task(self.cut, sets.prepared.value, sets.landmarks[plan].value, n_neighbors)
+    def search(self, context):
+        return grid_search(context, self.name, self.trial)
+
+    def trial(self, context, plan, n_neighbors):
+        return task(self.cut, context.prepared.value, context.landmarks[plan].value, n_neighbors)
 
     def cut(self, prepared, landmarks, n_neighbors):
         patches = landmark_patches(landmarks, n_neighbors, 2)

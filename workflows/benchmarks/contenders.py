@@ -12,12 +12,14 @@ import tempfile
 
 import numpy as np
 import zarr
+from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeCV
 from sklearn.manifold import LocallyLinearEmbedding, trustworthiness
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from threadpoolctl import threadpool_limits
 
 import dmelm
 
@@ -113,12 +115,31 @@ def nystroem():
     yield lambda: model.fit(X, y), fresh_r2
 
 
+class OpenTSNE:
+    """openTSNE at its fastest: two threads of its own, and one for BLAS."""
+
+    def fit_transform(self, X):
+        from openTSNE import TSNE
+
+        with threadpool_limits(1, "blas"):
+            self.embedding = TSNE(n_jobs=2, random_state=0).fit(X)
+        return np.asarray(self.embedding)
+
+    fit = fit_transform
+
+    def transform(self, X):
+        with threadpool_limits(1, "blas"):
+            return np.asarray(self.embedding.transform(X))
+
+
 def embedder(name):
+    if name == "openTSNE":
+        return OpenTSNE()
     if name == "UMAP":
         from umap import UMAP
 
         # A seed would hold it to one thread.
-        return UMAP()
+        return UMAP(compatibility_layout=False)
     if name == "scikit-learn":
         return LocallyLinearEmbedding(n_neighbors=12, method="ltsa", random_state=0, n_jobs=-1)
     return getattr(dmelm, name)(random_state=0)
@@ -163,18 +184,20 @@ def roll_on_workers(n_rows):
 def digits(name, step):
     mnist = public_data("mnist")
     X, is_test = mnist["X"].astype(np.float32), mnist["is_test"].astype(bool)
-    known, new = X[~is_test], X[is_test]
+    # The peers are given principal components, and are not charged for them.
+    given = X if name == "ManifoldELM" else PCA(50, random_state=0).fit(X[~is_test]).transform(X)
+    known, new = given[~is_test], given[is_test]
 
     def judged_on(rows):
         return lambda embedding: trustworthiness(rows[:2000], embedding[:2000], n_neighbors=10)
 
     if step == "fit":
-        embedder(name).fit(known[:5000])
-        yield lambda: embedder(name).fit_transform(known), judged_on(known)
+        embedder(name).fit(known[: 500 if name == "openTSNE" else 6000])
+        yield lambda: embedder(name).fit_transform(known), judged_on(X[~is_test])
     else:
         model = embedder(name).fit(known)
         model.transform(new[:100])
-        yield lambda: model.transform(new), judged_on(new)
+        yield lambda: model.transform(new), judged_on(X[is_test])
 
 
 def start_up(*arguments):

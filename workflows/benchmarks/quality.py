@@ -114,7 +114,7 @@ def peers():
             False,
         ),
         "t-SNE": (lambda dim: manifold.TSNE(dim, random_state=0), False),
-        "UMAP": (lambda dim: UMAP(n_components=dim, random_state=0), True),
+        "UMAP": (lambda dim: UMAP(n_components=dim, compatibility_layout=False), True),
     }
     compare(methods, Path(__file__).parents[2] / "docs/images/comparison.png")
 

@@ -96,7 +96,7 @@ RACES = {
     ),
     "mnist": (
         "Embedding MNIST's 60,000",
-        {name: partial(of.digits, name, "fit") for name in ("ManifoldELM", "UMAP")},
+        {name: partial(of.digits, name, "fit") for name in ("ManifoldELM", "UMAP", "openTSNE")},
     ),
     "digits": (
         "Placing MNIST's other 10,000",

@@ -1,24 +1,29 @@
-"""The map for a t-SNE layout: normalised Gaussian units that do not blur across clusters."""
+"""Local units: the map for layouts that are too detailed for one small network."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, squared_norms
-from dmelm.kernels.neighbors import Neighbors, nearest, neighborhoods
+from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.cells import CellIndex
+from dmelm.kernels.neighbors import NeighborIndex, Neighbors, exact_index, nearest
 
 SCALE = 2.0
 # Landmarks more than about this many spacings apart in the layout are in different places.
 REACH = 6.0
+SPACING_ROWS = 4000
+# A linear readout is followed for at most this many deviations from its landmark.
+MAX_EXTRAPOLATION = 8.0
 
 
 @dataclass(frozen=True)
 class Blend:
-    """One unit on each landmark, whose readout is that landmark's coordinates.
+    """One normalised Gaussian unit on each landmark, of which a row meets the `n_active` nearest.
 
-    A plain weighted mean puts a row whose landmarks lie in two clusters in the gap between
-    them. So units that disagree with the mean are damped, for a few rounds. Every step is
-    continuous, and a landmark maps to its own place.
+    A unit's readout is its landmark's coordinates, plus with `slopes` (n, d, m) a linear term: a
+    local ELM with direct links. A plain weighted mean puts a row whose landmarks lie in two
+    clusters in the gap between them, so units that disagree with it are damped, for `n_rounds`.
+    A landmark maps to its own place. With no `index` the search is exact, and the map continuous.
     """
 
     landmarks: Array
@@ -29,34 +34,71 @@ class Blend:
     n_rounds: int = 5
     sharpness: float = 4.0
     floor: float = 1e-4
+    index: CellIndex | None = None
+    slopes: Array | None = None
+    extrapolation: float = MAX_EXTRAPOLATION
 
     @property
     def width(self) -> int:
         return len(self.landmarks)
 
     def __call__(self, points: Array, dtype: str = "float64") -> Array:
-        return self._from(nearest(points, self.landmarks, self.n_active + 1))
+        return self._from(points, self._search.query(points, self.n_active + 1))
 
-    def leave_one_out(self) -> Array:
-        """Return where the other landmarks would put each landmark."""
-        found = neighborhoods(self.landmarks, self.n_active + 1)
-        return self._from(Neighbors(found.positions[:, 1:], found.distances[:, 1:]))
+    @property
+    def _search(self) -> NeighborIndex:
+        return self.index or exact_index(self.landmarks)
 
-    def _from(self, found: Neighbors) -> Array:
-        # The floor is above the rounding of distances, which would otherwise move landmarks.
-        distances = np.maximum(found.distances / self.deviation, self.floor)
-        # A unit fades to nothing just as the next one takes its place among the nearest.
-        fading = 1 / distances[:, :-1] - 1 / distances[:, -1:] + 1e-12
-        weights = fading * np.exp((distances[:, :1] ** 2 - distances[:, :-1] ** 2) / 2)
-        places = self.coordinates[found.positions[:, :-1]]
-        shares = (weights / weights[:, :1]) ** self.sharpness
-        for _ in range(self.n_rounds):
-            mean = np.einsum("nk,nkm->nm", shares / shares.sum(axis=1, keepdims=True), places)
-            shares = weights / (1 + squared_norms(places - mean[:, None]) / self.reach**2)
-        return np.asarray(mean)
+    def without_nearest(self, points: Array) -> Array:
+        """Return the map with each point's nearest unit left out: for landmarks, leave-one-out."""
+        found = self._search.query(points, self.n_active + 2)
+        return self._from(points, Neighbors(found.positions[:, 1:], found.distances[:, 1:]))
+
+    def _from(self, points: Array, found: Neighbors) -> Array:
+        placed = np.empty((len(points), self.coordinates.shape[1]))
+        for span in tiles(len(points), self.n_active * max(8, self.coordinates.shape[1])):
+            # Rows go along the last axis, where NumPy's loops are long.
+            units = np.ascontiguousarray(found.positions[span, :-1].T)
+            # The floor is above the rounding of distances, which would otherwise move landmarks.
+            distances = (found.distances[span].T / self.deviation).clip(self.floor, 1e30, order="C")
+            # A unit fades to nothing just as the next one takes its place among the nearest.
+            fading = 1 / distances[:-1] - 1 / distances[-1] + 1e-12
+            weights = fading * np.exp((distances[0] ** 2 - distances[:-1] ** 2) / 2)
+            places = np.moveaxis(self.coordinates[units], 2, 0).astype(np.float64, order="C")
+            if self.slopes is not None:
+                offsets = points[span] - self.landmarks[units]
+                offsets *= np.minimum(self.extrapolation / distances[:-1], 1)[..., None]
+                places += np.einsum("knd,kndm->mkn", offsets, self.slopes[units])
+            shares = (weights / weights[0]) ** self.sharpness
+            for _ in range(self.n_rounds):
+                mean = (shares * places).sum(axis=1) / shares.sum(axis=0)
+                shares = weights / (1 + ((places - mean[:, None]) ** 2).sum(axis=0) / self.reach**2)
+            placed[span] = mean.T
+        return placed
 
 
-def blend_of(landmarks: Array, coordinates: Array) -> Blend:
-    radius = np.median(neighborhoods(landmarks, 4).distances[:, -1])
-    spacing = np.median(neighborhoods(coordinates, 1).distances[:, -1])
-    return Blend(landmarks, coordinates, float(radius / SCALE), float(REACH * spacing) or 1.0)
+def blend_of(
+    landmarks: Array, coordinates: Array, found: Neighbors, index: CellIndex | None = None
+) -> Blend:
+    """Return the map of a layout. `found` holds some landmarks' neighbours, each itself first."""
+    radius = np.median(found.distances[:, min(4, found.distances.shape[1] - 1)])
+    spacing = np.median(nearest(coordinates[:SPACING_ROWS], coordinates, 2).distances[:, 1])
+    return Blend(
+        landmarks,
+        coordinates,
+        float(radius / SCALE) or 1.0,
+        float(REACH * spacing) or 1.0,
+        index=index,
+    )
+
+
+def local_slopes(landmarks: Array, coordinates: Array, members: Array, tangents: Array) -> Array:
+    """Return each landmark's (d, m) readout: least squares over its patch, along its tangents."""
+    slopes = np.empty((*landmarks.shape, coordinates.shape[1]), np.float32)
+    for span in tiles(len(members), members.shape[1] * landmarks.shape[1]):
+        along = (landmarks[members[span]] - landmarks[span, None]) @ tangents[span].mT
+        gram = along.mT @ along
+        gram += (1e-6 * np.einsum("nii->n", gram) + 1e-300)[:, None, None] * np.eye(gram.shape[1])
+        steps = coordinates[members[span]] - coordinates[span, None]
+        slopes[span] = tangents[span].mT @ np.linalg.solve(gram, along.mT @ steps)
+    return slopes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
-from dmelm.kernels.embedding.candidates import Candidate
+from dmelm.kernels.embedding.candidates import Candidate, is_resolved
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.quality import validation_neighbors
 from dmelm.kernels.neighbors import nearest
@@ -31,9 +31,15 @@ class Diagnostics:
     warnings: tuple[str, ...]
 
 
-def misfit(n_components: int, candidates: Sequence[Candidate], is_torn: bool) -> str | None:
+def misfit(
+    n_components: int, candidates: Sequence[Candidate], is_torn: bool, is_clustered: bool = False
+) -> str | None:
     """Return why the data is no manifold of this dimension, or None if it is one."""
     verdict = f"The data does not look like a manifold of dimension {n_components}"
+    if any(map(is_resolved, candidates)):
+        return None
+    if not any(candidate.keeps_distances for candidate in candidates) and is_clustered:
+        return f"{verdict}, so it was laid out as clusters, and only nearness counts."
     # Anything fits once it is cut small enough, so only the layouts that cut least count.
     aligned = [candidate for candidate in candidates if candidate.layout == candidates[0].layout]
     best = min(aligned, key=lambda one: (one.n_connected, -one.trustworthiness))
@@ -59,10 +65,11 @@ def diagnose(
     candidates: Sequence[Candidate],
     component_shares: Sequence[float],
     is_torn: bool,
+    is_clustered: bool,
 ) -> Diagnostics:
     coordinates = ensemble(prepared.validation)
     n_rows, n_components = coordinates.shape
-    warnings = list(filter(None, [misfit(n_components, candidates, is_torn)]))
+    warnings = list(filter(None, [misfit(n_components, candidates, is_torn, is_clustered)]))
     if len(component_shares) > 1:
         warnings.append(components_warning([f"{share:.1%}" for share in component_shares]))
     if _is_too_thin(prepared, ensemble, chosen, coordinates):
@@ -77,7 +84,7 @@ def diagnose(
             "held-out rows, so new rows are placed only roughly. Try more rows or hidden units."
         )
     return Diagnostics(
-        prepared.trustworthiness(coordinates),
+        prepared.quality(coordinates).trustworthiness,
         prepared.pca_trustworthiness,
         n_rows,
         validation_neighbors(n_rows),
@@ -108,7 +115,7 @@ def _is_too_thin(
     prepared: Prepared, ensemble: Callable[[Array], Array], chosen: Candidate, coordinates: Array
 ) -> bool:
     """Return whether the patches are flat in some direction while the map drops local detail."""
-    if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances:
+    if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances or chosen.seeding == "cells":
         return False
     if chosen.thickness == 0:
         return True
@@ -138,3 +145,12 @@ def has_tear(prepared: Prepared, coordinates: Array) -> bool:
         if squared_norms(tangents @ step) > 0.9 * squared_norms(step):
             return True
     return False
+
+
+def wild_notes(positions: Array) -> list[str]:
+    """Return a note on the rows that lay too far out to take part in the projection, if any."""
+    return [
+        f"Far outliers: {len(positions):,}, such as row {row:,} (counting from 0). They lie beyond "
+        "all other rows, so they were kept from shaping the picture."
+        for row in positions[:1]
+    ]

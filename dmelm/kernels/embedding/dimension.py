@@ -15,8 +15,10 @@ MAX_PATCHES = 200
 COARSE_COUNT = 70
 # A cliff is a fall by this factor, after components that hold at least this share.
 CLIFF, CLIFF_SHARE = 4.0, 0.8
-HELD_SHARE = 0.9
-CHAIN_NEIGHBORS, CHAIN_HOPS = 4, 12
+LIKELIHOOD_NEIGHBORS = 5
+# Two neighbours follow a curve that passes near itself, and four cross the gaps of an uneven one.
+CHAIN_NEIGHBORS = (2, 4)
+CHAIN_ROWS, CHAIN_HOPS = 2500, 12
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,11 @@ def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
     scales = [scale.points for scale in landmark_sets if scale.plan.seeding != "random"]
     if len(scales[-1]) >= 2 * COARSE_COUNT:
         scales.append(k_means(points[: 60 * COARSE_COUNT], scales[-1][:COARSE_COUNT]))
-    scales = [scale[:20_000] for scale in scales]
+    return dimension_at(points, [scale[:20_000] for scale in scales])
+
+
+def dimension_at(points: Array, scales: list[Array]) -> Dimension:
+    """Return the intrinsic dimension of `points`, from summaries of them at these `scales`."""
     spectra = tuple(map(_mean_spectrum, scales))
     counts = tuple(map(len, scales))
     # Fine patches see noise and coarse ones curvature; a cliff shows a scale between the two.
@@ -46,10 +52,20 @@ def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
         if cliff := _cliff(spectrum):
             return Dimension(cliff, "cliff", counts, spectra)
     # Images along a path bend at every scale, so only their neighbour graph shows the path.
-    if _is_chain(scales[0]):
+    if any(_is_chain(scales[0][:CHAIN_ROWS], count) for count in CHAIN_NEIGHBORS):
         return Dimension(1, "chain", counts, spectra)
-    least = min(int(np.searchsorted(np.cumsum(scale), HELD_SHARE)) + 1 for scale in spectra)
-    return Dimension(least, "variance", counts, spectra)
+    return Dimension(_likeliest(points), "likelihood", counts, spectra)
+
+
+def _likeliest(points: Array) -> int:
+    """Return the estimate of Levina and Bickel (2004), as MacKay and Ghahramani average it.
+
+    It rests on how distances to the nearest few rows grow, so curvature hardly enters.
+    """
+    distances = nearest(points[:1000], points[:10_000], LIKELIHOOD_NEIGHBORS + 1).distances[:, 1:]
+    distances = np.maximum(distances, 1e-12 * distances.max())
+    growth = np.log(distances[:, -1:] / distances[:, :-1]).mean()
+    return int(np.clip(round(1 / max(growth, 1e-9)), 1, min(points.shape[1], len(points) - 1)))
 
 
 def _mean_spectrum(points: Array) -> Array:
@@ -68,13 +84,13 @@ def _cliff(spectrum: Array) -> int:
     return int(falls.argmax()) + 1 if falls.max(initial=0) >= CLIFF else 0
 
 
-def _is_chain(points: Array) -> bool:
+def _is_chain(points: Array, n_neighbors: int) -> bool:
     """Return whether each further hop reaches only a few more rows, as it does along a curve."""
-    graph = patch_graph(neighborhoods(points, CHAIN_NEIGHBORS).positions)
+    graph = patch_graph(neighborhoods(points, n_neighbors).positions)
     starts = np.arange(0, len(points), -(-len(points) // 50))
     hops = csgraph.dijkstra(
         graph, directed=False, indices=starts, unweighted=True, limit=CHAIN_HOPS
     )
     goes_on = (hops == CHAIN_HOPS).any(axis=1)
-    is_narrow = np.isfinite(hops).sum(axis=1) <= 1.5 * CHAIN_NEIGHBORS * CHAIN_HOPS
+    is_narrow = np.isfinite(hops).sum(axis=1) <= 1.5 * n_neighbors * CHAIN_HOPS
     return bool(np.mean(goes_on & is_narrow) > 0.5)

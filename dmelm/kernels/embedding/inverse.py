@@ -1,31 +1,35 @@
 """Fitting the inverse map, and the trust that shares its projection."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, first_near_minimum, rms_radius, squared_norms
+from dmelm.kernels.arrays import Array, first_near_minimum, squared_norms
+from dmelm.kernels.embedding.blend import Blend
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, farthest_points, n_reserved
 from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, Units, gaussians_on
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.training_set import TrainingSet
-from dmelm.kernels.embedding.trust import Trust, fit_trust
+from dmelm.kernels.embedding.trust import DensityTrust, Trust, calibrated, tangent_discs
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import draw_units
+from dmelm.kernels.neighbors import neighborhoods
 from dmelm.kernels.projection import Projection, fit_projection
 from dmelm.kernels.randomness import held_out
 from dmelm.kernels.ridge import ReadoutSpec, solve_examples
 
 INVERSE_UNITS, INVERSE_ROWS = 300, 4000
 INVERSE_SCALES = (0.6, 1.5)
+TRUST_ROWS = 16_000
 
 
 @dataclass(frozen=True)
 class TrustAndInverse:
     """Trust, and the map from uncentred coordinates to points of `trust.projection`."""
 
-    trust: Trust
-    inverse: Network
+    trust: Trust | DensityTrust
+    inverse: Network | Blend
 
 
 def fit_trust_and_inverse(
@@ -33,34 +37,22 @@ def fit_trust_and_inverse(
 ) -> TrustAndInverse:
     projection, inputs = prepared.projection, training.inputs
     n_components = training.targets.shape[1]
-    reserved = slice(-n_reserved(len(prepared.points)), None)
-    anchors, points, leftovers = (
-        training.landmarks,
-        prepared.points[reserved],
-        prepared.leftovers[reserved],
-    )
-    are_anchors = not training.has_placed_rows
+    anchors, are_anchors = training.landmarks, not training.has_placed_rows
+    points, leftovers = prepared.points[-TRUST_ROWS:], prepared.leftovers[-TRUST_ROWS:]
     if are_anchors:
         anchors = anchors[: 2 * USUAL_COUNTS[0]]
         points, leftovers = anchors, prepared.leftovers[training.kept][: len(anchors)]
     if projection.axes is None:
         # With every row a landmark nothing was projected, but these two need only the main axes.
-        reduction = fit_projection(
-            anchors, Projection(np.zeros(anchors.shape[1]), None, None), n_components, seed
-        )
-        projection = Projection(projection.mean, projection.scale, reduction.axes)
-        leftovers = reduction.leftovers(points, reduction(points))
-        anchors, points = reduction(anchors), reduction(points)
-        inputs = reduction(inputs[:INVERSE_ROWS])
-    trust = fit_trust(
-        projection,
-        anchors,
-        points,
-        leftovers,
-        are_anchors=are_anchors,
-        n_components=n_components,
-        n_neighbors=n_neighbors,
-    )
+        plain = Projection(np.zeros(anchors.shape[1]), None, None)
+        reduction = fit_projection(anchors, plain, n_components, seed)
+        projection = replace(projection, axes=reduction.axes)
+        points, leftovers = reduction.split(points)
+        anchors, inputs = reduction(anchors), reduction(inputs[:INVERSE_ROWS])
+    found = neighborhoods(anchors, n_neighbors)
+    discs = tangent_discs(projection, anchors, found, n_components)
+    n_held_out = 0 if are_anchors else n_reserved(len(prepared.points))
+    trust = calibrated(discs, found.positions, points, leftovers, n_held_out)
     # The reserved rows are last among landmarks that are rows, and judge the round trip.
     usable = len(training.inputs) - are_anchors * n_reserved(len(prepared.points))
     rows = np.arange(min(usable, training.has_placed_rows * training.n_landmarks + INVERSE_ROWS))
@@ -81,13 +73,19 @@ def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
 
 
 def round_trip_error(
-    backward: TrustAndInverse, prepared: Prepared, coordinates: Array, rows: slice
+    backward: TrustAndInverse, prepared: Prepared, forward: Callable[[Array], Array], rows: slice
 ) -> float:
     """Return the RMS distance of these sample rows from their round trips, over the radius."""
-    points, returned = prepared.points[rows], backward.inverse(coordinates)
+    points, inverse = prepared.points[rows], backward.inverse
+    # A row that is a landmark would return to itself, as no new row does.
+    returned = (
+        inverse.without_nearest(forward(points))
+        if isinstance(inverse, Blend) and inverse.slopes is None
+        else inverse(forward(points))
+    )
     if prepared.projection.axes is None:
         returned = backward.trust.projection.lift(returned)
-    radius = np.sqrt(rms_radius(prepared.points) ** 2 + prepared.leftovers.mean())
+    radius = np.sqrt(prepared.radius**2 + prepared.leftovers.mean())
     return float(
         np.sqrt(np.mean(squared_norms(returned - points) + prepared.leftovers[rows])) / radius
     )

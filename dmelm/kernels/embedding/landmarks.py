@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from dmelm.kernels.arrays import Array, squared_norms
+from dmelm.kernels.cells import CellIndex, sums_by_cell
 from dmelm.kernels.neighbors import nearest
 
 LLOYD_ROUNDS = 6
@@ -20,16 +20,24 @@ MAX_RESERVED_ROWS = 4000
 
 @dataclass(frozen=True)
 class LandmarkPlan:
-    """How many landmarks, and where k-means starts; "rows" are the rows themselves."""
+    """How many landmarks, and where k-means starts; "rows" are the rows themselves.
+
+    "cells" are means over all of the input's rows.
+    """
 
     count: int
-    seeding: Literal["farthest", "random", "rows"]
+    seeding: Literal["farthest", "random", "rows", "cells"]
 
 
 @dataclass(frozen=True)
 class Landmarks:
+    """The points of a plan. Many have an `index`, and rows the `leftovers` that projection took."""
+
     plan: LandmarkPlan
     points: Array
+    index: CellIndex | None = None
+    leftovers: Array | None = None
+    labels: Array | None = None
 
 
 def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[LandmarkPlan]:
@@ -95,9 +103,5 @@ def k_means(rows: Array, seeds: Array) -> Array:
     centres = seeds
     for _ in range(LLOYD_ROUNDS):
         owners = nearest(rows, centres, 1).positions[:, 0]
-        ownership = sparse.csc_array(
-            (np.ones(len(rows)), owners, np.arange(len(rows) + 1)), (len(centres), len(rows))
-        )
-        counts = np.bincount(owners, minlength=len(centres))
-        centres = (ownership @ rows)[counts > 0] / counts[counts > 0, None]
+        centres = sums_by_cell(owners, rows, len(centres)).means()
     return centres

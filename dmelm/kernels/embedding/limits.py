@@ -5,6 +5,8 @@ from dmelm.kernels.embedding.eigensolver import too_large
 
 # The metric fit solves for a matrix of (m + 5)^2 / 2 entries.
 MAX_COMPONENTS = 64
+# One task holds a layout's graph.
+MIN_LANDMARKS, MAX_LANDMARKS = 100, 10_000_000
 
 
 def check_memory(n_rows: int, n_components: int, n_neighbors: int, memory: float) -> None:

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.blend import Blend, blend_of
 from dmelm.kernels.embedding.training_set import TrainingSet
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import NormalizedGaussians, RandomUnits, draw_units
@@ -57,7 +56,7 @@ class Network:
 class Member:
     """A network, and its out-of-sample residuals in units of each coordinate's spread."""
 
-    network: Network | Blend
+    network: Network
     residuals: Array
 
     @property
@@ -73,10 +72,6 @@ def fit_member(
     training: TrainingSet, hyperparameters: Hyperparameters, *, index: int, dtype: str, seed: int
 ) -> Member:
     """Return member number `index`. All hold out the same rows, so their residuals compare."""
-    if hyperparameters.units == "blend":
-        targets = training.targets[: training.n_landmarks]
-        blend = blend_of(training.landmarks, targets)
-        return Member(blend, (targets - blend.leave_one_out()) / targets.std(axis=0))
     n_rows = training.n_landmarks + ROWS_PER_UNIT * hyperparameters.n_hidden
     stretched = replace(hyperparameters, scale=hyperparameters.scale * member_stretch(seed, index))
     units = _draw(training, stretched, derive_seed(seed, "member", index))

@@ -1,11 +1,12 @@
 """The linear map from eigenvectors to coordinates that keeps local distances best."""
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.embedding.patches import Patches
+from dmelm.kernels.embedding.patches import Patches, patch_graph
 
-MAX_ROUNDS = 20
+MAX_ROUNDS, NEWTON_STEPS = 20, 5
 # A few thousand Jacobians settle a map of a few dozen numbers.
 MAX_PATCHES = 5000
 
@@ -31,15 +32,36 @@ def best_scale(slopes: Array) -> float:
     return float(stretches.sum() / (stretches**2).sum())
 
 
-def fit_metric(slopes: Array) -> tuple[Array, float]:
-    """Return the (q, m) map A that brings each ``J @ A`` nearest a rotation, and the distortion."""
+def transported_frames(patches: Patches, points: Array) -> Array:
+    """Return for each patch of `jacobians` the (m, m) rotation from its tangents to shared axes.
+
+    The axes are carried from patch to patch by parallel transport, along a spanning tree.
+    """
+    own, tangents = patches.members[:, 0], jacobians(patches, points, most=len(patches.members))
+    graph = patch_graph(patches.members)[own][:, own]
+    parents = np.maximum(csgraph.breadth_first_order(graph, 0, directed=False)[1], 0)
+    frames = _polar(tangents @ tangents[parents].mT)[0]
+    # Each round doubles the length of the path that a frame covers.
+    while parents.any():
+        frames, parents = frames @ frames[parents], parents[parents]
+    return frames[:: -(-len(own) // MAX_PATCHES)]
+
+
+def fit_metric(slopes: Array, frames: Array | None = None) -> tuple[Array, float]:
+    """Return the (q, m) map A that brings each ``J @ A`` nearest a rotation, and the distortion.
+
+    With many eigenvectors a folded map keeps distances too, and a start from `frames` avoids it.
+    """
     count, n_components, n_vectors = slopes.shape
     # Whitening keeps the fit well conditioned when one coordinate is far shorter than another.
     flat = slopes.reshape(-1, n_vectors)
     powers, axes = np.linalg.eigh(flat.T @ flat / count)
     whitening = axes / np.sqrt(np.where(powers > 1e-14 * powers[-1], powers, np.inf))
     flat = flat @ whitening
-    mapping = _factor_of_metric(flat.reshape(slopes.shape))
+    if frames is None:
+        mapping = _factor_of_metric(flat.reshape(slopes.shape))
+    else:
+        mapping = _straightened(flat.reshape(slopes.shape), frames)
     error = np.inf
     for _ in range(MAX_ROUNDS):
         rotations, stretches = _polar((flat @ mapping).reshape(count, n_components, n_components))
@@ -49,6 +71,23 @@ def fit_metric(slopes: Array) -> tuple[Array, float]:
         # The columns of `flat` are orthogonal, so least squares is one product.
         mapping = flat.T @ rotations.reshape(-1, n_components) / count
     return whitening @ mapping, error
+
+
+def _straightened(slopes: Array, frames: Array) -> Array:
+    """Return the map of least strain, by Gauss-Newton steps from the one that fits `frames`.
+
+    Rounds that hold the rotations fixed would take thousands to unbend a long strip.
+    """
+    count, n_components, n_vectors = slopes.shape
+    mapping = np.einsum("naq,nac->qc", slopes, frames) / count
+    identities = np.tile(np.eye(n_components).ravel(), count)
+    for _ in range(NEWTON_STEPS):
+        turned = np.einsum("naq,nbc->nabqc", slopes, _polar(slopes @ mapping)[0])
+        strains = (turned + turned.swapaxes(1, 2)).reshape(len(identities), -1) / 2
+        # Turning the whole picture strains nothing, so that part of the step is left out.
+        step = np.linalg.lstsq(strains, identities - strains @ mapping.ravel(), 1e-8)[0]
+        mapping += step.reshape(n_vectors, n_components)
+    return np.asarray(mapping)
 
 
 def _factor_of_metric(slopes: Array) -> Array:

@@ -1,10 +1,12 @@
 """Measures of how well coordinates keep the structure of a few thousand rows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from dmelm.kernels.arrays import Array, squared_norms, tiles
+from dmelm.kernels.arrays import Array, dense, tiles
 from dmelm.kernels.neighbors import nearest, neighborhoods
 
 VALIDATION_ROWS = 2000
@@ -15,22 +17,31 @@ def validation_neighbors(n_rows: int) -> int:
     return int(np.clip(n_rows // 50, 1, 10))
 
 
-def _remoteness(rows: Array) -> Iterator[tuple[slice, Array]]:
+def _remoteness(rows: Any) -> Iterator[tuple[slice, Array]]:
     """Yield, for each tile of rows, scores that rise with distance and are least for itself."""
-    centred = rows - rows.mean(axis=0, dtype=np.float64)
-    half_norms = squared_norms(centred) / 2
-    for span in tiles(len(rows), len(rows), min_rows=64):
-        scores = half_norms - centred[span] @ centred.T
+    centred = rows if sparse.issparse(rows) else rows - rows.mean(axis=0, dtype=np.float64)
+    half_norms = (centred * centred).sum(axis=1) / 2
+    for span in tiles(len(half_norms), len(half_norms), min_rows=64):
+        scores = half_norms - dense(centred[span] @ centred.T)
         np.fill_diagonal(scores[:, span], -np.inf)
         yield span, scores
 
 
-def neighbor_ranks(rows: Array) -> Array:
+def neighbor_ranks(rows: Any) -> Array:
     """Return the matrix of row j's rank among the neighbours of row i; the nearest has 1."""
-    ranks = np.empty((len(rows), len(rows)), np.min_scalar_type(len(rows)))
+    count = rows.shape[0]
+    ranks = np.empty((count, count), np.min_scalar_type(count))
     for span, scores in _remoteness(rows):
-        np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(len(rows)), 1)
+        np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(count), 1)
     return ranks
+
+
+def gap_ratio(rows: Any) -> float:
+    """Return the median distance from a row to its nearest other, over the RMS distance."""
+    rows = rows if sparse.issparse(rows) else rows - rows.mean(axis=0, dtype=np.float64)
+    gram = dense(rows @ rows.T)
+    squares = np.sort(np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram).clip(0)[:, 1:]
+    return float(np.sqrt(np.median(squares[:, 0]) / squares.mean())) if squares.any() else 0.0
 
 
 def trustworthiness(ranks: Array, coordinates: Array, n_neighbors: int) -> float:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.blend import blend_of
 from dmelm.kernels.embedding.candidates import Layouts
 from dmelm.kernels.embedding.components import OUTLIER, OUTLIER_RADIUS
 from dmelm.kernels.embedding.diagnostics import has_tear
@@ -71,7 +70,6 @@ def make_training_set(
     labels, n_landmarks = layouts.labels[kept], len(inputs)
     n_neighbors, n_components = layouts.candidates[index].n_neighbors, targets.shape[1]
     alignment = alignment_of(inputs, n_neighbors, n_components)
-    is_blended = not layouts.candidates[index].keeps_distances
     validation = place(prepared.validation, inputs, n_components, n_neighbors).of(targets)
     if landmarks.plan.seeding != "rows":
         rows = prepared.points[
@@ -82,7 +80,7 @@ def make_training_set(
         radii = nearest(inputs, inputs, n_neighbors + 1).distances[:, -1]
         usual = placement.gaps <= OUTLIER_RADIUS * radii[owners]
         labels = labels[owners[usual]]
-        placed = blend_of(inputs, targets)(rows) if is_blended else placement.of(targets)
+        placed = placement.of(targets)
         targets = np.vstack([targets, placed[usual]])
         inputs = np.vstack([inputs, rows[usual]])
     shares = np.sort(np.bincount(labels))[::-1] / len(labels)
@@ -93,7 +91,7 @@ def make_training_set(
         alignment,
         tuple(shares.tolist()),
         kept,
-        not is_blended and has_tear(prepared, validation),
+        has_tear(prepared, validation),
     )
 
 

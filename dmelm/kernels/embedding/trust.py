@@ -1,21 +1,35 @@
-"""How usual a row is: its distance from the landmarks' patches, ranked among training rows."""
+"""Trust: how usual a row is for its own neighbourhood, ranked among the training rows."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.neighbors import nearest, neighborhoods
+from dmelm.kernels.cells import CellIndex, sums_by_cell
+from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
+from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.neighbors import Neighbors, exact_index
 from dmelm.kernels.projection import Projection
 
 LEVELS = np.linspace(0, 1, 201)
 # Distance within a patch counts a little, which ranks the rows of exactly flat data too.
 WITHIN_PATCH = 1e-4
+# A patch's scale is drawn towards that of all patches, as if by this many rows.
+PRIOR_ROWS = 2
+DENSITY_NEIGHBORS = 10
+
+
+def _share_above(values: Array, quantiles: Array) -> Array:
+    return np.asarray(1 - np.interp(values, quantiles, np.linspace(0, 1, len(quantiles))))
 
 
 @dataclass(frozen=True)
 class Trust:
-    """A disc at each anchor, along its `tangents`, and quantiles of training rows' distances."""
+    """Trust on a sheet: a row's distance from the tangent disc of its nearest anchor.
+
+    The distance is taken over that anchor's usual one in `scales`, and ranked among `quantiles`.
+    """
 
     projection: Projection
     anchors: Array
@@ -23,17 +37,19 @@ class Trust:
     radii: Array
     quantiles: Array
     within_patch: float = WITHIN_PATCH
+    scales: Array | None = None
+    index: CellIndex | None = None
 
     def __call__(self, rows: Array) -> Array:
-        points = self.projection(rows)
-        distances = self._distances(points, self.projection.leftovers(rows, points))
-        levels = np.linspace(0, 1, len(self.quantiles))
-        return np.asarray(1 - np.interp(distances, self.quantiles, levels))
+        distances, owners = self.distances(*self.projection.split(rows))
+        return _share_above(
+            distances if self.scales is None else distances / self.scales[owners], self.quantiles
+        )
 
-    def _distances(self, points: Array, leftovers: Array, rank: int = 0) -> Array:
-        """To the disc of the nearest anchor, or with `rank` 1 the second nearest."""
-        owners = nearest(points, self.anchors, rank + 1).positions[:, rank]
-        squares = leftovers.copy()
+    def distances(self, points: Array, leftovers: Array, rank: int = 0) -> tuple[Array, Array]:
+        """Return distances to the nearest anchor's disc, or with `rank` 1 the next, and anchors."""
+        search = self.index or exact_index(self.anchors)
+        owners, squares = search.query(points, rank + 1).positions[:, rank], leftovers.copy()
         for span in tiles(len(points), self.tangents[0].size):
             anchor = owners[span]
             offsets = points[span] - self.anchors[anchor]
@@ -43,21 +59,13 @@ class Trust:
             squares[span] += (
                 squared_norms(across) + beyond**2 + self.within_patch * squared_norms(along)
             )
-        return np.asarray(np.sqrt(squares))
+        return np.sqrt(squares), owners
 
 
-def fit_trust(
-    projection: Projection,
-    anchors: Array,
-    points: Array,
-    leftovers: Array,
-    *,
-    are_anchors: bool,
-    n_components: int,
-    n_neighbors: int,
+def tangent_discs(
+    projection: Projection, anchors: Array, found: Neighbors, n_components: int
 ) -> Trust:
-    """Return the trust calibrated on `points`, which are held-out rows or the anchors."""
-    found = neighborhoods(anchors, n_neighbors)
+    """Return an uncalibrated `Trust`. `found` has each anchor's neighbours, itself first."""
     rank = min(n_components, anchors.shape[1])
     tangents = np.empty((len(anchors), rank, anchors.shape[1]), np.float32)
     for span in tiles(len(anchors), found.positions.shape[1] * anchors.shape[1]):
@@ -66,6 +74,97 @@ def fit_trust(
         tangents[span] = np.linalg.svd(patches, full_matrices=False)[2][:, :rank]
     # A disc reaches as far as the few nearest anchors, which are the ones that bound its cell.
     radii = found.distances[:, min(n_components + 1, found.distances.shape[1] - 1)]
-    trust = Trust(projection, anchors, tangents, radii, LEVELS)
-    distances = trust._distances(points, leftovers, rank=int(are_anchors))
-    return replace(trust, quantiles=np.quantile(distances, LEVELS))
+    return Trust(projection, anchors, tangents, radii, LEVELS)
+
+
+def calibrated(
+    discs: Trust, members: Array, points: Array, leftovers: Array, n_held_out: int
+) -> Trust:
+    """Return the trust with a scale for each patch of `members`, and quantiles.
+
+    The last `n_held_out` of `points` give the quantiles. With none, the points are the anchors, and
+    each is measured against the others.
+    """
+    distances, owners = discs.distances(points, leftovers, rank=int(not n_held_out))
+    usual = float(np.median(distances)) or 1.0
+    # Logarithms keep a few far rows from setting a scale.
+    logs = np.log(distances / usual + 0.1)
+    fitted = slice(-n_held_out or None)
+    by_anchor = sums_by_cell(owners[fitted], logs[fitted], len(members))
+    sums, counts = by_anchor.sums[members].sum(axis=1), by_anchor.counts[members].sum(axis=1)
+    scales = np.exp(sums / (counts + PRIOR_ROWS))
+    at = (
+        scales[owners]
+        if n_held_out
+        else np.exp((sums[owners] - logs) / (counts[owners] - 1 + PRIOR_ROWS))
+    )
+    return replace(
+        discs, scales=scales, quantiles=np.quantile((distances / at)[-n_held_out:], LEVELS)
+    )
+
+
+@dataclass(frozen=True)
+class DensityTrust:
+    """Trust among clusters, as a local outlier factor (Breunig et al., 2000).
+
+    A row's log distance to its `n_neighbors` nearest landmarks is standardised by the `means` and
+    `spreads` that hold around those landmarks, and ranked among `quantiles`. A landmark within
+    `tolerance` is the row itself, and does not count.
+    """
+
+    projection: Projection
+    index: CellIndex
+    means: Array
+    spreads: Array
+    quantiles: Array
+    n_neighbors: int
+    tolerance: float
+
+    def __call__(self, rows: Array) -> Array:
+        return _share_above(self.factors(*self.projection.split(rows)), self.quantiles)
+
+    def factors(self, points: Array, leftovers: Array) -> Array:
+        found = self.index.query(points, self.n_neighbors + 1)
+        is_self = found.distances[:, :1] <= self.tolerance
+        positions, distances = (
+            np.where(is_self, part[:, 1:], part[:, :-1])
+            for part in (found.positions, found.distances)
+        )
+        means, spreads = (np.median(part[positions], axis=1) for part in (self.means, self.spreads))
+        return np.asarray((_log_reach(distances, leftovers) - means) / spreads)
+
+
+def _log_reach(distances: Array, leftovers: Array | float) -> Array:
+    return np.asarray(np.log(np.mean(distances**2, axis=1) + leftovers + 1e-300) / 2)
+
+
+def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors) -> DensityTrust:
+    """Return the trust for landmarks whose neighbours, each itself first, are `found`."""
+    assert landmarks.index is not None
+    count = min(DENSITY_NEIGHBORS, found.positions.shape[1] - 1)
+    leftovers = prepared.leftovers.mean() if landmarks.leftovers is None else landmarks.leftovers
+    logs = _log_reach(found.distances[:, 1 : count + 1], leftovers)
+    # Over the rows that have a landmark as their neighbour, as a new row near it would.
+    owners, values = found.positions[:, : count + 1].ravel(), np.repeat(logs, count + 1)
+    powers = np.column_stack([values, values**2])
+    moments = (
+        sums_by_cell(owners, powers, len(logs))
+        .means()[found.positions[:, : count + 1]]
+        .mean(axis=1)
+    )
+    variances = np.maximum(moments[:, 1] - moments[:, 0] ** 2, 0)
+    spreads = np.sqrt(variances + 0.1 * np.median(variances)) + 1e-6
+    tolerance = 4 * prepared.projector.step * math.sqrt(landmarks.points.shape[1])
+    trust = DensityTrust(
+        prepared.projection, landmarks.index, moments[:, 0], spreads, LEVELS, count, tolerance
+    )
+    rows = slice(
+        -(
+            len(prepared.points)
+            if landmarks.plan.seeding == "rows"
+            else n_reserved(len(prepared.points))
+        ),
+        None,
+    )
+    factors = trust.factors(prepared.points[rows][-4000:], prepared.leftovers[rows][-4000:])
+    return replace(trust, quantiles=np.quantile(factors, LEVELS))

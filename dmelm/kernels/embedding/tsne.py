@@ -1,88 +1,133 @@
-"""t-SNE (van der Maaten and Hinton, 2008) with the repulsion between all pairs.
+"""t-SNE (van der Maaten and Hinton, 2008) in 1 to 3 dimensions, from coarse to fine."""
 
-For a few thousand landmarks, matrix products give that several times faster than a Barnes-Hut
-tree gives its estimate.
-"""
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array, spans, squared_norms
-from dmelm.kernels.embedding.ltsa import on_principal_axes
-from dmelm.kernels.neighbors import neighborhoods
+from dmelm.kernels.arrays import Array, median_radius, spans
+from dmelm.kernels.cells import CellIndex, build_index
+from dmelm.kernels.embedding.blend import blend_of
+from dmelm.kernels.embedding.guide import Guide
+from dmelm.kernels.neighbors import Neighbors, with_self_first
+from dmelm.kernels.randomness import generator
 
-# Steps, exaggeration and momentum: clusters form first, and then they spread.
-PHASES = ((200, 12.0, 0.5), (300, 1.0, 0.8))
-STRIP_ROWS = 64
-BISECTIONS = 40
-
-
-def tsne(points: Array, perplexity: int, n_components: int) -> Array:
-    """Gradient descent with a gain for each coordinate, from the principal components."""
-    pairs = affinities(points, perplexity)
-    leading = on_principal_axes(points)[:, :n_components]
-    places = np.zeros((len(points), n_components))
-    places[:, : leading.shape[1]] = leading * (1e-4 / leading[:, 0].std())
-    rate = max(len(points) / PHASES[0][1], 200)
-    for n_steps, exaggeration, momentum in PHASES:
-        step, gains = np.zeros_like(places), np.ones_like(places)
-        for _ in range(n_steps):
-            slope = exaggeration * attraction(pairs, places) - repulsion(places)
-            gains = np.maximum(np.where(step * slope < 0, gains + 0.2, gains * 0.8), 0.01)
-            step = momentum * step - rate * gains * slope
-            places += step
-            places -= places.mean(axis=0)
-    return places
+# A row on a curve has few true neighbours: more would join the curve to itself or to others.
+PERPLEXITY, CURVE_PERPLEXITY = 15, 5
+# Each level has this many times the rows of the one before, and the first at most `COARSEST`.
+GROWTH, COARSEST = 15, 5000
+MOMENTUM = 0.9
+FINE_STEPS, FINE_EXAGGERATION = 150, 4.0
+# A small layout is cheap, and has no finer level to mend it.
+SMALL_STEPS, EARLY_STEPS, EARLY_EXAGGERATION = 400, 150, 12.0
+BISECTIONS = 14
+# Below this, handing the attraction to a second thread costs more than it saves.
+MIN_THREADED_ROWS = 10_000
 
 
-def affinities(points: Array, perplexity: int) -> sparse.csr_array:
-    """The upper triangle of the symmetric P, over three times `perplexity` neighbours."""
-    found = neighborhoods(points, min(3 * perplexity, len(points) - 1))
+@dataclass(frozen=True)
+class Affinities:
+    """Each row's neighbours, itself first, and its `conditional` probability for each other one."""
+
+    neighbors: Neighbors
+    conditional: Array
+    perplexity: int
+
+
+def n_neighbors_for(perplexity: int) -> int:
+    return 2 * perplexity
+
+
+def conditional_affinities(found: Neighbors, perplexity: float) -> Array:
+    """Return ``p(j | i)`` for each row's neighbours, of which the first is the row itself."""
     squares = found.distances[:, 1:] ** 2 - found.distances[:, 1:2] ** 2
-    squares /= np.maximum(squares.mean(axis=1, keepdims=True), 1e-300)
+    squares = (squares / np.maximum(squares.mean(axis=1, keepdims=True), 1e-300)).astype(np.float32)
     # Each row's sharpness is bisected, by its logarithm, until the entropy is the perplexity's.
-    power = np.zeros((len(points), 1))
-    for reach in 10 * 0.5 ** np.arange(BISECTIONS):
-        exponents = np.exp(power) * squares
-        shares = np.exp(-np.minimum(exponents, 50))
-        totals = shares.sum(axis=1, keepdims=True)
-        entropy = np.log(totals) + (shares * exponents).sum(axis=1, keepdims=True) / totals
+    power = np.zeros(len(squares), np.float32)
+    for reach in 4 * 0.5 ** np.arange(BISECTIONS, dtype=np.float32):
+        exponents = np.minimum(np.exp(power)[:, None] * squares, 50)
+        shares = np.exp(-exponents)
+        totals = np.einsum("ij->i", shares)
+        entropy = np.log(totals) + np.einsum("ij,ij->i", shares, exponents) / totals
         power += np.where(entropy > np.log(perplexity), reach, -reach)
-    starts = np.arange(0, shares.size + 1, shares.shape[1])
-    values = (shares / totals / (2 * len(points))).ravel()
-    halves = sparse.csr_array((values, found.positions[:, 1:].ravel(), starts), (len(points),) * 2)
-    return sparse.triu(halves + halves.T, format="csr").astype(np.float32)
+    return np.asarray(shares / totals[:, None])
 
 
-def attraction(pairs: sparse.csr_array, places: Array) -> Array:
-    """``sum_j p_ij w_ij (y_i - y_j)``, with ``w = 1 / (1 + |y_i - y_j|^2)``."""
-    counts, divisors = np.diff(pairs.indptr), np.ones_like(pairs.data)
-    for column in places.T.astype(np.float32, order="C"):
-        gaps = np.repeat(column, counts)
-        gaps -= column.take(pairs.indices)
-        divisors += np.square(gaps, out=gaps)
-    pulls = sparse.csr_array((pairs.data / divisors, pairs.indices, pairs.indptr), pairs.shape)
-    padded = np.column_stack([places, np.ones(len(places))])
-    sums = pulls @ padded + pulls.T @ padded
-    return np.asarray(sums[:, -1:] * places - sums[:, :-1])
+def joint_affinities(positions: Array, conditional: Array) -> sparse.csr_array:
+    """Return the upper triangle of P, from each row's neighbours, of which it is the first."""
+    count, others = len(conditional), positions[:, 1:]
+    own = np.arange(count, dtype=others.dtype)[:, None]
+    ends = (np.minimum(own, others).ravel(), np.maximum(own, others).ravel())
+    return sparse.csr_array((conditional.ravel() / (2 * count), ends), (count, count))
 
 
-def repulsion(places: Array) -> Array:
-    """``sum_j w_ij^2 (y_i - y_j) / sum w``, meeting each pair once in a cache-sized strip."""
-    count, ones, norms = len(places), np.ones(len(places)), squared_norms(places)
-    # The product of a row of each is 1 / w.
-    left = np.column_stack([places, ones, norms]).astype(np.float32)
-    right = np.column_stack([-2 * places, 1 + norms, ones]).astype(np.float32)
-    across = np.ascontiguousarray(right.T)
-    sums, buffer = np.zeros_like(left), np.empty(STRIP_ROWS * count, np.float32)
-    for strip in spans(count, STRIP_ROWS):
-        rows, first = left[strip], strip.start
-        squares = buffer[: len(rows) * (count - first)].reshape(len(rows), -1)
-        np.matmul(rows, across[:, first:], out=squares)
-        np.divide(1, np.square(squares, out=squares), out=squares)
-        np.fill_diagonal(squares, 0)
-        sums[strip] += squares @ left[first:]
-        sums[strip.stop :] += squares[:, len(rows) :].T @ rows
-    # The sum of w is that of w^2 / w.
-    total = np.einsum("ij,ij->", sums, right, dtype=np.float64)
-    return np.asarray((sums[:, -2:-1] * places - sums[:, :-2]) / total)
+def coarse_layout(points: Array, n_components: int, perplexity: int) -> Array:
+    """Return a start for all `points`: a layout of a part of them, and the rest placed by its map.
+
+    Points are in random order. Where they are few, the start is their principal components.
+    """
+    if len(points) <= COARSEST:
+        start = np.zeros((len(points), n_components), np.float32)
+        start[:, : points.shape[1]] = points[:, :n_components] / median_radius(points)
+        # The jitter parts rows that differ only in later components.
+        jitter = generator(0, "start").standard_normal(start.shape, np.float32)
+        return np.asarray(0.01 * (start.clip(-5, 5) + 1e-3 * jitter))
+    index = build_index(points[: max(len(points) // GROWTH, COARSEST // 4)], n_probes=3)
+    found = with_self_first(
+        index.query(index.points, n_neighbors_for(perplexity) + 1), np.arange(len(index.points))
+    )
+    pairs = joint_affinities(found.positions, conditional_affinities(found, perplexity))
+    places = optimise(
+        pairs, coarse_layout(index.points, n_components, perplexity), index, is_last=False
+    )
+    blend = replace(blend_of(index.points, places, found, index), n_active=4, n_rounds=3)
+    start = np.vstack([blend(points[span]) for span in spans(len(points), 2**15)])
+    return np.asarray(start + 0.01 * generator(0, "start").standard_normal(start.shape), np.float32)
+
+
+def optimise(
+    pairs: sparse.csr_array,
+    start: Array,
+    index: CellIndex | None = None,
+    guide: Guide | None = None,
+    is_last: bool = True,
+) -> Array:
+    """Return the layout after gradient descent from `start`, under a falling exaggeration."""
+    from dmelm.kernels.embedding.repulsion import repulsion
+    from dmelm.kernels.embedding.tsne_loops import attraction, descend
+
+    # In the order of their cells, a row's neighbours lie near it in memory.
+    count = len(start)
+    order = (
+        np.arange(count)
+        if index is None or index.cells is None
+        else np.argsort(index.cells, kind="stable")
+    )
+    pairs = pairs[order]
+    slots = np.argsort(order).astype(np.uint32)
+    edges = (pairs.indptr.astype(np.uint32), slots[pairs.indices], pairs.data.astype(np.float32))
+    places, guide = start[order], guide and guide.reordered(order)
+    velocity, gains = np.zeros(places.size, np.float32), np.ones(places.size, np.float32)
+    with ThreadPoolExecutor(1) as helper:
+        for exaggeration, momentum in _schedule(count, is_last):
+            pull = partial(attraction, *edges, places, (0,) * places.shape[1])
+            pulled = helper.submit(pull).result if count >= MIN_THREADED_ROWS else pull
+            push = repulsion(places)
+            slope = np.float32(exaggeration) * pulled() - push
+            if guide:
+                slope += guide.pull(places)
+            descend(places.ravel(), velocity, gains, slope.ravel(), count / exaggeration, momentum)
+    return places[slots].astype(np.float64)
+
+
+def _schedule(count: int, is_last: bool) -> list[tuple[float, float]]:
+    """Return each step's exaggeration and momentum. Clusters form first, and then they spread."""
+    if count > COARSEST:
+        n_settling = max(FINE_STEPS // 2, SMALL_STEPS * COARSEST // count)
+        falling = np.geomspace(FINE_EXAGGERATION, 1 if is_last else 2, FINE_STEPS // 2)
+        return [(value, MOMENTUM) for value in (*falling, *[1.0] * n_settling * is_last)]
+    falling = np.geomspace(EARLY_EXAGGERATION, 1 if is_last else 2, 2 * EARLY_STEPS // 3)
+    early = [(value, 0.8) for value in (*[EARLY_EXAGGERATION] * EARLY_STEPS, *falling)]
+    return early + [(1.0, MOMENTUM)] * SMALL_STEPS * is_last

@@ -1,12 +1,19 @@
 """What each stage of an embedding needs of a worker's memory."""
 
 from dmelm.engine.memory import SOLVE_MATRICES, Blocks, Need
+from dmelm.engine.running import Capacity
+from dmelm.kernels.embedding.limits import MIN_LANDMARKS
 from dmelm.kernels.embedding.quality import VALIDATION_ROWS
-from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS
+from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS, most_components
 
 USUAL_LANDMARKS = 2500
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
+# For each of many landmarks, beside its point: its patch's share of the factor, or its affinities.
+CELL_BYTES, GRAPH_BYTES = 6000, 1300
+# Copies of the points: gathered, shuffled, in the index's table, and on their way to storage.
+POINT_COPIES = 5
+COMPILER_BYTES = 120_000_000
 
 
 def embedding_needs(
@@ -21,7 +28,7 @@ def embedding_needs(
     # Not all the memory that the sample's components took is given back.
     width, sample = blocks.n_columns, 3 * blocks.bytes_of(sample_size) // 2
     validation = min(VALIDATION_ROWS, sample_size)
-    kept_axes = width if is_exact else min(width, max(USUAL_COMPONENTS, 4 * n_components))
+    kept_axes = width if is_exact else min(width, most_components(n_components))
     points = 8 * sample_size * kept_axes
     axes = 4 * width * (width if width <= MAX_COVARIANCE_COLUMNS else 2 * USUAL_COMPONENTS)
     projection = 8 * max(axes, 2 * validation * width + 3 * validation**2) + 3 * points
@@ -33,4 +40,33 @@ def embedding_needs(
         Need("layouts", 8, layout + 2 * points, sample + points),
         Need("members", 4, member, sample + points),
         blocks.applying(n_components, sample + points),
+    ]
+
+
+def many_landmarks(stage: str, count: int, width: int, each: int) -> Need:
+    """Return the need of a layout of `count` landmarks of `width` columns and `each` more bytes."""
+    return Need(stage, 1, count * each, COMPILER_BYTES + POINT_COPIES * 4 * count * width, True)
+
+
+def most_that_fit(capacity: Capacity, wanted: int, width: int, each: int) -> int:
+    """Return `wanted`, halved until a layout of that many landmarks fits a worker."""
+    while wanted >= 2 * MIN_LANDMARKS and not many_landmarks("", wanted, width, each).fits(
+        capacity
+    ):
+        wanted //= 2
+    return wanted
+
+
+def landmark_needs(
+    blocks: Blocks, capacity: Capacity, max_landmarks: int, n_components: int
+) -> list[Need]:
+    """Return the needs of the stages that take landmarks from every row."""
+    width = min(blocks.n_columns, most_components(n_components))
+    n_rows = min(most_that_fit(capacity, max_landmarks, width, GRAPH_BYTES), blocks.n_rows)
+    n_cells = most_that_fit(capacity, min(max_landmarks, blocks.n_rows // 4), width, CELL_BYTES)
+    reading = blocks.reading_bytes + 3 * 8 * width * blocks.height
+    return [
+        Need("gather", blocks.count, reading, 3 * 4 * width * n_rows, is_optional=True),
+        many_landmarks("clusters", n_rows, width, GRAPH_BYTES),
+        many_landmarks("cells", n_cells, width, CELL_BYTES),
     ]

@@ -1,40 +1,50 @@
-"""The protocol that every layout follows, and what it is given."""
+"""The protocol that every layout follows, and a search that several share."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from dask.delayed import Delayed
 
-from dmelm.engine.running import Runner
-from dmelm.kernels.embedding.candidates import Candidate, neighbor_grid
+from dmelm.kernels.embedding.candidates import Candidate, Layouts, choose, neighbor_grid
 from dmelm.kernels.embedding.landmarks import LandmarkPlan
 from dmelm.kernels.embedding.limits import MAX_COMPONENTS
-from dmelm.storage.work import Work, WorkStore
+from dmelm.stages.embedding.context import Context
+from dmelm.storage.work import Stage, Work
 
+log = logging.getLogger(__name__)
+CANDIDATES = Stage("layouts", 2, Layouts)
 MANY_LANDMARKS = 5000
 
 
 @dataclass(frozen=True)
-class LayoutSpec:
-    """None leaves a setting to be chosen."""
+class Entry:
+    """A candidate, and where its landmarks and coordinates are.
 
-    n_components: int
-    n_neighbors: int | None
-    n_landmarks: int | None
-    layout: str | None
-    metric_fit: bool
-    seed: int
+    One that comes with its landmarks' `neighbors` is mapped by local units, and not by an ensemble.
+    """
+
+    candidate: Candidate
+    landmarks: Work
+    layouts: Work
+    index: int
+    neighbors: Work | None = None
 
 
-@dataclass(frozen=True)
-class LandmarkSets:
-    """The prepared sample, of this `shape`, and its sets of landmarks from fine to coarse."""
+def entries_of(
+    context: Context, landmarks: Work, layouts: Work, neighbors: Work | None = None
+) -> list[Entry]:
+    """Return an entry for each candidate of finished `layouts`."""
+    [candidates] = context.runner.fetch(layouts.value.candidates)
+    return [
+        Entry(one, landmarks, layouts, index, neighbors) for index, one in enumerate(candidates)
+    ]
 
-    runner: Runner
-    store: WorkStore
-    prepared: Work
-    shape: tuple[int, int]
-    landmarks: dict[LandmarkPlan, Work]
+
+def best_of(entries: list[Entry]) -> Entry:
+    return entries[choose([entry.candidate for entry in entries])]
 
 
 class Layout(Protocol):
@@ -43,31 +53,48 @@ class Layout(Protocol):
     Attributes
     ----------
     keeps_distances
-        If false, the layout has gaps that a linear readout would blur, so local units map it.
-    margin
-        The trustworthiness that it must gain over other layouts to be chosen.
+        If false, it is for clusters: it must score clearly higher to be chosen, and takes labels.
     """
 
     name: str
     keeps_distances: bool = True
-    margin: float = 0.0
     max_components: int = MAX_COMPONENTS
     max_landmarks: float = 4 * MANY_LANDMARKS
 
-    def trials(self, plans: list[LandmarkPlan], spec: LayoutSpec) -> list[tuple[LandmarkPlan, int]]:
-        """Return the sets of landmarks and numbers of neighbours that are worth trying."""
-        trials = []
-        for plan in plans:
-            grid = neighbor_grid(spec.n_components, plan.count)
-            # Among many landmarks a solve is dear, and small patches are sure to hinge somewhere.
-            grid = grid if plan.count <= MANY_LANDMARKS else [grid[-2]]
-            trials += [(plan, size) for size in ([spec.n_neighbors] if spec.n_neighbors else grid)]
-        return trials
-
-    def candidates(
-        self, sets: LandmarkSets, plan: LandmarkPlan, n_neighbors: int, spec: LayoutSpec
-    ) -> Delayed:
-        """Return the task that makes the `Layouts` of one trial."""
+    def search(self, context: Context) -> list[Entry]:
+        """Return all of its candidates."""
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         """Return a sentence for the report on what distances in the picture mean."""
+
+
+def grid_search(
+    context: Context, name: str, trial: Callable[[Context, LandmarkPlan, int], Delayed]
+) -> list[Entry]:
+    """Return the candidates of `trial` on each set of the sample's landmarks, as parallel tasks.
+
+    ``trial(context, plan, n_neighbors)`` is the task that makes a `Layouts`.
+    """
+    spec, trials = context.spec, []
+    for plan in context.landmarks:
+        grid = neighbor_grid(spec.n_components, plan.count)
+        # Among many landmarks a solve is dear, and small patches are sure to hinge somewhere.
+        grid = grid if plan.count <= MANY_LANDMARKS else [grid[-2]]
+        trials += [(plan, size) for size in ([spec.n_neighbors] if spec.n_neighbors else grid)]
+    work = [
+        context.store.get_or_compute(
+            CANDIDATES,
+            (context.landmarks[plan].key, name, size, spec.metric_fit),
+            partial(trial, context, plan, size),
+        )
+        for plan, size in trials
+    ]
+    groups, entries = context.runner.finish("layouts", work), []
+    found = context.runner.fetch(*(group.value.candidates for group in groups))
+    for (plan, size), group, candidates in zip(trials, groups, found, strict=True):
+        if not candidates:
+            log.warning("%s did not converge: %d landmarks, %d neighbours", name, plan.count, size)
+        entries += [
+            Entry(one, context.landmarks[plan], group, at) for at, one in enumerate(candidates)
+        ]
+    return entries

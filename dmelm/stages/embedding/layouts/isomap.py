@@ -13,20 +13,23 @@ from dmelm.kernels.embedding.metric_fit import distortion, jacobians
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.stages.embedding.layouts.base import LandmarkSets, Layout, LayoutSpec
+from dmelm.stages.embedding.context import Context
+from dmelm.stages.embedding.layouts.base import Entry, Layout, grid_search
 
 
 class IsomapLayout(Layout):
     name = "isomap"
 
-    def candidates(
-        self, sets: LandmarkSets, plan: LandmarkPlan, n_neighbors: int, spec: LayoutSpec
-    ) -> Delayed:
-        inputs = (sets.prepared.value, sets.landmarks[plan].value)
-        return task(isomap_layout, *inputs, n_neighbors=n_neighbors, n_components=spec.n_components)
+    def search(self, context: Context) -> list[Entry]:
+        return grid_search(context, self.name, _trial)
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         return "Laid out by Isomap. Distances approximate the shortest paths through the data."
+
+
+def _trial(context: Context, plan: LandmarkPlan, n_neighbors: int) -> Delayed:
+    inputs, m = (context.prepared.value, context.landmarks[plan].value), context.spec.n_components
+    return task(isomap_layout, *inputs, n_neighbors=n_neighbors, n_components=m)
 
 
 def isomap_layout(

@@ -1,70 +1,122 @@
 """The t-SNE layout, for clusters."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from dask.delayed import Delayed
 
+from dmelm.engine.cells import neighbor_tasks
 from dmelm.engine.running import task
-from dmelm.kernels.arrays import rms_radius
+from dmelm.kernels.arrays import Array, rms_radius
+from dmelm.kernels.cells import build_index
 from dmelm.kernels.embedding.blend import blend_of
-from dmelm.kernels.embedding.candidates import (
-    LOST_DISTANCES,
-    Candidate,
-    Layouts,
-    describe,
-    landmark_patches,
-)
-from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
+from dmelm.kernels.embedding.candidates import Candidate, Layouts, describe
+from dmelm.kernels.embedding.guide import Guide, spread_labels
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.limits import MAX_LANDMARKS
 from dmelm.kernels.embedding.ltsa import on_principal_axes
 from dmelm.kernels.embedding.metric_fit import best_scale, distortion, jacobians
+from dmelm.kernels.embedding.patches import fit_patches
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.embedding.tsne import tsne
-from dmelm.stages.embedding.layouts.base import LandmarkSets, Layout, LayoutSpec
+from dmelm.kernels.embedding.row_landmarks import row_landmarks
+from dmelm.kernels.embedding.tsne import (
+    CURVE_PERPLEXITY,
+    PERPLEXITY,
+    Affinities,
+    coarse_layout,
+    conditional_affinities,
+    joint_affinities,
+    n_neighbors_for,
+    optimise,
+)
+from dmelm.kernels.neighbors import Neighbors, join_neighbors
+from dmelm.stages.embedding.context import Context
+from dmelm.stages.embedding.layouts.base import CANDIDATES, Entry, Layout, entries_of
+from dmelm.storage.work import Stage, Work
 
-PERPLEXITIES = (8, 30)
-# For each unit of perplexity: a small one keeps detail too fine for trustworthiness to see.
-PERPLEXITY_MARGIN = 2e-4
+INDEXED = Stage("indexed", 1, Landmarks)
+START = Stage("start", 1, np.ndarray)
+AFFINITIES = Stage("affinities", 1, Affinities)
+SCORED_PATCHES = 2000
 
 
 class TSNELayout(Layout):
     name = "tsne"
     keeps_distances = False
-    margin = LOST_DISTANCES
     max_components = 3
+    max_landmarks = MAX_LANDMARKS
 
-    def trials(self, plans: list[LandmarkPlan], spec: LayoutSpec) -> list[tuple[LandmarkPlan, int]]:
-        # It is slow, and gains from every landmark. Its neighbours are its perplexity.
-        sizes = [spec.n_neighbors] if spec.n_neighbors else PERPLEXITIES
-        return [(plans[0], size) for size in sizes]
-
-    def candidates(
-        self, sets: LandmarkSets, plan: LandmarkPlan, n_neighbors: int, spec: LayoutSpec
-    ) -> Delayed:
-        inputs = (sets.prepared.value, sets.landmarks[plan].value)
-        return task(tsne_layout, *inputs, perplexity=n_neighbors, n_components=spec.n_components)
+    def search(self, context: Context) -> list[Entry]:
+        """Lay out rows from all of the input, or else the landmarks that were asked for."""
+        spec, runner = context.spec, context.runner
+        if spec.n_landmarks and spec.n_landmarks < context.shape[0] and context.labels is None:
+            work = context.work(
+                INDEXED, _indexed, context.prepared, next(iter(context.landmarks.values()))
+            )
+        else:
+            work = context.work(INDEXED, row_landmarks, context.gathered, seed=spec.seed)
+        [landmarks] = runner.finish("landmarks", [work])
+        [count] = runner.fetch(landmarks.value.plan.count)
+        usual = CURVE_PERPLEXITY if context.structure.dimension.estimate == 1 else PERPLEXITY
+        perplexity = max(min(spec.n_neighbors or usual, (count - 1) // 3), 1)
+        searches = neighbor_tasks(landmarks.value.index, count, n_neighbors_for(perplexity))
+        parts = [task(_affinities, found, perplexity=perplexity) for found in searches]
+        build = partial(task, _joined, *parts)
+        # The coarse layout is one task, so the search fills the other workers meanwhile.
+        start, affinities = runner.finish(
+            "neighbors",
+            [
+                context.work(START, _start, landmarks, m=spec.n_components, perplexity=perplexity),
+                context.store.get_or_compute(AFFINITIES, (landmarks.key, perplexity), build),
+            ],
+        )
+        inputs = (context.prepared, landmarks, affinities, start)
+        work = context.work(CANDIDATES, _laid_out, *inputs, weight=spec.label_weight)
+        neighbors = Work(affinities.key, affinities.value.neighbors)
+        return entries_of(context, landmarks, runner.finish("layouts", [work])[0], neighbors)
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         return "Laid out by t-SNE. Only nearness counts: sizes of clusters and gaps mean nothing."
 
 
-def tsne_layout(
-    prepared: Prepared, landmarks: Landmarks, perplexity: int, n_components: int
-) -> Layouts:
-    """t-SNE, scaled to the least distortion."""
-    points = landmarks.points
-    perplexity = max(min(perplexity, (len(points) - 1) // 3), 1)
-    # t-SNE magnifies any rounding, so its input is coarse.
-    rounded = np.round(points / rms_radius(points) * 2**16) / 2**16
-    coordinates = on_principal_axes(tsne(rounded, perplexity, n_components))
-    patches = landmark_patches(
-        landmarks, min(max(perplexity, n_components + 1), len(points) - 1), n_components
+def _indexed(prepared: Prepared, landmarks: Landmarks) -> Landmarks:
+    points = prepared.projector.rounded(landmarks.points)
+    return Landmarks(replace(landmarks.plan, count=len(points)), points, build_index(points))
+
+
+def _affinities(found: Neighbors, perplexity: int) -> Affinities:
+    return Affinities(found, conditional_affinities(found, perplexity), perplexity)
+
+
+def _joined(*parts: Affinities) -> Affinities:
+    neighbors = join_neighbors(*(part.neighbors for part in parts))
+    return Affinities(
+        neighbors, np.vstack([part.conditional for part in parts]), parts[0].perplexity
     )
-    coordinates *= best_scale(jacobians(patches, coordinates))
-    labels = np.zeros(len(points), np.intp)
-    validation = blend_of(points, coordinates)(prepared.validation)
-    error = distortion(jacobians(patches, coordinates))
+
+
+def _start(landmarks: Landmarks, m: int, perplexity: int) -> Array:
+    return coarse_layout(landmarks.points, m, perplexity)
+
+
+def _laid_out(
+    prepared: Prepared, landmarks: Landmarks, affinities: Affinities, start: Array, weight: float
+) -> Layouts:
+    found, guide = affinities.neighbors, None
+    pairs = joint_affinities(found.positions, affinities.conditional)
+    if landmarks.labels is not None:
+        guide = Guide(spread_labels(pairs, landmarks.labels), weight)
+        pairs = guide.weakened(pairs)
+    coordinates = on_principal_axes(optimise(pairs, start, landmarks.index, guide))
+    # t-SNE has no unit of its own, so the picture is as wide as the data.
+    coordinates *= prepared.radius / rms_radius(coordinates)
+    members = found.positions[:SCORED_PATCHES, : max(affinities.perplexity, start.shape[1] + 1) + 1]
+    patches = fit_patches(landmarks.points, members, start.shape[1])
+    slopes, labels = jacobians(patches, coordinates), np.zeros(len(start), np.int8)
+    validation = blend_of(landmarks.points, coordinates, found, landmarks.index)(
+        prepared.validation
+    )
+    error = distortion(best_scale(slopes) * slopes)
     candidate = describe(TSNELayout.name, prepared, landmarks, patches, labels, validation, error)
-    margin = TSNELayout.margin + PERPLEXITY_MARGIN * candidate.n_neighbors
-    candidate = replace(candidate, keeps_distances=False, margin=margin)
+    candidate = replace(candidate, keeps_distances=False, n_neighbors=affinities.perplexity)
     return Layouts((candidate,), (coordinates,), labels)

@@ -1,0 +1,81 @@
+"""Finding how many cells resolve a sheet that is too long for the sample to show."""
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.cells import CellIndex, Gathered, build_index, sums_by_cell
+from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
+from dmelm.kernels.embedding.patches import Patches, fit_patches
+from dmelm.kernels.embedding.row_landmarks import UNIFORM
+from dmelm.kernels.neighbors import Neighbors, nearest
+
+COARSEST = 2500
+MIN_ROWS_PER_CELL = 4
+# A patch is flat if its first extent off the sheet is under this share of its last one along it.
+MAX_THICKNESS = 0.35
+RESOLVED_SHARE, MIN_SHARE = 0.99, 0.6
+PROBED_PATCHES = 3000
+MAX_TRIES = 3
+
+
+def cell_counts(n_rows: int, most: int) -> list[int]:
+    """Return the numbers of cells worth probing, each twice the last."""
+    counts = COARSEST * 2 ** np.arange(12)
+    return list(map(int, counts[counts <= min(most, n_rows // MIN_ROWS_PER_CELL)]))
+
+
+def first_cells(gathered: Gathered, count: int) -> CellIndex:
+    """Return `count` cells after one round of Lloyd's method on the uniformly gathered rows."""
+    points = gathered.values[gathered.cells == UNIFORM, :-3].astype(np.float64)
+    points = points[: 16 * count]
+    seeds = build_index(points[:count])
+    return build_index(sums_by_cell(seeds.cell_of(points), points, len(seeds.points)).means())
+
+
+def is_flat(points: Array, members: Array, n_components: int) -> Array:
+    """Return whether each patch lies in one sheet, and so joins no two layers of it."""
+    extents = fit_patches(points, members, n_components + 1).extents
+    return np.asarray(extents[:, -1] < MAX_THICKNESS * extents[:, -2])
+
+
+def without_bridges(points: Array, found: Neighbors, n_components: int) -> Neighbors:
+    """Return the patches, where one that is not flat gives way to its nearest flat neighbour's.
+
+    A single patch that joins two layers of the sheet would ruin the alignment.
+    """
+    members, distances = found.positions.copy(), found.distances.copy()
+    is_sound = is_flat(points, members, n_components)
+    mended = np.flatnonzero(~is_sound & is_sound[members].any(axis=1))
+    lent = members[members[mended, is_sound[members[mended]].argmax(axis=1)]]
+    lent[:, -1] = np.where((lent == mended[:, None]).any(axis=1), lent[:, -1], mended)
+    gaps = np.linalg.norm(points[lent] - points[mended, None], axis=2)
+    members[mended], distances[mended] = np.take_along_axis(lent, gaps.argsort(), 1), np.sort(gaps)
+    return Neighbors(members, distances)
+
+
+def flat_share(cells: CellIndex, n_neighbors: int, n_components: int) -> float:
+    members = cells.query(cells.points[:PROBED_PATCHES], n_neighbors + 1).positions
+    return float(is_flat(cells.points, members, n_components).mean())
+
+
+def worth_trying(counts: list[int], shares: list[float]) -> list[int]:
+    """Return a few counts from the first that resolves the sheet, or else from the flattest."""
+    if max(shares) < MIN_SHARE:
+        return []
+    first = int(np.argmax(np.array(shares) >= RESOLVED_SHARE * max(shares)))
+    return [
+        count
+        for count, share in zip(counts[first:], shares[first:], strict=True)
+        if share >= MIN_SHARE
+    ][:MAX_TRIES]
+
+
+def as_landmarks(points: Array) -> Landmarks:
+    return Landmarks(LandmarkPlan(len(points), "cells"), points, build_index(points))
+
+
+def landmark_recall(patches: Patches, coordinates: Array) -> float:
+    """Return the share of the patches' members that are as near in the layout."""
+    members = patches.members[:PROBED_PATCHES]
+    shown = nearest(coordinates[members[:, 0]], coordinates, members.shape[1]).positions
+    return float((members[:, 1:, None] == shown[:, None]).any(axis=2).mean())
