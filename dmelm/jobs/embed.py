@@ -28,6 +28,7 @@ from dmelm.stages.embedding.row_diagnostics import row_diagnostics
 from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.outputs import Output
 from dmelm.storage.records import digest
+from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
 
 MAX_DRAWN_ROWS = 1_000_000
@@ -104,7 +105,7 @@ class EmbedJob(RunJob):
 
     def _drawn_rows(self, output: Output) -> tuple[Array, dict[str, Array]]:
         columns = list(map(self.input.column, self.colors))
-        arrays = [read(output.path)]
+        arrays = [retried(output.path, read, output.path)]
         for column in columns:
             values = column.lazy()
             arrays.append(values[:, None] if values.ndim == 1 else values[:, :MAX_COLORINGS])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from dmelm.errors import StorageError
+from dmelm.errors import InputError, StorageError
 
 T = TypeVar("T")
 
@@ -73,7 +73,9 @@ def _retried(path: object, call: Callable[[], T], applies: Callable[[BaseExcepti
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.__cause__
+        # zipfile and others answer a failed read with an error of their own, and name no cause.
+        is_plain = isinstance(error, OSError | InputError)
+        error = error.__cause__ or (None if is_plain else error.__context__)
 
 
 def _is_fault(error: BaseException) -> bool:

@@ -8,14 +8,16 @@ import shutil
 import zipfile
 from contextlib import contextmanager
 from contextvars import Context
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 import zarr
 
-from dmelm import load, read, save
+from dmelm import ELMRegressor, load, read, save
 from dmelm.engine.running import watching
 from dmelm.errors import DamagedError, InputError
 from dmelm.jobs import runs
@@ -313,6 +315,31 @@ def test_server_errors_in_a_row_are_retried_and_then_exit_1(bucket, n_errors, st
     assert result.exit_code == status
     assert not status or "cannot use s3://data/in/rows.csv" in result.stderr
     job.assert_whole(status)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "nc", "parquet", "csv.gz", "xlsx"])
+@pytest.mark.slow
+def test_a_failed_request_is_not_taken_for_damage_in_any_format(bucket, tmp_path, suffix):
+    table, path = pd.DataFrame(X, columns=list("abc")), tmp_path / "in" / f"own.{suffix}"
+    path.parent.mkdir()
+    cube = xarray.Dataset({"X": (("row", "column"), X)})
+    writers = {
+        "nc": lambda: cube.to_netcdf(path, engine="h5netcdf"),
+        "npz": lambda: np.savez_compressed(path, X),
+        "parquet": lambda: table.to_parquet(path),
+        "csv.gz": lambda: table.to_csv(path, index=False),
+        "xlsx": lambda: table.to_excel(path, index=False),
+    }
+    writers[suffix]()
+    bucket.restore("in", Disk(tmp_path).files("in"))
+    save(model := ELMRegressor(8, random_state=0).fit(X, TRUTH[:, 0]), tmp_path / "model")
+    apply = ("apply", tmp_path / "model", f"s3://data/in/{path.name}", "--overwrite", *LOCAL)
+    # The first read is of the header, and so is made while the job is checked.
+    reads = count()
+    with bucket.failing(lambda call: "GET /data/in/" in call and next(reads) in (0, 2)):
+        summary_of(*apply, "--out", tmp_path / "y.npy")
+    assert next(reads) > 2
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), model.predict(X))
 
 
 @pytest.mark.parametrize("rest", [None, b"", b'{"dmelm_run_format": 1, "comm'])

@@ -138,79 +138,58 @@ def cut_off():
         job.conclude(f"exit {status}, {seconds:.0f} s after the cut")
 
 
-def tiny_jobs(serving):
-    """Yield the tiny jobs that JOBS in the environment names, such as "fit apply.csv", or all."""
-    with trials.quickly(), tempfile.TemporaryDirectory() as folder, serving(folder) as storage:
-        for name in os.environ.get("JOBS", "").split() or trials.JOBS:
-            yield name, trials.Job(storage, name)
+def picked(variable, *everything):
+    """The words of an environment variable that narrows a case, or else everything."""
+    return os.environ.get(variable, "").split() or everything
 
 
-def on_disk(folder):
-    return nullcontext(Disk(folder))
-
-
-def on_s3(_folder):
-    return served_bucket()
-
-
-def sweep(serving):
-    """A trial that breaks a promise stops it.
-
-    In the environment, STEP skips calls, and TRIALS picks among "outage", "fault" and "fresh".
-    """
-    step = int(os.environ.get("STEP", 1))
-    wanted = os.environ.get("TRIALS", "outage fault fresh").split()
-    for name, job in tiny_jobs(serving):
-        for replacing, kind in product((True, False), ("outage", "fault")):
-            if kind not in wanted or not (replacing or "fresh" in wanted):
-                continue
-            # A single fault on S3 comes after the request has had its effect.
-            job.storage.loses_answers = kind == "fault"
-            places = range(0, n_calls := len(job.calls(replacing)), step)
-            exits = Counter(job.fail(place, kind == "outage", replacing) for place in places)
-            print(
-                f"  {name}, {'over an earlier result' if replacing else 'into a fresh place'}: "
-                f"{kind} at {len(places)} of {n_calls} calls; {exits[0]} finished, "
-                f"{exits[1]} exited 1 and then finished",
-                flush=True,
-            )
+def tiny_jobs():
+    """Yield the titles and jobs that STORES and JOBS pick. A broken promise raises in a trial."""
+    for store in picked("STORES", "disk", "s3"):
+        with (
+            trials.quickly(),
+            tempfile.TemporaryDirectory() as folder,
+            served_bucket() if store == "s3" else nullcontext(Disk(folder)) as storage,
+        ):
+            for name in picked("JOBS", *trials.JOBS):
+                yield f"  {name} on {store}", trials.Job(storage, name)
 
 
 def each_call():
-    """Tiny runs on a disk, with one fault or a lasting outage at each system call in turn."""
-    sweep(on_disk)
-
-
-def each_request():
-    """The same at each request to an S3 mock. It takes hours."""
-    sweep(on_s3)
-
-
-def first_tries():
-    """Every distinct call of a tiny run fails the first time, on a disk and on an S3 mock."""
-    for serving in (on_disk, on_s3):
-        for name, job in tiny_jobs(serving):
-            for replacing in (True, False):
-                job.storage.loses_answers = replacing
-                n_failed, n_exits = job.fail_each(replacing)
-                print(
-                    f"  {name} {serving.__name__}, {replacing=}: {n_failed} calls failed; "
-                    f"{n_exits} of them gave exit 1, and the same command then finished",
-                    flush=True,
-                )
-
-
-def races():
-    """Two commands with one output, in 50 seeded interleavings on a disk and on an S3 mock."""
-    for serving in (on_disk, on_s3):
-        for name, job in tiny_jobs(serving):
-            said = Counter("another run" in job.race(seed) for seed in range(50))
+    """A lasting outage, or one fault, at each storage call in turn. On S3 it takes hours."""
+    for title, job in tiny_jobs():
+        starts, kinds = picked("STARTS", "replacing", "fresh"), picked("KINDS", "outage", "fault")
+        for start, kind in product(starts, kinds):
+            # A single fault on S3 comes after the request has had its effect.
+            job.storage.loses_answers, replacing = kind == "fault", start == "replacing"
+            places = range(0, n_calls := len(job.calls(replacing)), int(*picked("STEP", 1)))
+            exits = Counter(job.fail(place, kind == "outage", replacing) for place in places)
             print(
-                f"  {name} {serving.__name__}: one whole result in all 50; the loser met the "
-                f"other's claim in {said[True]}, and its result in {said[False]}",
+                f"{title}, {start}: {kind} at {len(places)} of {n_calls} calls; "
+                f"{exits[0]} finished, {exits[1]} exited 1 and then finished",
                 flush=True,
             )
 
 
+def first_tries():
+    """Every distinct storage call of a run fails the first time that it is made."""
+    for title, job in tiny_jobs():
+        for start in picked("STARTS", "replacing", "fresh"):
+            job.storage.loses_answers = start == "replacing"
+            n_failed, n_exits = job.fail_each(start == "replacing")
+            print(f"{title}, {start}: {n_failed} calls failed, {n_exits} gave exit 1", flush=True)
+
+
+def races():
+    """Two commands with one output, in 50 seeded interleavings."""
+    for title, job in tiny_jobs():
+        said = Counter("another run" in job.race(seed) for seed in range(50))
+        print(
+            f"{title}: one whole result in all 50; the loser met the other's claim in "
+            f"{said[True]}, and its result in {said[False]}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    run_cases(killed, late, lost_workers, cut_off, each_call, each_request, first_tries, races)
+    run_cases(killed, late, lost_workers, cut_off, each_call, first_tries, races)
