@@ -20,10 +20,11 @@ from dmelm.kernels.preprocessing.task import holds_classes
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import NORMALIZATIONS, Rules
 from dmelm.stages.prediction.table import beside_rows
-from dmelm.stages.preprocessing.encoding import Supervision, candidates, cross_fitted, encode
+from dmelm.stages.preprocessing.encoding import cross_fitted, encode
 from dmelm.stages.preprocessing.folds import has_target, split_keys
 from dmelm.stages.preprocessing.inference import Options, require_features
 from dmelm.stages.preprocessing.rules import frame_blocks, learn, prepared
+from dmelm.stages.preprocessing.terms import Supervision, candidates
 from dmelm.storage.work import WorkStore
 
 GUESSED_ROWS = 10_000
@@ -113,7 +114,7 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
             self._state = require_features(rules)
             return None
         supervision = _supervision(runner, len(blocks), y, groups, self.split == "time")
-        self._state, encoded = encode(runner, rules, blocks, supervision, WorkStore())
+        self._state, encoded = encode(runner, rules, blocks, supervision, options, WorkStore())
         if encoded is None:
             return None
         return cross_fitted(self._state, encoded, supervision.split_keys, blocks)

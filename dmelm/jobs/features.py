@@ -16,14 +16,15 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record, set_fitted_record
 from dmelm.estimators.preprocessor import Preprocessor, preprocessor_options
 from dmelm.jobs.inputs import ArrayInput, Input, TableInput
-from dmelm.kernels.preprocessing.dates import CYCLES, ISO
+from dmelm.kernels.preprocessing.dates import ISO
 from dmelm.kernels.preprocessing.factors import terms_of
 from dmelm.kernels.preprocessing.names import listed, look_alikes
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.model.preprocessing import Rules
-from dmelm.stages.preprocessing.encoding import Supervision, candidates, cross_fitted, encode
+from dmelm.stages.preprocessing.encoding import cross_fitted, encode
 from dmelm.stages.preprocessing.inference import MAX_CATEGORIES, learn_rules
 from dmelm.stages.preprocessing.rules import learn, prepared
+from dmelm.stages.preprocessing.terms import Supervision, candidates
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
@@ -112,7 +113,7 @@ class Features:
         assert rules is not None
         blocks = self.input.lazy(self.names, self.width + self.n_candidates)
         key = digest([fingerprint, rules])
-        rules, encoded = encode(Runner(), rules, blocks, supervision, store, key)
+        rules, encoded = encode(Runner(), rules, blocks, supervision, self._options, store, key)
         self._adopt(rules)
         if encoded is not None:
             self._cross_fitting = partial(cross_fitted, rules, encoded, supervision.split_keys)
@@ -187,6 +188,11 @@ class Features:
             for column in rules.dates
             if column.layout != ISO
         ]
+        notices += [
+            f"{column.name!r} gives no trend, since the target's drift does not carry on"
+            for column in rules.dates
+            if not column.has_trend
+        ]
         if rules.means and rules.means.is_capped:
             notices.append(
                 f"target means are capped at {len(rules.means.keys):,} labels and pairs of them; "
@@ -221,7 +227,7 @@ def describe_rules(rules: Rules) -> dict[str, Any]:
             for column in rules.numbers
         },
         "categories": {column.name: list(column.labels) for column in rules.categories},
-        "dates": {rule.name: [CYCLES[cycle] for cycle in rule.cycles] for rule in rules.dates},
+        "dates": {rule.name: rule.parts for rule in rules.dates},
         "target_means": _describe_means(rules.means) if rules.means else {},
         "left_out": dict(rules.left_out),
         "missing": list(rules.spelling.missing),

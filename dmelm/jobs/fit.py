@@ -31,8 +31,8 @@ from dmelm.report.pages import prediction_report
 from dmelm.stages.prediction.fit import PredictorSpec, fit_predictor, sample_size
 from dmelm.stages.prediction.table import Table, as_table
 from dmelm.stages.prediction.validation import validate
-from dmelm.stages.preprocessing.encoding import Supervision
 from dmelm.stages.preprocessing.folds import split_keys
+from dmelm.stages.preprocessing.terms import Supervision
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 

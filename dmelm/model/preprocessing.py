@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,30 @@ class Rules:
         names += [rule.name for rule in self.categories for _ in rule.labels]
         names += [rule.name for rule in self.dates for _ in rule.feature_names]
         return [(name,) for name in names] + (self.means.sources if self.means else [])
+
+    @property
+    def trend_places(self) -> list[int]:
+        """The places of the dates' trends among the features."""
+        first = self.n_numbers + sum(len(rule.labels) for rule in self.categories)
+        starts = accumulate((len(rule.feature_names) for rule in self.dates), initial=first)
+        return [start for rule, start in zip(self.dates, starts, strict=False) if rule.has_trend]
+
+    def without(self, is_dropped: Array, reason: str) -> "Rules":
+        """Return the rules less these features, which are single numbers or dates' trends."""
+        pairs = zip(self.dates, is_dropped[self.trend_places].tolist(), strict=True)
+        rules = replace(
+            self, dates=tuple(replace(rule, has_trend=not goes) for rule, goes in pairs)
+        )
+        if (is_kept := ~is_dropped[: self.n_numbers]).all():
+            return rules
+        dropped = tuple((rule.name, reason) for rule in compress(self.numbers, ~is_kept))
+        return replace(
+            rules,
+            places=self.places[is_kept],
+            numbers=tuple(compress(self.numbers, is_kept)),
+            imputer=self.imputer and self.imputer.of_columns(is_kept),
+            left_out=self.left_out + dropped,
+        )
 
     def renamed(self, names: Mapping[str, str]) -> "Rules":
         """Return the rules for a table that spells their columns in another way."""

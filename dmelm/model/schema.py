@@ -131,7 +131,7 @@ SCHEMA: dict[str, tuple[type, str]] = {
         "categories: categories list; left_out: str list list; spelling: spelling; "
         "imputer: imputer | none; normalize: str | none; skips: bool; dates: dates list; "
         "means: target_means | none"),
-    "dates": (Dates, "name: str; layout: str; origin: float; cycles: int list"),
+    "dates": (Dates, "name: str; layout: str; origin: float; cycles: int list; has_trend: bool"),
     "target_means": (TargetMeans, "factors: factor list; terms: int list list; keys: int[n]; "
         "means: float[n, targets]; is_capped: bool"),
     "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int"),

@@ -155,3 +155,21 @@ def test_extreme_tables_give_a_refusal_or_valid_json(rng, tmp_path, n_rows, x, y
     for text in (result.stdout, (tmp_path / "run" / "run.json").read_text("utf-8")):
         scores = json.loads(text, parse_constant=pytest.fail)["scores"]
     assert (scores.get("r2", 0) > 0.99) == (x < 1)
+
+
+@pytest.mark.parametrize(
+    ("levels", "has_trend"), [([0, 0.3, -0.3, 0.3, -1.5, 0], False), (np.arange(6) / 2 - 2, True)]
+)
+def test_a_time_split_carries_on_a_trend_but_not_a_lucky_last_period(
+    rng, tmp_path, levels, has_trend
+):
+    day, x = np.sort(rng.integers(180, size=6000)), rng.standard_normal(6000)
+    when = pd.Timestamp("2022-01-01") + pd.to_timedelta(day, "D")
+    odds = np.exp(x + np.array(levels)[day // 30] - 1)
+    y = rng.random(6000) < odds / (1 + odds)
+    table = pd.DataFrame({"x": x, "month": when.month, "when": when, "y": y.astype(int)})
+    summary = fitted(tmp_path, table[day < 150], "--split", "time:when", *QUICK)
+    rules = summary["preparation"]
+    assert ("trend" in rules["dates"]["when"]) == ("month" in rules["numbers"]) == has_trend
+    predicted = load(tmp_path / "run").predict_proba(table[day >= 150])[:, 1].mean()
+    assert predicted == pytest.approx(y[day >= 150].mean(), abs=0.08)

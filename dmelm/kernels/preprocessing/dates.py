@@ -31,11 +31,16 @@ class Dates:
     layout: str
     origin: float = 0.0
     cycles: tuple[int, ...] = ()
+    has_trend: bool = True
+
+    @property
+    def parts(self) -> list[str]:
+        return ["trend"] * self.has_trend + [f"cycle of the {CYCLES[one]}" for one in self.cycles]
 
     @property
     def feature_names(self) -> list[str]:
         waves = [f"{wave} {CYCLES[cycle]}" for cycle in self.cycles for wave in ("sin", "cos")]
-        return [f"{self.name}:{part}" for part in ("trend", *waves)]
+        return [f"{self.name}:{part}" for part in ["trend"] * self.has_trend + waves]
 
     def seconds(self, cells: Any, spelling: Spelling, first_row: int) -> Array:
         """Return the seconds since 1970 in UTC, or since midnight, with NaN for a gap."""
@@ -60,7 +65,8 @@ class Dates:
         seconds = self.seconds(cells, spelling, first_row)
         angles = [2 * np.pi * (seconds % cycle / cycle) for cycle in self.cycles]
         waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
-        return np.nan_to_num(np.column_stack([(seconds - self.origin) / DAY, *waves]))
+        features = np.nan_to_num(np.column_stack([(seconds - self.origin) / DAY, *waves]))
+        return features if self.has_trend else features[:, 1:]
 
 
 def fit_dates(name: str, cells: Any, spelling: Spelling) -> Dates | None:

@@ -29,6 +29,11 @@ class Imputer:
     loadings: Array
     noise: float
 
+    def of_columns(self, is_kept: Array) -> "Imputer":
+        arrays = (self.mean, self.scale, self.low, self.high, self.loadings)
+        mean, scale, low, high, loadings = (array[is_kept] for array in arrays)
+        return Imputer(mean, scale, low, high, loadings, self.noise)
+
     def __call__(self, values: Array) -> Array:
         gappy = np.flatnonzero(np.isnan(values).any(axis=1))
         if not len(gappy):

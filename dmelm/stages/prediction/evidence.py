@@ -61,5 +61,13 @@ def with_evidence(
     )
 
 
+def without_drift(scores: Array, validation: Examples) -> Array:
+    """Return the scores moved to the level of the held-out rows, to fit links in a time split.
+
+    Otherwise a last period in which a class happens to be rare would make every link too sharp.
+    """
+    return np.asarray(scores + np.average(validation.targets - scores, 0, validation.weights))
+
+
 def _shuffled(examples: Examples) -> Array:
     return generator(0, "evidence").permutation(len(examples))[:EVIDENCE_ROWS]

@@ -31,7 +31,7 @@ from dmelm.kernels.ridge import (
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
-from dmelm.stages.prediction.evidence import bounds_of, with_evidence
+from dmelm.stages.prediction.evidence import bounds_of, with_evidence, without_drift
 from dmelm.stages.prediction.experts import ExpertSpec, Refinement, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
@@ -172,7 +172,9 @@ def _finished(
             bounds = bounds_of(predictor, sample, *training.extents, not spec.is_plain)
             predictor = replace(predictor, bounds=bounds)
             scores = bounds.bounded(scores, validation.rows)
-        return with_evidence(predictor, sample, validation, scores, refined.optimism), scores
+        has_drift = spec.by_time and isinstance(predictor.targets, Labels)
+        levelled = without_drift(scores, validation) if has_drift else scores
+        return with_evidence(predictor, sample, validation, levelled, refined.optimism), scores
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:

@@ -26,6 +26,7 @@ from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import ReadoutSpec, solve_examples, validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
+from dmelm.stages.prediction.evidence import without_drift
 from dmelm.stages.prediction.fit import Fit
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
@@ -195,7 +196,9 @@ def _ridge(fit: Fit) -> tuple[Ridge, Array]:
     solved = solve_examples(stack, fit.sample, ReadoutSpec(None, True, "float64"))
     links = []
     if isinstance(targets, Labels):
-        outputs = zip(targets.split(solved.predictions), targets.split(rows.targets), strict=True)
+        found = solved.predictions
+        found = without_drift(found, rows) if fit.coded.splitter.by_time else found
+        outputs = zip(targets.split(found), targets.split(rows.targets), strict=True)
         links = [fit_link(scores, truth, rows.weights) for scores, truth in outputs]
     return Ridge(stack, solved.trial or solved.readout, tuple(links)), solved.predictions
 

@@ -21,7 +21,7 @@ from dmelm.storage.work import Stage, WorkStore
 
 USUAL_SAMPLE_ROWS, MIN_SAMPLE_ROWS = 20_000, 500
 SAMPLE_VALUES = 2**22
-RULES = Stage("rules", 3, Rules)
+RULES = Stage("rules", 4, Rules)
 
 
 def learn(

@@ -1,0 +1,168 @@
+"""Choosing a table's target means, and the features to do without, on a sample of its rows."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.running import Runner, task
+from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.baseline import (
+    Baseline,
+    TargetCode,
+    fit_baseline,
+    fit_target_code,
+)
+from dmelm.kernels.preprocessing.clocks import drift_persists, find_clocks
+from dmelm.kernels.preprocessing.factors import Factor, Term, grains_of, hashes_of, term_keys
+from dmelm.kernels.preprocessing.label_sums import N_FOLDS
+from dmelm.kernels.preprocessing.selection import choose_terms
+from dmelm.kernels.randomness import sample_positions
+from dmelm.model.preprocessing import Rules
+from dmelm.stages.preprocessing.folds import folds_of, has_target
+from dmelm.stages.preprocessing.inference import AN_ID
+
+MAX_ONE_HOT = 64
+MOST_SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, SAMPLE_VALUES = 2**18, 2**13, 3 * 2**22
+# The rows times the coded targets on which terms are compared.
+COMPARED_VALUES = 2**19
+UNTELLING = "labels that say nothing of the target"
+A_CLOCK = "a measure of time whose trend does not carry on"
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """A target and a split key for each row, and what kinds they are."""
+
+    targets: da.Array
+    split_keys: da.Array
+    has_labels: bool
+    by_time: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The rules for all but the means; the terms to encode; and the baseline of their residuals.
+
+    Of the sample's `n_keys` labels and pairs, those that repeat are `common`.
+    """
+
+    plain: Rules
+    factors: tuple[Factor, ...]
+    terms: tuple[Term, ...]
+    baseline: Baseline
+    common: Array
+    n_keys: int
+
+
+def candidates(rules: Rules) -> list[Factor]:
+    """Return the factors that have no features of their own: many labels, ids and grains."""
+    many = [rule.name for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT]
+    # What a sample takes for an id may be a label that repeats in the whole table.
+    ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
+    grains = [grain for rule in rules.dates for grain in grains_of(rule)]
+    return [*map(Factor, [*many, *ids]), *grains]
+
+
+def sample_size(width: int) -> int:
+    return int(np.clip(SAMPLE_VALUES // width, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS))
+
+
+def choosing(
+    runner: Runner, rules: Rules, blocks: da.Array, supervision: Supervision, is_named: bool
+) -> Delayed:
+    """Return the task that makes a `Choice`. Numbers that the user has named are always kept."""
+    few = tuple(rule for rule in rules.categories if len(rule.labels) <= MAX_ONE_HOT)
+    many = tuple((rule.name, UNTELLING) for rule in rules.categories if rule not in few)
+    plain = replace(rules, categories=few, left_out=rules.left_out + many)
+    factors = (*(Factor(rule.name) for rule in few), *candidates(rules))
+    size = sample_size(plain.width + len(factors))
+    positions = task(sample_positions, n_rows=len(blocks), size=size, seed=0)
+    arrays = (blocks, supervision.targets, supervision.split_keys)
+    drawn = Pass(partial(_draw, plain, factors), *arrays, positions).reduce(runner, "terms", _join)
+    kinds = {"has_labels": supervision.has_labels, "by_time": supervision.by_time}
+    return task(_choose, drawn, plain=plain, factors=factors, is_named=is_named, **kinds)
+
+
+def _draw(
+    rules: Rules,
+    factors: tuple[Factor, ...],
+    start: int,
+    block: Any,
+    targets: Array,
+    keys: Array,
+    positions: Array,
+) -> list[Array]:
+    """Return the sampled rows' plain features, their factors' hashes, their targets and folds."""
+    taken = positions[slice(*np.searchsorted(positions, [start, start + len(block)]))] - start
+    taken = taken[has_target(targets[taken])]
+    # All the block is read, so that a bad cell is reported with its own row.
+    features = rules(start, block)[taken]
+    hashes = np.column_stack(hashes_of(factors, block.take(taken), rules.spelling, start + 1))
+    return [features, hashes, targets[taken], folds_of(keys[taken])]
+
+
+def _join(*parts: list[Array]) -> list[Array]:
+    return list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _choose(
+    drawn: list[Array],
+    plain: Rules,
+    factors: tuple[Factor, ...],
+    is_named: bool,
+    has_labels: bool,
+    by_time: bool,
+) -> Choice:
+    features, all_hashes, targets, folds = drawn
+    if not len(targets):
+        raise InputError("no sampled row has a target")
+    code = fit_target_code(targets, has_labels)
+    if by_time and plain.dates:
+        is_idle = _idle_clocks(plain, features, targets, folds, code, is_named)
+        plain, features = plain.without(is_idle, A_CLOCK), features[:, ~is_idle]
+    is_kept = folds < N_FOLDS - 1
+    is_kept |= not is_kept.any()
+    baseline = fit_baseline(features[is_kept], targets[is_kept], code)
+
+    some = sample_positions(len(folds), COMPARED_VALUES // code.mix.shape[1], 0)
+    residuals = baseline.residuals(features, targets)[some]
+    hashes, one_hot = list(np.ascontiguousarray(all_hashes[some].T)), range(len(plain.categories))
+    terms = choose_terms(factors, hashes, one_hot, folds[some], residuals, by_time)
+    if not terms and not plain.width and UNTELLING in dict(plain.left_out).values():
+        # A model that finds nothing says more than a refusal would.
+        terms = [(0,)]
+
+    used = sorted({place for term in terms for place in term})
+    names = {factors[place].name for place in used}
+    counted = [
+        np.unique(term_keys(list(all_hashes.T), term, number), return_counts=True)
+        for number, term in enumerate(terms)
+    ]
+    return Choice(
+        replace(plain, left_out=tuple(pair for pair in plain.left_out if pair[0] not in names)),
+        tuple(factors[place] for place in used),
+        tuple(tuple(map(used.index, term)) for term in terms),
+        baseline,
+        np.concatenate([np.empty(0, np.uint64), *(keys[counts > 1] for keys, counts in counted)]),
+        sum(len(keys) for keys, _ in counted),
+    )
+
+
+def _idle_clocks(
+    plain: Rules, features: Array, targets: Array, folds: Array, code: TargetCode, is_named: bool
+) -> Array:
+    """Return which features are trends or numbers that only tell the time, to no purpose."""
+    may_go = np.zeros(plain.width, bool)
+    may_go[: plain.n_numbers] = not (is_named or plain.has_vectors or plain.normalize)
+    may_go[plain.trend_places] = True
+    is_clock = np.zeros(plain.width, bool)
+    is_clock[may_go] = find_clocks(features[:, may_go], folds)
+    others = features[:, ~is_clock]
+    residuals = fit_baseline(others, targets, code).residuals(others, targets)
+    return is_clock & (not is_clock.all() and not drift_persists(residuals, folds))
