@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import dask.array as da
 import numpy as np
@@ -45,14 +46,14 @@ class ArrayColumn:
         return self.source.dtype.kind in "biuf"
 
     def lazy(self) -> da.Array:
-        blocks = self.source.lazy()
-        return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))
+        return self.kept() if self.is_numeric else spelled_as(self.kept(), [])
 
     def read(self, rows: slice) -> Array:
         return _array_values(0, self.source[rows], self.index)
 
     def kept(self) -> da.Array:
-        return self.lazy()
+        blocks = self.source.lazy()
+        return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))
 
     def kept_cells(self, rows: slice) -> dict[str, Any]:
         return arrow_columns(self.name, self.read(rows))
@@ -68,6 +69,19 @@ def _array_values(_start: int, block: Array, index: int | None) -> Array:
     """Return the block or its column `index`, with text as Python strings of any length."""
     values = block if index is None else block[:, index].copy()
     return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
+
+
+def spelled_as(labels: da.Array, classes: Any) -> da.Array:
+    """Return the labels in Unicode's composed form, or in the form that `classes` have them."""
+    known = (own for group in classes for own in np.ravel(group).tolist() if isinstance(own, str))
+    return map_with_starts(_respelled, labels, {normalize("NFC", own): own for own in known})
+
+
+def _respelled(_start: int, labels: Array, forms: dict[str, str]) -> Array:
+    def form(label: Any) -> Any:
+        return forms.get(own := normalize("NFC", label), own) if isinstance(label, str) else label
+
+    return np.asarray(np.frompyfunc(form, 1, 1)(labels), labels.dtype)
 
 
 @dataclass(frozen=True)

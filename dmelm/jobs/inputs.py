@@ -301,6 +301,11 @@ class TableInput(Input):
         self._width = 0
         self._note_files(table.passed_over)
         self.notices += table.notices
+        if model is None and table.spelled_numbers:
+            self.notices.append(
+                f"declared as text, so no numbers: {listed(list(map(repr, table.spelled_numbers)))}"
+                "; --decimal . reads them as numbers"
+            )
         if self.index:
             self.notices.append(f"the row names are in {listed(list(map(repr, self.index)))}")
 

@@ -17,7 +17,7 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.jobs import settings
-from dmelm.jobs.columns import side_by_side
+from dmelm.jobs.columns import side_by_side, spelled_as
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
@@ -66,6 +66,7 @@ class ScoreJob(StoredModelJob):
         has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
         rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
+        y = spelled_as(y, classes) if has_words and y is not None else y
         may_lack = y if y is not None and y.dtype.kind in "fO" else None
         rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
         summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}

@@ -22,6 +22,7 @@ from dmelm.model.preprocessing import Numbers, Rules
 from dmelm.persistence import load, steps_of
 from dmelm.stages.preprocessing.inference import Options
 from dmelm.stages.preprocessing.rules import prepared
+from dmelm.stages.preprocessing.unseen import unseen_notices
 from dmelm.storage.work import WorkStore
 
 
@@ -122,7 +123,10 @@ class StoredModelJob:
         first = self.rules[0]
         numeric = [column.name for column in first.numbers]
         self.input.load(store, [*first.columns, *beside], [*numeric, *numbers], kept)
-        blocks = self.input.lazy(first.columns, max(rules.width for rules in self.rules))
+        width = max(rules.width for rules in self.rules)
+        if first.categories or first.means:
+            self.input.notices += unseen_notices(first, self.input.lazy(first.text_columns, width))
+        blocks = self.input.lazy(first.columns, width)
         for rules in self.rules:
             if self.preprocessor or rules.skips or rules is not self.rules[-1]:
                 blocks = prepared(rules, blocks)

@@ -7,7 +7,7 @@ import pytest
 import xarray
 from scipy import sparse
 
-from dmelm import load
+from dmelm import ELMClassifier, load, save
 
 from helpers import LOCAL, assert_same, refusal, summary_of
 
@@ -112,6 +112,27 @@ def test_parquets_types_and_index_are_its_own(tmp_path):
     assert list(summary["preparation"]["numbers"]) == ["size"]
     assert "the row names are in 'depth'" in summary["notices"]
     assert list(applied(run, tmp_path / "t.parquet")[0]) == list(table["region"])
+
+
+@pytest.mark.parametrize("n_towns", [2, 48])
+def test_labels_match_in_any_unicode_form_and_unseen_ones_are_counted(tmp_path, n_towns):
+    numbers = np.arange(480) % n_towns
+    table = pd.DataFrame({"town": [f"Orl\xe9ans-{own}" for own in numbers], "y": np.sin(numbers)})
+    table.to_csv(tmp_path / "old.csv", index=False)
+    run, _ = fitted(tmp_path / "old.csv", "y")
+    towns = ["Lyon", "Lyon", "Nice", None, *table["town"].str.normalize("NFD")[4:]]
+    table.assign(town=towns).to_csv(tmp_path / "new.csv", index=False)
+    predicted, notices = applied(run, tmp_path / "new.csv")
+    assert_same(load(run).predict(table)[4:], predicted[4:])
+    assert "'town' has unseen labels in 3 rows, such as 'Lyon', 'Nice'" in notices
+
+
+def test_classes_in_another_unicode_form_are_scored_as_the_same(genes, tmp_path):
+    kinds = pd.Series(np.where(X[:, 0] < 0.5, "e\u0301", "o"))
+    save(ELMClassifier(20, random_state=0).fit(X, kinds), model := tmp_path / "model.zarr")
+    genes.assign(kind=kinds.str.normalize("NFC")).to_csv(path := tmp_path / "t.csv", index=False)
+    scores = summary_of("score", model, path, "--target", "kind", *LOCAL)["scores"]
+    assert scores["accuracy"] == load(model).score(X, kinds) > 0.9
 
 
 def test_a_target_that_starts_empty_is_numbers_and_files_are_named(tmp_path):

@@ -102,7 +102,6 @@ def test_labels_compare_in_any_unicode_form():
 
 
 def test_prices_and_shares_are_numbers_and_a_spreadsheets_errors_are_gaps():
-    cells = ["$4959.11", "-$2", "($1,000.50)", "3 €", "12.5%", "#DIV/0!"]
-    found = Preprocessor(decimal=".").fit_transform(pd.DataFrame({"x": cells}))[:, 0]
-    expected = [4959.11, -2, -1000.5, 3, 0.125]
-    np.testing.assert_allclose(found, [*expected, np.mean(expected)])
+    prices, shares = ["$4959.11", "-$2", "($1,000.50)"], ["12.5%", "#DIV/0!", "12.5 %"]
+    found = Preprocessor(decimal=".").fit_transform(pd.DataFrame({"p": prices, "s": shares}))
+    np.testing.assert_allclose(found.T, [[4959.11, -2, -1000.5], [0.125] * 3])

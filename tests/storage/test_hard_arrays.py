@@ -8,6 +8,7 @@ import pytest
 import xarray
 import zarr
 from scipy import sparse
+from upath import UPath
 
 from dmelm import read
 from dmelm.errors import InputError
@@ -126,6 +127,9 @@ def test_missing_names_a_packed_value_as_stored_or_as_unpacked(tmp_path, missing
 
 def test_a_virtual_dataset_that_has_lost_its_source_is_refused(tmp_path):
     WRITERS["virtual.h5"](tmp_path / "virtual.h5")
+    UPath(url := "memory://virtual.h5").write_bytes((tmp_path / "virtual.h5").read_bytes())
+    with pytest.raises(InputError, match="reads only from a disk"):
+        read(url)
     (tmp_path / "virtual.h5.other").unlink()
     with pytest.raises(InputError, match=r"its source data in .*other is missing"):
         read(tmp_path / "virtual.h5")
@@ -150,6 +154,25 @@ def test_files_of_other_variables_or_other_bands_are_not_stacked(tmp_path):
     cube.rename("tas").assign_coords(band=[450, 550, 650, 750.5]).to_netcdf(tmp_path / "pr.nc")
     with pytest.raises(InputError, match=r"along 'band': it lacks 750\.5; it adds 850"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_arrays_that_xarray_cannot_open_as_a_group(tmp_path, version):
+    gappy = xarray.Dataset({"v": (("y", "x"), np.where(X > 100, np.nan, X))})
+    options = {"zarr_format": version, "consolidated": False}
+    gappy.to_zarr(tmp_path, encoding={"v": {"_FillValue": -9.0}}, **options)
+    np.testing.assert_array_equal(read(tmp_path / "v"), gappy["v"])
+    # The levels of an image pyramid give one axis several sizes.
+    gappy.isel(y=slice(5)).to_zarr(tmp_path / "small", **options)
+    (tmp_path / "small/v").rename(tmp_path / "half")
+    np.testing.assert_array_equal(read(tmp_path, "v"), gappy["v"])
+
+
+@pytest.mark.parametrize("name", ["classic.nc", "bounds.nc", "zstd.h5", "older.h5ad", "csr.npz"])
+def test_the_same_files_at_a_url(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    UPath(url := f"memory://{tmp_path.name}/{name}").write_bytes((tmp_path / name).read_bytes())
+    np.testing.assert_array_equal(read(url), X)
 
 
 def test_linked_files_and_folders_are_followed(tmp_path):

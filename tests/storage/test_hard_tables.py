@@ -37,6 +37,7 @@ def from_text(folder, text, name="t.csv", **options):
         "Sales, 2024\n\n" + CSV,
         "Sales, 2024\n" + CSV,
         "Sales, north, 2024\n\n" + CSV,
+        "Sales, by town, north\n\n" + CSV,
         "Sales,2024,\n,,\n" + CSV,
         CSV.encode("cp1252"),
         CSV.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
@@ -61,9 +62,18 @@ def test_a_folder_takes_every_table_and_names_the_rest(tmp_path):
     with pa.output_stream(tmp_path / "7.csv.zst") as stream:
         stream.write(CSV.encode())
     (tmp_path / "README.txt").write_text("Sales by town.\nAsk the office.\n")
-    (tmp_path / "8.json").write_text("{}")
-    with pytest.warns(UserWarning, match=r"passed over the files 8\.json, README\.txt$"):
+    for name in ("1.csv.gz", "all.zip"):
+        TABLE.to_csv(tmp_path / name, index=False)
+    with pytest.warns(
+        UserWarning, match=r"passed over the files 1\.csv\.gz, all\.zip, README\.txt$"
+    ):
         assert columns(tmp_path) == pd.concat([TABLE] * 7).to_dict("list")
+    assert columns(tmp_path / "all.zip") == TABLE.to_dict("list")
+
+
+def test_a_title_above_a_table_of_words(tmp_path):
+    found = from_text(tmp_path, "Sales, 2024\n\na,b,c\nx,y,z\nu,v,w\n")
+    assert found == {"a": ["x", "u"], "b": ["y", "v"], "c": ["z", "w"]}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +98,13 @@ def test_a_columns_type_follows_from_all_its_cells(tmp_path, cells, expected):
 
 
 @pytest.mark.parametrize(
-    "cells", [["7"] * 1100 + ["oops"], ["7", "8", "unknown"] * 9, ["1.5", "2.5", "<0.1"] * 9]
+    "cells",
+    [
+        ["7"] * 1100 + ["oops"],
+        ["7", "8", "unknown"] * 9,
+        ["1.5", "2.5", "<0.1"] * 9,
+        ["$5", "$6", "€7"],
+    ],
 )
 def test_a_stray_word_among_numbers_is_refused(tmp_path, cells):
     with pytest.raises(InputError, match=rf"t\.csv: column 'c' holds numbers.*'{cells[-1]}'"):
@@ -170,6 +186,7 @@ def workbook(path, rows, **cells):
         book.active[place] = value
     book.create_sheet("lists").append(["hidden", 1])
     book["lists"].sheet_state = "hidden"
+    book.create_sheet("Read me").append(["Sales by day."])
     book.save(path)
     return path
 

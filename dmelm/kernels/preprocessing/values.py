@@ -70,8 +70,8 @@ class Spelling:
             raise InputError(stray_word(column, first_row + place, cells[place].as_py()))
         return values
 
-    def parse(self, cells: Any) -> tuple[Array, Array]:
-        """Return the cells as floats, and which of the NaNs are neither numbers nor gaps."""
+    def parse(self, cells: Any, n_columns: int = 1) -> tuple[Array, Array]:
+        """Return columns end to end as floats, and which NaNs are neither numbers nor gaps."""
         no_stray = np.zeros(len(cells), bool)
         # The patterns further down are several times slower than these two plain casts.
         if is_numeric(cells.type) or self.decimal != ",":
@@ -85,6 +85,7 @@ class Spelling:
                 return self.masked(_floats(plain)), no_stray
         text = bare_numbers(words)
         is_read = matches(text, number_pattern(self.decimal or "."))
+        is_read = is_read & _has_first_unit(words, n_columns)
         if self.decimal is None:
             is_read = is_read & ~matches(text, ",")
         separators = r"[.'\pZ]" if self.decimal == "," else r"[,'\pZ]"
@@ -115,7 +116,16 @@ def bare_numbers(words: Any) -> Any:
     """Return the text with no currency or percent sign, and with an accountant's minus in front."""
     text = pc.replace_substring(words, MINUS_SIGN, "-")
     text = pc.replace_substring_regex(text, rf"\pZ?%$|\pZ?{CURRENCY}\pZ?", "", max_replacements=1)
-    return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+    return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
+
+
+def _has_first_unit(words: Any, n_columns: int) -> Array:
+    """Return which cells have no currency or percent sign, or the first one of their column."""
+    signs = pc.struct_field(pc.extract_regex(words, f"(?P<sign>%|{CURRENCY})"), 0)
+    units = np.asarray(pc.index_in(signs, signs.drop_null().unique()).fill_null(-1))
+    units = units.reshape(n_columns, -1)
+    first = np.take_along_axis(units, (units >= 0).argmax(axis=1)[:, None], 1)
+    return np.asarray((units < 0) | (units == first)).ravel()
 
 
 def composed(text: Any) -> Any:

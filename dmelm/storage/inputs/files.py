@@ -29,9 +29,9 @@ SUFFIXES = {
     "hdf5": ".h5 .hdf5 .hdf .he5 .nc .nc4 .h5ad",
     "parquet": ".parquet .pq",
     "xlsx": ".xlsx .xlsm",
-    "text": ".csv .tsv .tab .dat .data .txt .zip",
+    "text": ".csv .tsv .tab .dat .data .txt",
 }
-COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
 IN_ZARR = re.compile(r"(^|/)(zarr\.json|\.zarray|\.zgroup)$")
 # Spark's markers and a spreadsheet's lock files are hidden too.
 HIDDEN = re.compile(r"(^|/)(\.|_|~\$)")
@@ -89,7 +89,7 @@ def find_files(path: PathLike) -> Files:
         else:
             raise InputError(f"{path} does not exist")
         entries = {
-            place.with_segments(name if not place.protocol else f"{place.protocol}://{name}"): held
+            place.with_segments(place.fs.unstrip_protocol(name) if place.protocol else name): held
             for match, facts in matches.items()
             if match == place.path or not HIDDEN.match(match.rpartition("/")[2])
             for name, held in _entries(place.fs, match, facts).items()
@@ -97,8 +97,15 @@ def find_files(path: PathLike) -> Files:
         formats = {
             entry: "zarr" if entry.path not in held else _format_of(entry.name)
             for entry, held in entries.items()
-            if any(facts["size"] for facts in held.values())
+            if any(facts.get("size") != 0 for facts in held.values())
         }
+        # A download often lies beside what was unpacked from it.
+        unpacked = {own.path for own in formats}
+        for own in [own for own in formats if COMPRESSED.search(own.path)]:
+            if COMPRESSED.sub("", own.path) in unpacked:
+                del formats[own]
+        if not any(formats.values()):
+            formats = {own: "text" if own.suffix == ".zip" else None for own in formats}
         if set(formats.values()) <= {"parquet", None}:
             formats = {own: kind or _by_signature(own) for own, kind in formats.items()}
     # Beside files of another format, a .txt is a note.

@@ -1,5 +1,6 @@
 """Arrays in the groups of HDF5 files and zarr stores, among them NetCDF and AnnData."""
 
+import base64
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -52,24 +53,31 @@ def open_zarr(path: UPath, name: str | None) -> Source:
         source = _pick(_in_zarr, path, nodes, name or result)
         read = partial(Output(path).read, source.name)
         return replace(source, read=read, has_gaps=bool(header.get("has_gaps")))
-    if arrays and all(len(_axes(own)) == own.ndim for own in arrays.values()):
+    sizes = {
+        (key.rpartition("/")[0], axis, size)
+        for key, own in arrays.items()
+        for axis, size in zip(_axes(own) or [""] * own.ndim, own.shape, strict=True)
+    }
+    # xarray opens a group whose axes all have a name, and one size for each name.
+    if len({own[:2] for own in sizes if own[1]}) == len(sizes) > 0:
         return _with_chunks_counted(open_dataset(path, "zarr", name), arrays)
     return _with_chunks_counted(_pick(_in_zarr, path, nodes, name), arrays)
 
 
 def _with_chunks_counted(source: Source, arrays: dict[str, Any]) -> Source:
     """Note the chunks that are not there. zarr cannot tell a lost one from one that is all fill."""
-    node = arrays.get(source.name)
+    name = source.name if source.name in arrays else f"{source.name}/data"
+    node = arrays.get(name)
     if node is None or node.fill_value != node.fill_value:
         return source
     if np.array_equal(source.attributes.get("_FillValue", ()), node.fill_value):
         return source
     sides = zip(node.shape, node.shards or node.chunks, strict=True)
     n_chunks = math.prod(-(-size // max(side, 1)) for size, side in sides)
-    keys = source.path.fs.find((source.path / source.name).path)
+    keys = source.path.fs.find((source.path / name).path)
     n_absent = n_chunks - sum(not (IN_ZARR.search(key) or key.endswith("attrs")) for key in keys)
     doubt = (
-        f"{source.path / source.name} lacks {n_absent:,} of its {n_chunks:,} chunks, which read as "
+        f"{source.path / name} lacks {n_absent:,} of its {n_chunks:,} chunks, which read as "
         f"{node.fill_value}; if those are no data, add --missing {node.fill_value}"
     )
     return replace(source, doubts=(doubt,) * (n_absent > 0))
@@ -147,6 +155,11 @@ def _array(opened: Any, path: UPath, name: str, node: Any) -> Source:
     dtype = np.dtype(object if node.dtype.kind in "SO" else node.dtype)
     read = partial(_read_array, opened, path, name)
     attributes = {key: node.attrs[key] for key in CF_ATTRIBUTES if key in node.attrs}
+    # Outside its group, one of xarray's arrays still keeps its fill value in xarray's ways.
+    if isinstance(fill := attributes.get("_FillValue"), str) and dtype.kind == "f":
+        attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
+    elif "_ARRAY_DIMENSIONS" in node.attrs:
+        attributes["_FillValue"] = node.fill_value
     about = {"axes": _axes(node), "attributes": attributes, **chunked(node.chunks, node.dtype)}
     return Source(path, name, node.shape, dtype, read, **about)
 

@@ -55,13 +55,17 @@ def open_array(
 
 @dataclass(frozen=True)
 class TableFiles:
-    """The files of a table that have rows, and the first of those rows with their likely types."""
+    """The files of a table that have rows, and the first of those rows with their likely types.
+
+    `spelled_numbers` are columns that look like numbers, and that Parquet declares as text.
+    """
 
     pieces: tuple[Sheet | Part, ...]
     head: Any
     spelling: Spelling
     notices: tuple[str, ...]
     passed_over: tuple[str, ...]
+    spelled_numbers: tuple[str, ...]
 
     @cached_property
     def names(self) -> list[str]:
@@ -95,10 +99,13 @@ def open_table(
     decimal = dialect.decimal if isinstance(pieces[0], Part) else pieces[0].layout.decimal
     spelling = Spelling(dialect.missing, decimal, gaps or (("",) if is_parquet else USUAL_GAPS))
     # Text that Parquet declares stays text, unless a decimal mark says that it spells numbers.
-    head = head if is_parquet and not decimal else with_numbers(head, spelling)
+    typed = with_numbers(head, spelling)
+    head = head if is_parquet and not decimal else typed
+    pairs = zip(head.column_names, head.columns, typed.schema.types, strict=True)
+    spelled = tuple(n for n, own, kind in pairs if own.type != kind and own.null_count < len(own))
     taken = {piece.path for piece in pieces}
     others = (*files.passed_over, *(path.name for path in files.members if path not in taken))
-    return TableFiles(tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), others)
+    return TableFiles(tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), others, spelled)
 
 
 def _open_parts(files: Files) -> tuple[Sequence[Part], Any, list[str]]:

@@ -124,7 +124,7 @@ def parsed(columns: Sequence[Any], spelling: Spelling) -> tuple[Array, Array, Ar
     values, is_stray, is_code = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
     for places, cells in side_by_side(columns):
         values[places], is_stray[places] = (
-            o.reshape(len(places), -1) for o in spelling.parse(cells)
+            o.reshape(len(places), -1) for o in spelling.parse(cells, len(places))
         )
         if kinds.is_text(cells.type):
             is_code[places] = kinds.is_code(cells).reshape(len(places), -1)
@@ -150,7 +150,7 @@ def with_numbers(head: Any, spelling: Spelling) -> Any:
             words = Spelling(spelling.missing).words(cells)
             masks = (words.is_valid(), kinds.is_number(words), kinds.is_code(words))
             n_filled, n_numbers, n_codes = (np.reshape(o, (len(places), -1)).sum(1) for o in masks)
-            numbers = spelling.parse(cells)[0].reshape(len(places), -1)
+            numbers = spelling.parse(cells, len(places))[0].reshape(len(places), -1)
             for at in np.flatnonzero(
                 ((2 * n_numbers > n_filled) | (n_filled == 0)) & (n_codes == 0)
             ):

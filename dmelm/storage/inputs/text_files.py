@@ -129,8 +129,8 @@ def _by_arrow(sheet: Sheet) -> Iterator[Any]:
     names, separator = sheet.columns, sheet.layout.separator
     reading = {"skip_rows": sheet.layout.skip, "encoding": sheet.layout.encoding}
     parsing = {"delimiter": separator, "quote_char": sheet.has_quotes and '"'}
-    # A block must hold the longest row, and enough rows to repay the calls for each column.
-    size = max(MAX_LINE_CHARACTERS, 1024 * len(names))
+    # A block holds enough rows to repay the calls for each column.
+    size = max(2**20, 1024 * len(names))
     options = (
         csv.ReadOptions(use_threads=False, column_names=names, block_size=size, **reading),
         csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),

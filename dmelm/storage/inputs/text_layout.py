@@ -120,11 +120,13 @@ def find_body(
     n_numerals, n_filled = is_numeral[:, is_numeric].sum(axis=1), is_filled.sum(axis=1)
 
     # A title ends at a blank line above a header, or fills fewer cells than the lines under it.
+    is_full = n_filled == n_filled.max()
     is_heading = (n_words > n_numerals) & (2 * n_filled > width)
+    is_heading = is_heading if is_numeric.any() else is_full & ~is_full[0]
     below_gaps = (at for at in gaps if at <= min(later.start, MAX_TITLES) and is_heading[at])
     first = next((at for at in below_gaps if records[at] not in records[:at]), 0)
-    if dialect.skip is not None or (is_heading[0] and n_filled[0] == n_filled.max() > 2):
-        first = 0
+    is_table_above = is_heading[0] and (is_full & (n_numerals > n_words))[:first].any()
+    first = 0 if dialect.skip is not None or is_table_above else first
     while dialect.skip is None and first < later.start:
         fullest = n_filled[first + 1 :][:3].max()
         is_above_words = n_words[first + 1 :][:3].max() > 0 and n_filled[first] < fullest

@@ -160,10 +160,14 @@ def stacked(parts: Sequence[Source], features: Collection[int] = ()) -> Source:
     coordinates = {}
     for name, along in first.coordinates.items():
         each = [part.coordinates[name] for part in held if name in part.coordinates]
-        units = {(own.dtype.kind in "biuf", str(own.attributes.get("units"))) for own in each}
-        if len(each) == len(held) and len(units) == 1:
+        kinds = {(own.dtype.kind in "biuf", str(own.attributes.get("units"))) for own in each}
+        if len(each) == len(held) and len(kinds) == 1:
             coordinates[name] = _joined(each) if name == first.axes[0] else along
-    return replace(_joined(held), coordinates=coordinates)
+    joined = _joined(held)
+    if len(units := sorted({str(part.attributes.get("units")) for part in held})) > 1:
+        doubt = f"the files give {first.name!r} in different units, not converted: {listed(units)}"
+        joined = replace(joined, doubts=(doubt, *joined.doubts))
+    return replace(joined, coordinates=coordinates)
 
 
 def _joined(parts: Sequence[Source]) -> Source:

@@ -1,11 +1,12 @@
 """Worksheets, read whole, with the types that their cells declare."""
 
 import datetime
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ MAX_NOTE_SHARE = 0.25
 
 
 def open_workbook(path: UPath, name: str | None, dialect: Dialect) -> tuple[Sheet, Any] | None:
-    """Return the named worksheet or the only visible one with cells, and its first rows."""
+    """Return the named worksheet or the only visible table, and its first rows."""
     name, rows = _worksheet(path, name)
+    _require_calculated(path, name)
     rows = rows[dialect.skip :]
     head = [list(map(_shown, row)) for row in rows[:HEAD_ROWS]]
     if not (found := find_rows(path, head, dialect)):
@@ -50,29 +52,47 @@ def _cells(sheet: Sheet) -> Iterator[Any]:
 
 def _worksheet(path: UPath, name: str | None) -> tuple[str | None, list[Sequence[Any]]]:
     """Return a worksheet's title and its rows of values, all of one length."""
-    load = optional_library("openpyxl", "xlsx", "reading a workbook").load_workbook
-    with path.open("rb") as stream, closing(load(stream, read_only=True, data_only=True)) as book:
-        filled = [own for own in book.worksheets if any(map(_has_values, _rows(own)))]
-        shown = [own for own in filled if name or own.sheet_state == "visible"] or filled
-        titles = [own.title for own in shown]
+    with _opened(path, data_only=True) as book:
+        sheets = [own for own in book.worksheets if any(map(_n_values, _rows(own)))]
+        if not name:
+            sheets = [own for own in sheets if own.sheet_state == "visible"] or sheets
+            # A sheet of notes has one column.
+            heads = (map(_n_values, islice(_rows(own), HEAD_ROWS)) for own in sheets)
+            wide = [own for own, row in zip(sheets, heads, strict=True) if max(row) > 1]
+            sheets = wide or sheets
+        titles = [own.title for own in sheets]
         [place] = places_of([name], titles) if name else [0 if len(titles) == 1 else None]
         if not titles:
             return None, []
         if place is None:
             raise InputError(f"{path} has the sheets {listed(titles)}; pick one with --array")
-        rows = list(_rows(shown[place]))
-        # Libraries that write formulas store nothing or 0 for them, and ask for a calculation.
-        with zipfile.ZipFile(stream) as parts, closing(load(stream, read_only=True)) as written:
-            is_pending = b'fullCalcOnLoad="1"' in parts.read("xl/workbook.xml")
-            both = zip(rows, _rows(written[titles[place]], values_only=False), strict=True)
-            cells = (pair for pairs in both for pair in zip(*pairs, strict=True))
-            formulas = {own.coordinate: value for value, own in cells if own.data_type == "f"}
-    if formulas and {*formulas.values()} <= ({None, 0} if is_pending else {None}):
+        return titles[place], list(zip(*zip_longest(*_rows(sheets[place])), strict=True))
+
+
+def _require_calculated(path: UPath, title: str | None) -> None:
+    """Refuse formulas that a library wrote: it stores nothing, or 0 and asks for a calculation."""
+    with path.open("rb") as stream, zipfile.ZipFile(stream) as parts:
+        names = [name for name in parts.namelist() if re.search("/work(book|sheets/)", name)]
+        if not (title and any(re.search(rb"[<:]f[ >]", parts.read(name)) for name in names)):
+            return
+        is_pending = any(b'fullCalcOnLoad="1"' in parts.read(name) for name in names)
+    with _opened(path, data_only=True) as stored, _opened(path, data_only=False) as written:
+        rows = zip(_rows(stored[title], False), _rows(written[title], False), strict=True)
+        cells = (own for pair in rows for own, f in zip(*pair, strict=True) if f.data_type == "f")
+        values = {own.coordinate: own.value if own.data_type == "n" else "" for own in cells}
+    is_zero = is_pending and set(values.values()) == {0}
+    for place in (place for place, value in values.items() if value is None or is_zero):
         raise InputError(
-            f"{path} has formulas with no stored value, such as that in {next(iter(formulas))}; "
+            f"{path} has formulas with no stored value, such as that in {place}; "
             "open it in a spreadsheet and save it, which calculates them"
         )
-    return titles[place], list(zip(*zip_longest(*rows), strict=True))
+
+
+@contextmanager
+def _opened(path: UPath, data_only: bool) -> Iterator[Any]:
+    load = optional_library("openpyxl", "xlsx", "reading a workbook").load_workbook
+    with path.open("rb") as file, closing(load(file, read_only=True, data_only=data_only)) as book:
+        yield book
 
 
 def _rows(worksheet: Any, values_only: bool = True) -> Any:
@@ -81,8 +101,8 @@ def _rows(worksheet: Any, values_only: bool = True) -> Any:
     return worksheet.iter_rows(values_only=values_only)
 
 
-def _has_values(row: Sequence[Any]) -> bool:
-    return any(_shown(cell).strip() for cell in row)
+def _n_values(row: Sequence[Any]) -> int:
+    return sum(bool(_shown(cell).strip()) for cell in row)
 
 
 def _table(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> Any:
@@ -94,7 +114,10 @@ def _column(cells: Sequence[Any], decimal: str) -> Any:
     """Return numbers or dates as such. Among text, a number is written as that text writes one."""
     kinds = {type(cell) for cell in cells if cell is not None}
     if kinds and kinds <= {int, float}:
-        return pa.array([cell if cell is None else float(cell) for cell in cells])
+        is_whole = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
+        return pa.array(
+            cells if is_whole else [own if own is None else float(own) for own in cells]
+        )
     if kinds == {datetime.datetime}:
         times = [cell.time() for cell in cells if cell]
         unit = "us" if any(own.microsecond for own in times) else "s"
