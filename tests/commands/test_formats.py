@@ -122,7 +122,7 @@ def test_tall_row_groups_and_partition_folders(tmp_path, monkeypatch):
     table = FRAME.assign(site=np.repeat(["east", "west"], 150))
     table.to_parquet(tmp_path / "sites", partition_cols=["site"])
     found = read(tmp_path / "sites", store=tmp_path / "store")
-    assert (found.npartitions, len(list((tmp_path / "store").glob("parsed-*")))) == (5, 2)
+    assert (found.npartitions, len(list((tmp_path / "store").glob("parsed-*.parquet")))) == (5, 2)
     pd.testing.assert_frame_equal(found.compute(), table, check_dtype=False)
 
 

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -106,7 +107,9 @@ def open_text(path: UPath, _name: str | None, dialect: Dialect) -> tuple[Sheet, 
     n_rows = path.stat().st_size * ratio * len(lines) // size if line else len(body)
     if encoding == ENCODINGS[-1] and not dialect.encoding:
         notices += ("read as Windows-1252; if letters are wrong, name another with --encoding",)
-    cells = _by_spaces if separator == layout.SPACES else _by_arrow
+    # A block holds the longest row, and enough rows to repay the calls for each column.
+    block_bytes = max(2**20, 1024 * len(names), 4 * max(map(len, lines)))
+    cells: Any = _by_spaces if separator == layout.SPACES else partial(_by_arrow, block_bytes)
     sheet = Sheet(path, names, settled, cells, n_rows, notices, has_quotes=separator != "\t")
     return sheet, text_table(body, names)
 
@@ -122,15 +125,13 @@ def _by_spaces(sheet: Sheet) -> Iterator[Any]:
             yield text_table(batch, sheet.columns)
 
 
-def _by_arrow(sheet: Sheet) -> Iterator[Any]:
+def _by_arrow(size: int, sheet: Sheet) -> Iterator[Any]:
     def on_odd_row(row: Any) -> str:
         return "error" if row.text.strip(f" \t{separator}") else "skip"
 
     names, separator = sheet.columns, sheet.layout.separator
     reading = {"skip_rows": sheet.layout.skip, "encoding": sheet.layout.encoding}
     parsing = {"delimiter": separator, "quote_char": sheet.has_quotes and '"'}
-    # A block holds enough rows to repay the calls for each column.
-    size = max(2**20, 1024 * len(names))
     options = (
         csv.ReadOptions(use_threads=False, column_names=names, block_size=size, **reading),
         csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),
