@@ -69,12 +69,14 @@ class _Lock(Claim):
                         Path(self.path.path).parent.rmdir()
 
     def _take(self) -> ExitStack:
-        make_folder(self.path.parent)
+        # A run that is ending removes the file and the folder, perhaps in mid-call.
+        with suppress(FileExistsError):
+            make_folder(self.path.parent)
         with ExitStack() as stack:
-            # A run that is ending removes the file, and a lock on that one keeps nobody out.
             with suppress(Timeout, FileNotFoundError):
                 self._file = stack.enter_context(Path(self.path.path).open("ab"))
                 stack.enter_context(FileLock(self.path.path).acquire(blocking=False))
+                # A lock on a file that has been removed keeps nobody out.
                 if self._is_held():
                     return stack.pop_all()
             raise self._in_use()
