@@ -92,7 +92,10 @@ class RunJob:
                 report = self._work(summary, store)
             self._stage_model(summary["chosen"])
             write_text(self._stage("report"), report)
-            write_text(self._stage("workflow"), self._workflow_text())
+            # A workflow file that the user wrote stays as it is.
+            found = read_bytes(folder.result("workflow"))
+            if found is None or found.startswith(FIRST_LINE.encode()):
+                write_text(self._stage("workflow"), FIRST_LINE + self.workflow)
             summary |= {"work": sorted(store.used), "seconds": time.perf_counter() - started}
             return folder.finish(publication, summary, self.staged)
 
@@ -103,10 +106,13 @@ class RunJob:
         """Return the same run if another release finished it: this one's result may differ."""
         header, summary = self.folder.model_header(), self.folder.read()
         code = (header.get("format_version"), header.get("written_by"))
-        if self.overwrite or not header or code == (FORMAT_VERSION, __version__):
+        is_this_code = code == (FORMAT_VERSION, __version__)
+        if self.overwrite or not header or (is_this_code and "run" in header):
             return None
         if not is_whole(self.folder.result("model")):
             return None
+        if is_this_code:
+            raise self.folder.refusal("has had another model saved over its own")
         if not (summary and is_whole(self.folder.path)):
             raise self.folder.refusal("is damaged, and that only its own release could mend")
         notice = "another release finished this run, so it is left as it is; --overwrite fits anew"
@@ -137,12 +143,6 @@ class RunJob:
         """Plan again, now that the input is loaded and its shape is known, and log the choice."""
         log_plan(plan := self.plan(Runner().capacity()), self.input)
         return plan
-
-    def _workflow_text(self) -> str:
-        """Return the text of `workflow.toml`. A file that the user wrote stays as it is."""
-        stored = read_bytes(self.folder.result("workflow"))
-        found = FIRST_LINE if stored is None else stored.decode(errors="replace")
-        return FIRST_LINE + self.workflow if found.startswith(FIRST_LINE) else found
 
     def _model(self) -> Any:
         set_feature_axes(self.estimator, self.input.feature_axes(self.features.places))

@@ -71,8 +71,8 @@ def checking_workers(publication: Publication, inputs: Iterable[UPath]) -> Itera
         raise
     except Exception:
         # A lost claim or a wrong worker is the cause of whatever error it led to.
+        publication.claim.confirm()
         with suppress(OSError):
-            publication.claim.confirm()
             if client and client.status == "running":
                 check()
         raise

@@ -1,5 +1,6 @@
 """Keeping a second run out of a folder, without letting a dead run block the next."""
 
+import errno
 import os
 import threading
 import time
@@ -11,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from upath import UPath
 
-from dmelm.errors import ClaimError
-from dmelm.storage.paths import CLAIM_NAME, facts_of, is_url, make_folder, read_bytes
+from dmelm.errors import ClaimError, StorageError
+from dmelm.storage.paths import CLAIM_NAME, exists, facts_of, is_url, make_folder, read_bytes
 from dmelm.storage.retries import retried
 
 BEAT_SECONDS = 2.0
@@ -31,6 +32,8 @@ class Claim:
         """Raise unless the claim is still held."""
         asked_at = time.monotonic()
         if not retried(self.path, self._is_held):
+            if not is_url(self.path) and not exists(self.path.parent):
+                raise StorageError(errno.ENOENT, "its folder is gone", str(self._subject))
             raise ClaimError(
                 f"another run has taken over {self._subject}, so this one has stopped; "
                 "wait for it, or write elsewhere"

@@ -170,7 +170,8 @@ def move(source: UPath, target: UPath, confirm: Callable[[], None] = lambda: Non
 
 
 def _rename_over(source: UPath, target: UPath) -> None:
-    if not is_folder(target):
+    # One file replaces another in one step, and nothing else does.
+    if not (exists(target) and (is_folder(target) or is_folder(source))):
         retried(target, os.replace, source.path, target.path)
         return
     outgoing = _scratch(source)

@@ -272,6 +272,30 @@ def test_the_users_files_in_a_model_are_never_removed_with_it(fit, disk):
         save(load(fit.out), f"{fit.out}/model.zarr")
 
 
+def test_the_users_workflow_file_and_saved_model_are_kept(fit, disk):
+    disk.put("out/p[1]/workflow.toml", own := "# Orléans".encode("cp1252"))
+    summary_of(*fit.arguments(1))
+    assert disk.files("out")["out/p[1]/workflow.toml"] == own
+    save(ELMRegressor(3).fit(X, TRUTH[:, 0]), f"{fit.out}/model.zarr")
+    assert "another model saved" in refusal(*fit.arguments(1))
+
+
+def test_a_group_replaces_a_plain_file_on_request(applied, disk):
+    disk.restore("out", NEIGHBOURS | {"out/p[1].zarr": b"mine"})
+    assert "--overwrite" in refusal(*applied.arguments(0))
+    summary_of(*applied.arguments(0), "--overwrite")
+    applied.assert_whole(0)
+
+
+def test_an_outputs_folder_that_goes_away_is_no_mistake(applied, disk):
+    out, away = Path(disk.root, "out"), Path(disk.root, "away")
+    with during("apply", lambda: out.rename(away)):
+        result = command(*applied.arguments(0), "--overwrite")
+    assert (result.exit_code, f"cannot use {applied.out}" in result.stderr) == (1, True)
+    away.rename(out)
+    applied.assert_whole(1)
+
+
 def test_a_fit_over_an_embedding_removes_the_coordinates(disk):
     job = Job(disk, "embed")
     summary_of("fit", f"{disk.root}/in/rows.npz", *FIT, "--out", job.out, "--overwrite", *LOCAL)
