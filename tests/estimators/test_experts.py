@@ -105,7 +105,7 @@ def test_the_metric_follows_the_gradient_of_the_leave_one_out_error(rng):
     at = np.r_[rng.random(9), 0.3, -2]
     expected = [(log_error(at + step) - log_error(at - step)) / 2e-5 for step in 1e-5 * np.eye(11)]
     near = Examples(rows, targets, weights, np.zeros(15, bool))[None]
-    by_metric, by_kernel = metric._gradients(near, at[:9].reshape(3, 3), *np.exp(at[9:]))
+    _, by_metric, by_kernel = metric._error(near, at[:9].reshape(3, 3), *np.exp(at[9:]))
     assert_same(expected, np.r_[by_metric.ravel(), by_kernel], 1e-4)
 
 

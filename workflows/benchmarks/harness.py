@@ -21,6 +21,25 @@ def public_data(name):
     return np.load(Path(os.environ["DMELM_DATA"]) / f"{name}.npz")
 
 
+def shuffled_split(X, y):
+    """X and y to train on, which are two thirds of the shuffled rows, then X and y to test."""
+    train, test = np.split(np.random.default_rng(0).permutation(len(X)), [2 * len(X) // 3])
+    return X[train], y[train], X[test], y[test]
+
+
+def public_split(name):
+    data = public_data(name)
+    X, y = data["X"], data["y"]
+    if "is_test" not in data:
+        return shuffled_split(X, y)
+    is_test = data["is_test"] == 1
+    return X[~is_test], y[~is_test], X[is_test], y[is_test]
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
 def stored_roll(path, n_rows, n_columns, block_values=4_000_000):
     """A zarr group with a noisy float32 roll as X, and its arc length as y."""
     import zarr

@@ -13,28 +13,14 @@ from sklearn.preprocessing import StandardScaler
 
 import dmelm
 
-from harness import peak_memory, public_data, run_cases, timed, workers
+from harness import geometric_mean, peak_memory, public_split, run_cases, timed, workers
 
 REGRESSION_SETS = "abalone airfoil california concrete cpu_act energy kin8nm power_plant protein"
 ALPHAS = np.logspace(-6, 3, 19)
 
 
-def split(name):
-    data = public_data(name)
-    X, y = data["X"], data["y"]
-    if name == "mnist":
-        train, test = (np.flatnonzero(data["is_test"] == side) for side in (0, 1))
-    else:
-        train, test = np.split(np.random.default_rng(0).permutation(len(X)), [2 * len(X) // 3])
-    return X[train], y[train], X[test], y[test]
-
-
 def peer(*steps):
     return make_pipeline(StandardScaler(), *steps)
-
-
-def geometric_mean(values):
-    return float(np.exp(np.mean(np.log(values))))
 
 
 def regression():
@@ -52,7 +38,7 @@ def regression():
     errors, seconds = ({name: [] for name in models} for _ in range(2))
     print("| set |", " | ".join(models), "|")
     for data_name in REGRESSION_SETS.split():
-        X, y, X_test, y_test = split(data_name)
+        X, y, X_test, y_test = public_split(data_name)
         y, y_test = ((values - y.mean()) / y.std() for values in (y, y_test))
         for name, model in models.items():
             seconds[name].append(timed(lambda model=model, X=X, y=y: model.fit(X, y))[0])
@@ -69,7 +55,7 @@ def regression():
 def classification():
     """Test accuracy and seconds."""
     for data_name in ("mnist", "letter", "satimage"):
-        X, y, X_test, y_test = split(data_name)
+        X, y, X_test, y_test = public_split(data_name)
         models = [dmelm.HFSRClassifier(random_state=0)]
         if data_name != "mnist":
             models += [dmelm.ELMClassifier(random_state=0), dmelm.LLMClassifier(random_state=0)]

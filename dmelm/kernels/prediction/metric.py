@@ -12,25 +12,28 @@ COLUMN_STEP, MIXING_STEP, KERNEL_STEP = 0.15, 0.1, 0.3
 MIN_RIDGE = 1e-6
 
 
-def learn_metric(rows: Examples, start: Array, rng: np.random.Generator) -> Array:
-    """Return a map of the rows under which kernel ridges on few neighbours fit the targets well.
+def learn_metric(rows: Examples, start: Array, rng: np.random.Generator) -> tuple[Array, float]:
+    """Return a map of the rows under which kernel ridges on few neighbours fit well, and its gain.
 
     Each column's scale moves from the first step, and mixtures of columns join after a round.
-    Neighbourhoods are drawn anew in each round, in the metric so far.
+    Neighbourhoods are drawn anew in each round, in the metric so far. The gain is the share of the
+    targets' squares that the last round explains.
     """
     metric, width = start.copy(), len(start)
     kernel = np.log([1.0, 0.1])
     columns, mixing, kernels = _Adam(), _Adam(), _Adam()
     for done in range(ROUNDS):
-        pace = min(1, 2 * (1 - done / ROUNDS))
+        pace, error, total = min(1, 2 * (1 - done / ROUNDS)), 0.0, 1e-300
         for places in np.split(_neighborhoods(rows.rows @ metric, rng), STEPS):
-            by_metric, by_kernel = _gradients(rows[places], metric, *np.exp(kernel))
+            near = rows[places]
+            left, by_metric, by_kernel = _error(near, metric, *np.exp(kernel))
+            error, total = error + left, total + np.sum(near.weights * squared_norms(near.targets))
             turn = mixing.step(metric.T @ by_metric) * MIXING_STEP / np.sqrt(width)
             stretch = columns.step(np.sum(metric * by_metric, axis=1)) * COLUMN_STEP
             metric = np.exp(pace * stretch)[:, None] * (metric + bool(done) * pace * metric @ turn)
             kernel += pace * KERNEL_STEP * kernels.step(by_kernel)
             kernel[1] = max(kernel[1], np.log(MIN_RIDGE))
-    return metric
+    return metric, float(1 - error / total)
 
 
 def _neighborhoods(points: Array, rng: np.random.Generator) -> Array:
@@ -45,11 +48,11 @@ def _neighborhoods(points: Array, rng: np.random.Generator) -> Array:
     return np.array(found)
 
 
-def _gradients(near: Examples, metric: Array, scale: float, ridge: float) -> tuple[Array, Array]:
-    """Return the gradients of the log leave-one-out error: by the metric, log scale and log ridge.
+def _error(near: Examples, metric: Array, scale: float, ridge: float) -> tuple[float, Array, Array]:
+    """Return the leave-one-out error, and its log's gradients by the metric and by the kernel.
 
     The arrays of `near` have a first axis of neighbourhoods. The kernel is Matérn's 3/2, with a
-    length of each neighbourhood's spread over `scale`.
+    length of each neighbourhood's spread over `scale`. Its gradient is by log scale and log ridge.
     """
     rows = near.rows - near.rows.mean(axis=1, keepdims=True)
     points = rows @ metric
@@ -69,14 +72,16 @@ def _gradients(near: Examples, metric: Array, scale: float, ridge: float) -> tup
     by_gram = (
         (inverse * np.sum(2 * pulls * errors, axis=2)[:, None]) @ inverse - crossed - crossed.mT
     )
-    by_gram /= np.sum(near.weights * squared_norms(errors)) + 1e-300
+    error = float(np.sum(near.weights * squared_norms(errors)))
+    by_gram /= error + 1e-300
     by_square = by_gram * decay
     by_points = 2 * (by_square @ points - by_square.sum(axis=2, keepdims=True) * points)
     by_scale = np.sum(by_points * points, axis=(1, 2), keepdims=True)
     # The length follows the spread, so stretching all axes alike changes nothing.
     by_points -= by_scale * points / (scale**2 * r.shape[1])
     by_metric = np.tensordot(rows, factors * by_points, ((0, 1), (0, 1)))
-    return by_metric, np.array([by_scale.sum(), np.sum(by_gram[:, diagonal, diagonal] * ridges)])
+    by_ridge = np.sum(by_gram[:, diagonal, diagonal] * ridges)
+    return error, by_metric, np.array([by_scale.sum(), by_ridge])
 
 
 class _Adam:

@@ -76,9 +76,11 @@ def lay_out(
         return Layout(None, 0.0)
     is_mapped = narrow is not None or relevance is None
     start = np.eye(merged.rows.shape[1]) if is_mapped else matrix_root(np.asarray(relevance))
-    metric = _rounded(
-        learn_metric(tuned_on[np.flatnonzero(~merged.aside)[:METRIC_ROWS]], start, rng)
-    )
+    metric, gain = learn_metric(tuned_on[np.flatnonzero(~merged.aside)[:METRIC_ROWS]], start, rng)
+    # Neighbourhoods are smaller than cells, and their gain is blind to repeated points.
+    if gain < least_gain / 4 and counts.mean() < 1.5:
+        return Layout(None, gain)
+    metric = _rounded(metric)
     points = (merged.rows @ metric).astype(np.float32)
     n_cells = min(n_cells or max(len(points) // ROWS_PER_CELL, 1), len(points) // 4)
     axes = metric if narrow is None else narrow @ metric

@@ -28,11 +28,11 @@ from dmelm.storage.work import Stage, Work, WorkStore
 logger = logging.getLogger(__name__)
 
 RESIDUALS = Stage("residuals", 1, Examples)
-CELLS = Stage("cells", 1, Layout)
+CELLS = Stage("cells", 2, Layout)
 EXPERTS = Stage("experts", 1, Solved)
 POOLING = Stage("pooling", 1, Pooled)
-# The share of the squared error that experts must remove: in the pilot cells, then held out.
-MIN_GAIN = 0.005
+# The share of the squared error that experts must remove to be worth solving, and then keeping.
+MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 # With fewer of the rows among the units than this, one more pass takes in the others.
 MIN_SHARE_AS_UNITS = 0.9
 CELLS_PER_TASK, MAX_TASKS = 16, 128
@@ -84,7 +84,7 @@ def fit_experts(
     laid = _lay_out(training, both, network, (network_key, spec.n_cells, n_points), store)
     [layout] = runner.fetch(laid.value)
     if layout.problem is None:
-        logger.info("no local experts: pilot cells explain %.1f%% of the error", 100 * layout.gain)
+        logger.info("no local experts: pilots explain %.1f%% of the error", 100 * layout.gain)
         return None
     problem, partition = laid.value.problem, layout.problem.partition
 
@@ -134,7 +134,7 @@ def _lay_out(
         drawing = coded.table.per_batch(function, coded.splitter, network, narrow, drawn)
         checkpoints = store.checkpoints(RESIDUALS, about)
         residuals = drawing.reduce(runner, "residuals", join_examples, checkpoints)
-        least_gain = -np.inf if n_cells else MIN_GAIN
+        least_gain = -np.inf if n_cells else MIN_PILOT_GAIN
         settings = {"n_cells": n_cells, "least_gain": least_gain, "seed": seed}
         return task(lay_out, residuals, narrow, relevance=stack.relevance, **settings)
 

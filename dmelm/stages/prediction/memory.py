@@ -1,7 +1,5 @@
 """What each stage of a predictor's fit needs of a worker's memory."""
 
-import numpy as np
-
 from dmelm.engine.memory import IDLE_BYTES, SOLVE_MATRICES, USABLE_SHARE, Blocks, Need
 from dmelm.engine.passes import blocks_each
 from dmelm.engine.running import Capacity
@@ -62,10 +60,15 @@ def expert_needs(blocks: Blocks, n_units: int, n_targets: int) -> list[Need]:
 
 
 def units_that_fit(n_columns: int, n_targets: int, capacity: Capacity) -> int:
-    """Return the `max_units` of "auto": a power of two that leaves half the room for rows."""
-    room = min((USABLE_SHARE * capacity.memory - IDLE_BYTES) / 2, MAX_AUTO_EXPERT_BYTES)
-    count = np.clip(room / _laying_bytes(n_columns, n_targets), MIN_AUTO_UNITS, MAX_AUTO_UNITS)
-    return 1 << int(np.log2(count))
+    """Return the `max_units` of "auto": halved until half of the room is left for rows."""
+    room, each = (
+        (USABLE_SHARE * capacity.memory - IDLE_BYTES) / 2,
+        _laying_bytes(n_columns, n_targets),
+    )
+    count = min(MAX_AUTO_UNITS, MAX_AUTO_EXPERT_BYTES // each)
+    while count * each > room and count > MIN_AUTO_UNITS:
+        count //= 2
+    return max(count, MIN_AUTO_UNITS)
 
 
 def _laying_bytes(n_columns: int, n_targets: int) -> int:
