@@ -123,12 +123,12 @@ class Input:
         """Return the columns that `--keep` carries to an output, as arrays for zarr."""
         return {array_name(column.name): column.kept() for column in map(self.column, names)}
 
-    def _note_files(self, passed_over: Sequence[str]) -> None:
-        taken = [path.name for path in self.files.members if path.name not in passed_over]
-        if self.files.path not in self.files.members:
-            self.notices.append(f"read {len(taken):,} files: {listed(taken)}")
-        if passed_over:
-            self.notices.append(f"passed over {len(passed_over):,} files: {listed(passed_over)}")
+    def _note_files(self, taken: Sequence[UPath], passed_over: Sequence[UPath]) -> None:
+        for verb, paths in {"read": taken, "passed over": passed_over}.items():
+            if own := self.files.named(paths):
+                self.notices.append(
+                    f"{verb} {len(own):,} file{'s' * (len(own) > 1)}: {listed(own)}"
+                )
 
     def _noted(self, source: Source) -> Source:
         """Return `source`, with its doubts noted, and its other files in the fingerprint."""
@@ -183,7 +183,7 @@ class ArrayInput(Input):
         self.cube = cube = self._noted(
             open_array(files, given.array, self.spelling.missing + missing, self._row_axes)
         )
-        self._note_files(files.passed_over)
+        self._note_files(list(files.members), files.passed_over)
         if cube.name:
             named = f" along ({listed(cube.axes)})" * any(cube.axes)
             self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
@@ -299,7 +299,7 @@ class TableInput(Input):
         self._numbers: Collection[str] = ()
         self._labels: Collection[str] = ()
         self._width = 0
-        self._note_files(table.passed_over)
+        self._note_files([piece.path for piece in table.pieces], table.passed_over)
         self.notices += table.notices
         if model is None and table.spelled_numbers:
             self.notices.append(

@@ -142,4 +142,4 @@ def test_a_target_that_starts_empty_is_numbers_and_files_are_named(tmp_path):
     (folder / "notes.md").write_text("Two tables.")
     _, summary = fitted(folder, "y")
     assert (summary["task"], summary["n_rows_without_target"]) == ("regression", 8 * 144)
-    assert {"read 2 files: 1.csv, 2.csv", "passed over 1 files: notes.md"} <= {*summary["notices"]}
+    assert {"read 2 files: 1.csv, 2.csv", "passed over 1 file: notes.md"} <= {*summary["notices"]}

@@ -1,4 +1,7 @@
-"""Files that each format's library wrote, with seeded random options, read as it reads them."""
+"""Files that each format's library wrote, with seeded random options, read as it reads them.
+
+DMELM_SEEDS sets how many seeds each test tries.
+"""
 
 import os
 

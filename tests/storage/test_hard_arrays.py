@@ -1,5 +1,7 @@
 """Array files that are easy to misread, through `read`."""
 
+import time
+
 import h5py
 import hdf5plugin
 import netCDF4
@@ -173,6 +175,24 @@ def test_the_same_files_at_a_url(tmp_path, name):
     WRITERS[name](tmp_path / name)
     UPath(url := f"memory://{tmp_path.name}/{name}").write_bytes((tmp_path / name).read_bytes())
     np.testing.assert_array_equal(read(url), X)
+
+
+@pytest.mark.parametrize("name", ["bounds.nc", "zstd.h5"])
+def test_one_thread_at_a_time_has_an_hdf5_file_open(tmp_path, monkeypatch, name):
+    WRITERS[name](tmp_path / name)
+    monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 3)
+    rows, opening, opened, counts = read(tmp_path / name), h5py.File.__init__, [], []
+
+    def count(file, name, *arguments, **options):
+        opening(file, name, *arguments, **options)
+        if isinstance(name, str):
+            opened.append(file)
+            time.sleep(0.01)
+            counts.append(sum(map(bool, opened)))
+
+    monkeypatch.setattr(h5py.File, "__init__", count)
+    np.testing.assert_array_equal(rows.compute(num_workers=4), X)
+    assert set(counts) == {1}
 
 
 def test_linked_files_and_folders_are_followed(tmp_path):

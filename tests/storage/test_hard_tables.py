@@ -154,12 +154,14 @@ def test_parquet_parts_may_differ_in_types_columns_and_suffixes(tmp_path):
     }
     for (name, cells), key in zip(parts.items(), ids, strict=True):
         table = pa.table(cells | {"key": pa.array([key.bytes], pa.uuid())})
+        table = table.append_column("hash", pa.array([b"\xff\x00"], pa.binary(2)))
         with parquet.ParquetWriter(tmp_path / name, table.schema) as writer:
             writer.write_table(table[:0])
             writer.write_table(table)
     found = read(tmp_path).compute()
     assert (list(found["kind"]), list(found["x"])) == (["a", "NA"], [1, 1.5])
     assert (list(found["key"]), list(found["t"][1])) == (list(map(str, ids)), [0, 1, 2, 3])
+    assert list(found["hash"]) == ["ff00"] * 2
     np.testing.assert_array_equal(found["added"], [np.nan, 3])
     pd.DataFrame({"x": [1], "other": [2]}).to_parquet(tmp_path / "002")
     with pytest.raises(InputError, match="differ in their columns"):

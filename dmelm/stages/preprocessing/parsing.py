@@ -15,7 +15,6 @@ from dmelm.engine.running import Runner, shared
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.values import Spelling, holds_numbers, is_number
 from dmelm.storage.checksums import matches_seal, seal
-from dmelm.storage.inputs.files import stamp
 from dmelm.storage.inputs.opening import TableFiles
 from dmelm.storage.inputs.parquet_files import (
     ParquetTable,
@@ -71,7 +70,7 @@ def _parsed(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTable:
     """Return the files as Parquet. What is sliceable Parquet already is used as it is."""
     parts: dict[int, Any] = dict(enumerate(table.pieces))
     jobs = {
-        place: (piece, store.file(PARSED, _parse_key(piece, needs, table.spelling), ".parquet"))
+        place: (piece, store.file(PARSED, _parse_key(table, piece, needs), ".parquet"))
         for place, piece in parts.items()
         if not (isinstance(piece, Part) and piece.is_sliceable)
     }
@@ -87,14 +86,11 @@ def _parsed(table: TableFiles, needs: Needs, store: WorkStore) -> ParquetTable:
     return joined(list(parts.values()))
 
 
-def _parse_key(piece: Sheet | Part, needs: Needs, spelling: Spelling) -> object:
+def _parse_key(table: TableFiles, piece: Sheet | Part, needs: Needs) -> object:
     """Return all that decides a file's parsed copy: the file's stamp and the settings."""
     layout = () if isinstance(piece, Part) else (piece.columns, piece.layout, piece.worksheet)
-    return (
-        reread(piece.path, stamp, piece.path),
-        str(piece.keys),
-        layout and (*layout, needs, spelling),
-    )
+    settings = layout and (*layout, needs, table.spelling)
+    return table.files.members[piece.path], str(piece.keys), settings
 
 
 def _check(place: int, _ruler: object, jobs: Jobs) -> bool:

@@ -73,14 +73,14 @@ def read(
     if not is_table(files):
         row_axes = partial(row_axes_of, feature_axes=feature_axes)
         cube = open_array(files, array, markers(missing), row_axes)
-        _warn(files.passed_over, cube.doubts)
+        _warn(files.named(files.passed_over), cube.doubts)
         return (cube if cube.ndim == 1 else flattened(cube, row_axes(cube))).lazy()
     dialect = Dialect(separator, decimal, header, skip, markers(missing), encoding)
     found = open_table(files, array, dialect)
     numbers = tuple(filter(found.holds_numbers, found.names))
     needs = Needs(numbers, tuple(name for name in found.names if not found.holds_numbers(name)))
     table, _, doubts = load_table(found, needs, WorkStore.open(store or _scratch()))
-    _warn(found.passed_over, doubts)
+    _warn(files.named(found.passed_over), doubts)
     table = table.select(found.names)
     if len(table.schema) == 1 and is_vector(table.schema[0].type):
         like = np.empty((0, vector_width(found.head[0])))

@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +51,11 @@ class Files:
     path: UPath
     format: str
     members: dict[UPath, str]
-    passed_over: tuple[str, ...]
+    passed_over: tuple[UPath, ...]
+
+    def named(self, paths: Iterable[UPath]) -> list[str]:
+        """Return the names of these files within the folder, or else their paths, for a notice."""
+        return [own.path.removeprefix(f"{self.path.path}/") for own in paths if own != self.path]
 
     def fingerprint(self) -> str:
         return digest(list(self.members.values()))
@@ -120,7 +124,7 @@ def find_files(path: PathLike) -> Files:
         raise InputError(f"{path} mixes formats ({listed(known)}); pick one with a glob")
     ordered = natsorted(entries, key=str, alg=ns.PATH | ns.IGNORECASE)
     members = {own: stamp(own, entries[own]) for own in ordered if formats.get(own) == known[0]}
-    return Files(place, known[0], members, tuple(own.name for own in ordered if own not in members))
+    return Files(place, known[0], members, tuple(own for own in ordered if own not in members))
 
 
 def _entries(store: Any, root: str, facts: dict[str, Any]) -> dict[str, Listing]:

@@ -19,7 +19,7 @@ from dmelm.storage.groups import read_header, zarr_store
 from dmelm.storage.inputs import cell_files
 from dmelm.storage.inputs.files import IN_ZARR
 from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, chunked, pick_array
-from dmelm.storage.inputs.xarray_files import CF_ATTRIBUTES, open_dataset
+from dmelm.storage.inputs.xarray_files import CF_ATTRIBUTES, HDF5_LOCK, open_dataset
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import absolute, is_url
 
@@ -34,7 +34,7 @@ def _in_hdf5(path: UPath, name: str) -> Iterator[Any]:
     h5py = optional_library("h5py", "hdf5", "reading HDF5")
     # Importing it registers Zstandard, Blosc and other filters.
     optional_library("hdf5plugin", "hdf5", "reading HDF5")
-    with ExitStack() as stack:
+    with HDF5_LOCK, ExitStack() as stack:
         # Only a file that is opened by name can reach the files that it refers to.
         file = stack.enter_context(path.open("rb")) if is_url(path) else path.path
         yield stack.enter_context(h5py.File(file, "r"))[name or "/"]

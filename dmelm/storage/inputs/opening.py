@@ -60,16 +60,21 @@ class TableFiles:
     `spelled_numbers` are columns that look like numbers, and that Parquet declares as text.
     """
 
+    files: Files
     pieces: tuple[Sheet | Part, ...]
     head: Any
     spelling: Spelling
     notices: tuple[str, ...]
-    passed_over: tuple[str, ...]
     spelled_numbers: tuple[str, ...]
 
     @cached_property
     def names(self) -> list[str]:
         return list(self.head.column_names)
+
+    @property
+    def passed_over(self) -> list[UPath]:
+        others = self.files.members.keys() - {piece.path for piece in self.pieces}
+        return [*self.files.passed_over, *sorted(others)]
 
     @property
     def index(self) -> list[str]:
@@ -103,9 +108,7 @@ def open_table(
     head = head if is_parquet and not decimal else typed
     pairs = zip(head.column_names, head.columns, typed.schema.types, strict=True)
     spelled = tuple(n for n, own, kind in pairs if own.type != kind and own.null_count < len(own))
-    taken = {piece.path for piece in pieces}
-    others = (*files.passed_over, *(path.name for path in files.members if path not in taken))
-    return TableFiles(tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), others, spelled)
+    return TableFiles(files, tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), spelled)
 
 
 def _open_parts(files: Files) -> tuple[Sequence[Part], Any, list[str]]:

@@ -84,7 +84,9 @@ class Part:
 
 
 def _plain(cells: Any) -> Any:
-    """Return UUIDs as text, and any other extension type, such as tensors, as it is stored."""
+    """Return UUIDs and other keys of bytes as text, and an extension type as it is stored."""
+    if pa.types.is_fixed_size_binary(cells.type):
+        return pa.array([own and own.hex() for own in cells.to_pylist()], pa.string())
     if not isinstance(cells.type, pa.BaseExtensionType):
         return cells
     if cells.type.extension_name == "arrow.uuid":

@@ -1,6 +1,7 @@
 """NetCDF, and zarr with named dimensions, as xarray reads them; and gaps in any array."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,6 +22,8 @@ _ENGINES: Any = {"zarr": {"consolidated": False}, "h5netcdf": {"phony_dims": "so
 UNWRITTEN = {"i2": -32767, "u2": 65535, "i4": -(2**31) + 1, "u4": 2**32 - 1, "i8": -(2**63) + 2}
 UNWRITTEN |= {"u8": 2**64 - 2, "f4": 15 * 2**119, "f8": 15 * 2**119}
 MAX_SCANNED_VALUES = 2**20
+# HDF5 is not safe in threads, and crashes when one closes a file while another opens it.
+HDF5_LOCK = threading.RLock()
 FILLS, SCALES = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
 CF_ATTRIBUTES = (*FILLS, *SCALES, "_Unsigned")
 
@@ -33,6 +36,8 @@ def _opened(path: UPath, engine: str, group: str | None = None) -> Iterator[dict
     options: Any = {"engine": engine, "decode_coords": "all", "create_default_indexes": False}
     options |= _AS_STORED | _ENGINES[engine]
     with ExitStack() as stack:
+        if engine == "h5netcdf":
+            stack.enter_context(HDF5_LOCK)
         file: Any = zarr_store(path) if engine == "zarr" else path.path
         if is_url(path) and engine != "zarr":
             file = stack.enter_context(path.open("rb"))
