@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dmelm.engine.rows import map_with_starts
@@ -88,8 +89,12 @@ class FitJob(RunJob):
         summary["plan"] = self._final_plan()
 
         about = [self.targets, self.split_by, numbers, task, spec.by_time, spec.seed]
-        fingerprint = digest([fingerprint, about])
-        table, census = self._table(spec, task == "classification", store, fingerprint)
+        fingerprint, has_labels = digest([fingerprint, about]), task == "classification"
+        groups, keys = self._encode(spec, has_labels, store, fingerprint)
+        if features.n_candidates:
+            # The target means have changed the number of features.
+            summary["plan"] = self.plan(Runner().capacity())
+        table, census = self._table(groups, keys, has_labels, store, fingerprint)
         fit = fit_predictor(table, spec, store)
         set_fitted_record(model, fit.predictor, table.rows.n_columns)
 
@@ -110,13 +115,12 @@ class FitJob(RunJob):
             summary, names, held_out.truth, held_out.predicted, fit.solutions, fit.sample.has_fold
         )
 
-    def _table(
+    def _encode(
         self, spec: PredictorSpec, has_labels: bool, store: WorkStore, fingerprint: str
-    ) -> tuple[Table, Census]:
-        """Return the rows to fit, with any target means cross-fitted, and the census of all."""
+    ) -> tuple[da.Array | None, da.Array | None]:
+        """Add any target means. Return the groups, and the split keys if the fit must use them."""
         source, features = self.input, self.features
-        targets = list(map(source.column, self.targets))
-        y, column = side_by_side(targets), None
+        y, column = side_by_side(list(map(source.column, self.targets))), None
         if self.split_by:
             named, rules = source.column(self.split_by[0]), features.rules
             dates = rules.dates if rules else ()
@@ -129,9 +133,16 @@ class FitJob(RunJob):
             supervision = Supervision(y, keys, has_labels, spec.by_time)
             has_means = features.n_candidates and features.encode(supervision, store, fingerprint)
             keys = keys if has_means or has_times else None
+        return groups, keys
+
+    def _table(
+        self, groups: Any, keys: Any, has_labels: bool, store: WorkStore, fingerprint: str
+    ) -> tuple[Table, Census]:
+        """Return the rows to fit, with any target means cross-fitted, and the census of all."""
+        features = self.features
         rows = replace(features.rows(), fingerprint=digest([fingerprint, features.rules]))
-        # Read again, the targets are cut at the same rows as the features.
-        y = side_by_side(list(map(source.column, self.targets)))
+        targets = list(map(self.input.column, self.targets))
+        y = side_by_side(targets)
         may_lack = y if y.dtype.kind in "fO" else None
         rows, [y, groups, keys], census = complete_rows(rows, store, may_lack, [y, groups, keys])
         if has_labels and all(isinstance(one, TableColumn) and one.is_numeric for one in targets):

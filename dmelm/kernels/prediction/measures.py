@@ -8,7 +8,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.moments import Moments
 from dmelm.kernels.prediction.scoring import measure_errors, scores_of
-from dmelm.kernels.prediction.targets import Labels, Values
+from dmelm.kernels.prediction.targets import Classes, Labels, Values
 
 LEAST_PROBABILITY = 1e-15
 # AUC comes from histograms of the log odds, in which a bin's rows count as tied.
@@ -51,11 +51,20 @@ def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | 
     moments = measure_errors(truth, predicted, weights, has_labels=True)
     loss, histograms = 0.0, []
     for labels, classes, probabilities in zip(truth.T, targets.outputs, answers, strict=True):
-        is_of_class = labels[:, None] == classes.array
+        is_of_class = places_of_labels(labels, classes)[:, None] == np.arange(len(classes.labels))
         own = np.maximum((probabilities * is_of_class).sum(axis=1), LEAST_PROBABILITY)
         loss -= weights @ np.log(own) / len(answers)
         histograms.append(_histograms(probabilities, is_of_class, weights))
     return Errors(moments, float(loss), tuple(histograms))
+
+
+def places_of_labels(labels: Array, classes: Classes) -> Array:
+    """Return each label's place among the classes, or -1 for one that the model never met."""
+    from pandas import factorize
+
+    places = {label: place for place, label in enumerate(classes.array.tolist())}
+    codes, distinct = factorize(labels.astype(object))
+    return np.asarray(np.array([places.get(label, -1) for label in distinct] + [-1])[codes])
 
 
 def scores_from(errors: Errors, targets: Values | Labels) -> dict[str, float]:

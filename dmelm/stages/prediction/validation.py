@@ -16,6 +16,7 @@ from dmelm.kernels.prediction.measures import (
     Answers,
     Errors,
     errors_of,
+    places_of_labels,
     predictions_of,
     scores_from,
 )
@@ -183,7 +184,8 @@ def _constant(truth: Array, weights: Array, targets: Values | Labels) -> Constan
     pairs = zip(truth.T, targets.outputs, strict=True)
     # Half a row for each class keeps one that the sample lacks from being impossible.
     counts = [
-        np.array([weights @ (labels == label) for label in classes.array]) + 0.5
+        np.bincount(places_of_labels(labels, classes) + 1, weights, len(classes.labels) + 1)[1:]
+        + 0.5
         for labels, classes in pairs
     ]
     return Constant(tuple(count / count.sum() for count in counts))
