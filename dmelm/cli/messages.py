@@ -58,7 +58,9 @@ def _exit(message: str, status: int) -> typer.Exit:
 
 
 def print_json(summary: Mapping[str, Any]) -> None:
-    typer.echo(json.dumps(summary, indent=2))
+    from dmelm.storage.run_folder import as_valid_json
+
+    typer.echo(json.dumps(as_valid_json(summary), indent=2))
 
 
 def print_summary(

@@ -111,9 +111,7 @@ class FitJob(RunJob):
         if spec.by_time and not self.split_by and rules and rules.dates:
             summary["warnings"] = order_warnings(source, rules.dates)
         names = [name for target in self.targets for name in names_of(source.column(target))]
-        return prediction_report(
-            summary, names, held_out.truth, held_out.predicted, fit.solutions, fit.sample.has_fold
-        )
+        return prediction_report(summary, names, held_out, fit.solutions, fit.sample.has_fold)
 
     def _encode(
         self, spec: PredictorSpec, has_labels: bool, store: WorkStore, fingerprint: str

@@ -21,7 +21,7 @@ from dmelm.storage.exports import check_output
 from dmelm.storage.inputs.files import has_known_suffix
 from dmelm.storage.paths import absolute, exists, is_url, write_text
 from dmelm.storage.retries import retried
-from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.run_folder import RunFolder, as_valid_json
 
 CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
 
@@ -70,7 +70,8 @@ class Steps:
         for name, step in self._steps.items():
             summary = (self._jobs.pop(name, None) or self._job(name, step)).run()
             if self._is_file and isinstance(step, Score):
-                write_text(self._out / f"{name}.json", json.dumps(summary, indent=2) + "\n")
+                text = json.dumps(as_valid_json(summary), indent=2)
+                write_text(self._out / f"{name}.json", text + "\n")
             yield name, summary
 
     def _add(self, name: str, step: Step, shared: settings.Input | None) -> None:

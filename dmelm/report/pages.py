@@ -13,6 +13,7 @@ from dmelm.model.embedding import Manifold
 from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
 from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
 from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
+from dmelm.stages.prediction.validation import Validation
 
 
 def embedding_report(
@@ -47,8 +48,7 @@ def embedding_report(
 def prediction_report(
     summary: Mapping[str, Any],
     names: Sequence[str],
-    truth: Array,
-    predicted: Array,
+    held_out: Validation,
     solutions: Sequence[Solution],
     has_fold: bool,
 ) -> str:
@@ -57,9 +57,9 @@ def prediction_report(
         "prediction.html",
         summary,
         names=names,
-        n_drawn=len(truth),
+        n_drawn=len(held_out.truth),
         has_fold=has_fold,
-        picture=held_out_picture(truth, predicted, names, summary["task"] == "classification"),
+        picture=held_out_picture(held_out, names, summary["task"] == "classification"),
         ridge_path=ridge_path_picture(solutions) if len(solutions[0].alphas) else None,
     )
 

@@ -9,23 +9,31 @@ from matplotlib.figure import Figure
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.ridge import Solution
 from dmelm.report.figures import ACCENT, INK, WIDTH_INCHES, inlined, short_label
+from dmelm.stages.prediction.validation import Validation
 
 MAX_OUTPUTS = 3
 MAX_CLASSES = 30
 
 
 @inlined
-def held_out_picture(
-    truth: Array, predicted: Array, names: Sequence[str], has_labels: bool
-) -> Figure:
-    """Draw, for the first outputs, predicted against true values or a confusion matrix."""
+def held_out_picture(held_out: Validation, names: Sequence[str], has_labels: bool) -> Figure:
+    """Draw, for the first outputs, predicted against true values or a confusion matrix.
+
+    A single output's probabilities get a panel beside it.
+    """
     shown = names[:MAX_OUTPUTS]
-    side = min(WIDTH_INCHES / len(shown), 5.5)
-    figure = Figure((side * len(shown), side), layout="constrained")
-    for output, axes in enumerate(figure.subplots(1, len(shown), squeeze=False)[0]):
+    n_panels = len(shown) + (len(shown) == 1 and len(held_out.reliability) > 1)
+    side = min(WIDTH_INCHES / n_panels, 5.5)
+    figure = Figure((side * n_panels, side), layout="constrained")
+    panels = figure.subplots(1, n_panels, squeeze=False)[0]
+    for output, (name, axes) in enumerate(zip(shown, panels, strict=False)):
         draw = _draw_confusion if has_labels else _draw_values
-        draw(axes, truth[:, output], predicted[:, output])
-        axes.set(title=short_label(shown[output]), xlabel="true", ylabel="predicted")
+        draw(axes, held_out.truth[:, output], held_out.predicted[:, output])
+        axes.set(title=short_label(name), xlabel="true", ylabel="predicted")
+    for axes in panels[len(shown) :]:
+        axes.axline((0, 0), slope=1, color=ACCENT, linewidth=1)
+        axes.plot(*held_out.reliability.T, "o-", c=INK)
+        axes.set(title="probabilities", xlabel="stated", ylabel="how often it came true")
     return figure
 
 
@@ -63,5 +71,5 @@ def ridge_path_picture(solutions: Sequence[Solution]) -> Figure:
             np.log10(solution.alphas[chosen]), np.sqrt(solution.errors[chosen]), "o", c=ACCENT
         )
     axes.set(xlabel="log10 of the ridge", ylabel="held-out RMS error")
-    axes.set_ylim(0, min(axes.get_ylim()[1], 1.5))
+    axes.set_ylim(0, min(1.1 * axes.get_ylim()[1], 1.5))
     return figure

@@ -165,9 +165,14 @@ def is_unchanged(summary: Mapping[str, Any]) -> bool:
     return summary.get("checksum") == digest(content)
 
 
+def as_valid_json(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a summary as JSON reads it back, with null for NaN and infinity, which JSON lacks."""
+    return dict(json.loads(json.dumps(summary), parse_constant=lambda _: None))
+
+
 def _write(path: UPath, summary: dict[str, Any], status: str) -> dict[str, Any]:
     stamped = {"dmelm_run_format": RUN_FORMAT_VERSION, **summary, "status": status}
-    stamped = json.loads(json.dumps(stamped))
+    stamped = as_valid_json(stamped)
     stamped["checksum"] = digest(stamped)
     write_text(path, json.dumps(stamped, indent=2) + "\n")
     return dict(stamped)

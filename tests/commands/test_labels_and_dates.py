@@ -142,7 +142,8 @@ def test_a_small_column_beside_forty_labels_counts(rng, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "x", "y"), [(1, 1, 1), (2, 1, 1), (50, 1, 1e300), (50, 1e-300, 1), (50, 1, 0)]
+    ("n_rows", "x", "y"),
+    [(1, 1, 1), (2, 1, 1), (50, 1, 1e300), (50, 1e-300, 1), (50, 1e200, 1), (50, 1, 0)],
 )
 def test_extreme_tables_give_a_refusal_or_valid_json(rng, tmp_path, n_rows, x, y):
     values = rng.standard_normal(n_rows)
@@ -154,7 +155,7 @@ def test_extreme_tables_give_a_refusal_or_valid_json(rng, tmp_path, n_rows, x, y
         return
     for text in (result.stdout, (tmp_path / "run" / "run.json").read_text("utf-8")):
         scores = json.loads(text, parse_constant=pytest.fail)["scores"]
-    assert (scores.get("r2", 0) > 0.99) == (x < 1)
+    assert (scores.get("r2", 0) > 0.99) == (x != 1)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ LEAST_PROBABILITY = 1e-15
 # AUC comes from histograms of the log odds, in which a bin's rows count as tied.
 MAX_LOG_ODDS = 20.0
 MOST_BINS, FEWEST_BINS, BIN_VALUES = 2**14, 2**8, 2**17
+MIN_GROUP_ROWS = 30
 
 # A regressor's one matrix of values, or a classifier's probabilities for each output.
 Answers = Sequence[Array]
@@ -79,6 +80,23 @@ def scores_from(errors: Errors, targets: Values | Labels) -> dict[str, float]:
         if areas := [area for output in errors.histograms for area in _areas(output)]:
             scores["auc"] = float(np.mean(areas))
     return {name: value for name, value in scores.items() if np.isfinite(value)}
+
+
+def reliability(errors: Errors) -> Array:
+    """Return rows of a stated probability and how often it came true, for the first output.
+
+    Of two classes it is the second's, and of more they are pooled.
+    """
+    if not errors.histograms:
+        return np.empty((0, 2))
+    by_class = errors.histograms[0]
+    others, own = by_class[1] if len(by_class) == 2 else by_class.sum(axis=0)
+    log_odds = ((np.arange(len(own)) + 0.5) / len(own) - 0.5) * 2 * MAX_LOG_ODDS
+    groups = (2 * (log_odds + MAX_LOG_ODDS)).astype(np.intp)
+    stated = (others + own) / (1 + np.exp(-log_odds))
+    counts, *sums = (np.bincount(groups, weights) for weights in (others + own, stated, own))
+    is_shown = counts >= MIN_GROUP_ROWS
+    return np.asarray(np.column_stack(sums)[is_shown] / counts[is_shown, None])
 
 
 def _histograms(probabilities: Array, is_of_class: Array, weights: Array) -> Array:

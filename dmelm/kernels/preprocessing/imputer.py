@@ -56,7 +56,9 @@ def fit_imputer(sample: Array) -> Imputer:
     """Alternate principal components with filling. A column with no value is filled with 0."""
     sample = np.where(np.isnan(sample).all(axis=0), 0.0, sample.astype(np.float64))
     n_columns, is_gap = sample.shape[1], np.isnan(sample)
-    mean, deviation = np.nanmean(sample, axis=0), np.nanstd(sample, axis=0)
+    # In a power of two near each column's size, squares neither overflow nor vanish.
+    units = np.ldexp(0.5, np.frexp(np.nanmax(np.abs(sample), axis=0))[1])
+    mean, deviation = (units * moment(sample / units, 0) for moment in (np.nanmean, np.nanstd))
     varies = deviation > 1e-12 * np.abs(mean)
     ranges = (mean, np.where(varies, deviation, 1.0), np.nanmin(sample, 0), np.nanmax(sample, 0))
     rank = min(MAX_FACTORS, n_columns - 1, math.isqrt(MAX_OUTER_VALUES // max(n_columns, 1)))

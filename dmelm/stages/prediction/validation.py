@@ -18,6 +18,7 @@ from dmelm.kernels.prediction.measures import (
     errors_of,
     places_of_labels,
     predictions_of,
+    reliability,
     scores_from,
 )
 from dmelm.kernels.prediction.stack import Stack
@@ -82,6 +83,7 @@ class Validation:
     scores: dict[str, float]
     truth: Array
     predicted: Array
+    reliability: Array
 
 
 Guesser = Predictor | Ridge | Constant
@@ -175,7 +177,8 @@ def _validation(
         for prefix, errors in zip(guessers, measured.errors, strict=True)
         for name, value in scores_from(errors, targets).items()
     }
-    return Validation(measured.n_rows, scores, measured.truth, measured.predicted)
+    curve = reliability(measured.errors[0])
+    return Validation(measured.n_rows, scores, measured.truth, measured.predicted, curve)
 
 
 def _constant(truth: Array, weights: Array, targets: Values | Labels) -> Constant:
