@@ -76,7 +76,7 @@ class _Lock(Claim):
         with suppress(FileExistsError):
             make_folder(self.path.parent)
         with ExitStack() as stack:
-            with suppress(Timeout, FileNotFoundError):
+            with suppress(Timeout, FileNotFoundError, FileExistsError):
                 self._file = stack.enter_context(Path(self.path.path).open("ab"))
                 stack.enter_context(FileLock(self.path.path).acquire(blocking=False))
                 # A lock on a file that has been removed keeps nobody out.
