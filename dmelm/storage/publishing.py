@@ -12,7 +12,7 @@ from typing import Any
 
 from upath import UPath
 
-from dmelm.errors import InputError
+from dmelm.errors import ClaimError, InputError
 from dmelm.storage.claim import claiming
 from dmelm.storage.groups import read_header, read_json
 from dmelm.storage.outputs import Output
@@ -89,7 +89,12 @@ class Publication:
         journal = {"key": self.key, "size": size, "moves": moves, "removals": list(removals)}
         self.claim.confirm()
         write_text(self._journal, json.dumps(journal))
-        self._carry_out(journal)
+        try:
+            self._carry_out(journal)
+        except ClaimError:
+            # The run that took the claim over may have ended this commit, which then stands.
+            if read_json(self._journal) != journal | {"moves": []}:
+                raise
 
     def has_committed(self, name: str) -> bool:
         """Return whether this file is from a commit of `key` that was stopped before tidying up."""

@@ -6,6 +6,7 @@
 import json
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context
 from itertools import count
@@ -23,7 +24,7 @@ from dmelm.errors import DamagedError, InputError
 from dmelm.jobs import runs
 from dmelm.jobs.settings import Workflow, checked
 from dmelm.jobs.workflow import Steps
-from dmelm.storage import claim, retries
+from dmelm.storage import claim, publishing, retries
 from dmelm.storage.paths import absolute
 
 from helpers import LOCAL, command, refusal, summary_of
@@ -205,6 +206,22 @@ def test_a_run_that_has_lost_its_claim_stops(storage, monkeypatch):
     with during("tuning", take_over):
         assert "another run has taken over" in refusal(*job.arguments(0), "--overwrite")
     job.assert_whole(1)
+
+
+def test_a_commit_that_the_next_claim_has_ended_stands(disk, monkeypatch):
+    job, move = Job(disk, "apply.zarr"), publishing.move
+    disk.restore("out", NEIGHBOURS)
+
+    def take_over(*arguments):
+        monkeypatch.setattr(publishing, "move", move)
+        Path(disk.root, "out/.p[1].zarr.staged/.claim").unlink()
+        with ThreadPoolExecutor(1) as pool:
+            assert "exists" in pool.submit(refusal, *job.arguments(1)).result()
+        move(*arguments)
+
+    monkeypatch.setattr(publishing, "move", take_over)
+    assert command(*job.arguments(0)).exit_code == 0
+    job.assert_whole(0)
 
 
 def test_a_colour_that_changes_the_features_is_another_run(tmp_path):
