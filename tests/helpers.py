@@ -2,7 +2,9 @@
 
 import json
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 from sklearn.linear_model import LinearRegression
@@ -10,6 +12,7 @@ from sklearn.metrics import r2_score
 from typer.testing import CliRunner
 
 from dmelm.cli.app import app
+from dmelm.engine.running import watching
 from dmelm.errors import EmbeddingWarning
 
 LOCAL = ("--workers", 0)
@@ -66,6 +69,18 @@ def command(*arguments):
     return CliRunner().invoke(
         app, [str(argument) for argument in arguments], catch_exceptions=False
     )
+
+
+def interrupted(stage, share, *arguments):
+    """Run a command until this share of a stage is done."""
+
+    def interrupt(progress):
+        if progress.stage == stage and progress.done >= share * progress.total:
+            raise KeyboardInterrupt
+
+    # Tasks that have started outlive the interrupt. Closing their pool waits for them.
+    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), watching(interrupt):
+        assert command(*arguments).exit_code == 130
 
 
 def summary_of(*arguments):

@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -22,7 +21,7 @@ from dmelm.storage.claim import claiming
 from dmelm.storage.outputs import Chunks
 from dmelm.storage.paths import absolute
 
-from helpers import LOCAL, assert_same, command, refusal, summary_of
+from helpers import LOCAL, assert_same, command, interrupted, refusal, summary_of
 from processes import finished, started, wait_until
 
 X, TRUTH = datasets.s_curve(20_000)
@@ -74,18 +73,6 @@ def complete_run(data, tmp_path_factory):
         cut_into_many_blocks(patch)
         summary_of("embed", data, "--out", run, *SMALL, *LOCAL)
     return run
-
-
-def interrupted(stage, share, *arguments):
-    """Run a command until this share of a stage is done."""
-
-    def interrupt(progress):
-        if progress.stage == stage and progress.done >= share * progress.total:
-            raise KeyboardInterrupt
-
-    # Tasks that have started outlive the interrupt. Closing their pool waits for them.
-    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), watching(interrupt):
-        assert command(*arguments).exit_code == 130
 
 
 def test_finished_output_blocks_and_members_are_not_made_again(data, run, expected, monkeypatch):

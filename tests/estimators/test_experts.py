@@ -16,7 +16,7 @@ from dmelm.kernels.prediction import metric
 from dmelm.kernels.prediction.cell_ridge import Problem, solve_cells
 from dmelm.kernels.prediction.experts import LOCAL_KERNELS, Partition
 
-from helpers import assert_same, ragged
+from helpers import LOCAL, assert_same, interrupted, ragged, summary_of
 
 seeded = np.random.default_rng(0)
 X, FRESH = seeded.random((5000, 3)), seeded.random((3000, 3))
@@ -125,9 +125,11 @@ def test_a_time_split_gives_no_credit_for_recalling_neighbouring_readings(rng):
     assert at_random < 0.4 < 0.85 < by_time
 
 
-def test_classes_several_targets_and_weights_reach_the_experts(rng):
+def test_experts_take_classes_a_later_batch_several_targets_and_weights(rng):
     labels = np.digitize(ripples(X), [0.2, 0.8])
     classifier = HFSRClassifier(30, n_cells=40, **QUICK).fit(X, labels)
+    assert classifier.score(FRESH, np.digitize(ripples(FRESH), [0.2, 0.8])) > 0.88
+    classifier.partial_fit(FRESH[:100], np.r_[-1, np.digitize(ripples(FRESH[1:100]), [0.2, 0.8])])
     assert classifier.score(FRESH, np.digitize(ripples(FRESH), [0.2, 0.8])) > 0.88
     is_spoilt = rng.random(5000) < 0.3
     targets = np.c_[Y + 5 * is_spoilt, 100 * ripples(X)]
@@ -156,6 +158,18 @@ def test_a_stopped_fit_solves_only_the_cells_that_are_missing(tmp_path):
         model.fit(X[:2000], Y[:2000])
     assert (seen["experts"].reused, seen["experts"].total, seen["cells"].reused) == (2, 3, 1)
     np.testing.assert_array_equal(model.predict(FRESH), expected)
+
+
+def test_a_command_stopped_among_the_cells_goes_on_to_the_same_predictions(tmp_path):
+    np.savez(data := tmp_path / "rows.npz", X=X[:3000], y=Y[:3000])
+    flags = ("--hidden", 30, "--set", "n_cells=64", "--set", "max_units=3000", *LOCAL)
+    arguments = ("fit", data, "--target", "y", "--out", tmp_path / "run", *flags)
+    interrupted("experts on all rows", 0.5, *arguments)
+    timings = summary_of(*arguments)["timings"]
+    assert (timings["experts"]["reused"], timings["pooling"]["reused"]) == (4, 1)
+    assert timings["experts on all rows"]["reused"] >= 2
+    expected = HFSRRegressor(30, n_cells=64, max_units=3000, random_state=0).fit(X[:3000], Y[:3000])
+    assert_same(expected.predict(FRESH), dmelm.load(tmp_path / "run").predict(FRESH))
 
 
 def test_wide_rows_and_rows_with_few_distinct_values_get_experts(rng):

@@ -1,11 +1,14 @@
 """Inputs on which a fit once gave wrong numbers, and what a predictor says beside its answer."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
 
 import dmelm
 from dmelm import ELMClassifier, ELMRegressor, HFSRRegressor
+from dmelm.engine.memory import IDLE_BYTES
 from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
 
@@ -156,3 +159,16 @@ def test_the_seed_hardly_matters_where_the_target_turns_sharply_with_the_hour(rn
 
 def test_a_given_number_of_relevance_rounds_is_obeyed_though_they_gain_nothing(rng):
     assert HFSRRegressor(40, relevance=2, random_state=0).fit(X, rng.random(700)).relevance_ == 2
+
+
+@pytest.mark.slow
+def test_a_fit_of_a_thousand_classes_keeps_to_its_memory_plan(rng, tmp_path):
+    labels = np.arange(4000) % 1000
+    rows = rng.standard_normal((1000, 10))[labels] + rng.normal(0, 0.1, (4000, 10))
+    np.savez(data := tmp_path / "rows.npz", X=rows, y=labels)
+    flags = ("--target", "y", "--task", "classification", "--out", tmp_path / "run", *LOCAL)
+    tracemalloc.start()
+    plan = summary_of("fit", data, *flags)["plan"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert IDLE_BYTES + peak < plan["peak_bytes"] < 1.2e9

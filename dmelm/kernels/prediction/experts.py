@@ -13,6 +13,8 @@ from dmelm.kernels.cells import CellIndex
 N_BLENDED = 3
 # Small enough that a tile and its temporaries stay in a core's own cache.
 TILE_VALUES = 2**15
+# Rows are sorted by cell this many at a time, which bounds the memory of a prediction.
+SORTED_ROWS = 2**17
 
 
 def _matern(tile: Array, curvature: float) -> None:
@@ -114,11 +116,12 @@ class Experts:
 
     def scores(self, scaled: Array) -> Array:
         """Return the blend of the nearest cells' predictions, for scaled rows."""
-        cells, points = self.partition, scaled @ self.partition.axes
-        scores = np.zeros((len(points), self.coefficients.shape[1]))
-        for cell, places, shares in cells.visits(points):
-            outputs = cells.cell(cell).predict(points[places], self.coefficients[cells.units(cell)])
-            scores[places] += shares[:, None] * outputs
+        cells, scores = self.partition, np.zeros((len(scaled), self.coefficients.shape[1]))
+        for span in spans(len(scaled), SORTED_ROWS):
+            points = scaled[span] @ cells.axes
+            for cell, places, shares in cells.visits(points):
+                own = cells.cell(cell).predict(points[places], self.coefficients[cells.units(cell)])
+                scores[span][places] += shares[:, None] * own
         return scores
 
 

@@ -35,6 +35,9 @@ def with_labels(predictor: Predictor, outputs: Sequence[Classes]) -> Predictor:
     parts = (part.with_zero_targets(places) for part in (stream.total.kept, stream.total.fold))
     validation = replace(stream.validation, targets=widened(stream.validation.targets))
     readout = Readout(widened(machine.readout.coefficients), widened(machine.readout.intercept))
+    if experts := predictor.experts:
+        experts = replace(experts, coefficients=widened(experts.coefficients))
+        predictor = replace(predictor, experts=experts)
     stream = Stream(Tally(*parts), stream.n_rows, validation)
     machines, noise = (replace(machine, readout=readout),), widened(predictor.noise)
     return replace(predictor, machines=machines, targets=targets, noise=noise, stream=stream)
@@ -64,7 +67,8 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
     solution = solve_tally(machine.design.stack, total, stream.validation.rows, spec)
     machines = (Machine(machine.design, solution.readout, float(solution.alpha)),)
     predictor = replace(predictor, machines=machines, stream=stream)
-    if not can_validate:
+    # Experts stay as `fit` left them, and have seen the validation rows.
+    if not can_validate or predictor.experts:
         return predictor
     return with_evidence(predictor, stream.validation, stream.validation, solution.predictions)
 

@@ -1,6 +1,5 @@
 """`partial_fit`: starting a stream from a fit, and taking a further batch into it."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 
@@ -18,8 +17,6 @@ from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.prediction.training import KEPT_SHARE, CodedTable
 from dmelm.storage.work import WorkStore
 
-logger = logging.getLogger(__name__)
-
 
 def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
     """Return the state that `partial_fit` continues from, or None if the fit kept no tally."""
@@ -30,11 +27,9 @@ def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
 
 def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorSpec) -> Predictor:
     splitter = Splitter(spec.by_time, table.rows.n_rows, stream.n_rows, spec.seed)
-    if predictor.experts:
-        logger.warning("partial_fit goes on with the global network alone, and drops the experts")
     # Later rows may lie anywhere, so a stream has no bounds.
     predictor, targets = (
-        replace(predictor, stream=stream, bounds=None, experts=None),
+        replace(predictor, stream=stream, bounds=None),
         predictor.targets,
     )
     n_outputs = len(targets.outputs if isinstance(targets, Labels) else targets.spreads)
