@@ -12,8 +12,7 @@ from dmelm.estimators import base
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.machine import SHARED_DOCS, SingleMachine
 from dmelm.estimators.predicting import Classifying, Regressing
-from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.tuning import AUTO
+from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.stages.prediction.experts import ExpertSpec
 from dmelm.stages.prediction.fit import PredictorSpec
 

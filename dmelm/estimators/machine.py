@@ -9,8 +9,8 @@ from dmelm.estimators import base
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
-from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec
+from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.tuning import Design, StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
 from dmelm.model.prediction import Stream
 from dmelm.stages.prediction.fit import Fit, PredictorSpec

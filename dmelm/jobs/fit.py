@@ -24,9 +24,8 @@ from dmelm.jobs.runs import RunJob, configured
 from dmelm.jobs.splits import Split, order_warnings, times_of
 from dmelm.jobs.summary import importances_by_column
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.prediction.descriptions import KernelLayer, Layer, RandomLayer
+from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.targets import MAX_CLASSES
-from dmelm.kernels.prediction.tuning import AUTO
 from dmelm.kernels.preprocessing.task import MAX_GUESSED_CLASSES, holds_classes, n_whole_values
 from dmelm.report.pages import prediction_report
 from dmelm.stages.prediction.fit import PredictorSpec, fit_predictor, sample_size

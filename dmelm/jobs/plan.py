@@ -11,8 +11,8 @@ from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import Input
-from dmelm.kernels.prediction.descriptions import KernelLayer
-from dmelm.kernels.prediction.tuning import AUTO, MAX_LINKED_COLUMNS
+from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
+from dmelm.kernels.prediction.tuning import MAX_LINKED_COLUMNS
 from dmelm.stages.embedding import fit as embedding
 from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs, landmark_needs
 from dmelm.stages.prediction import fit as prediction

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+AUTO = "auto"
+
 
 @dataclass(frozen=True)
 class RandomLayer:
@@ -17,10 +19,10 @@ class RandomLayer:
         Directions at random, or along the differences of pairs of training rows.
     """
 
-    n_hidden: int | str = "auto"
-    activation: str = "auto"
-    scale: float | str = "auto"
-    weights: str = "auto"
+    n_hidden: int | str = AUTO
+    activation: str = AUTO
+    scale: float | str = AUTO
+    weights: str = AUTO
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ class KernelLayer:
         At 1, two typical rows are about one kernel length apart. Larger is sharper.
     """
 
-    n_hidden: int | str = "auto"
-    kernel: str = "auto"
-    scale: float | str = "auto"
+    n_hidden: int | str = AUTO
+    kernel: str = AUTO
+    scale: float | str = AUTO
 
 
 Layer = RandomLayer | KernelLayer

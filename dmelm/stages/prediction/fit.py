@@ -16,10 +16,11 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.moments import MAX_HIDDEN
-from dmelm.kernels.prediction.descriptions import KernelLayer
+from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
 from dmelm.kernels.prediction.partitioning import MAX_COLUMNS
+from dmelm.kernels.prediction.pilot import widest_auto
 from dmelm.kernels.prediction.targets import Labels, Values
-from dmelm.kernels.prediction.tuning import AUTO, Design, StackSpec, Tuning, design, widest_auto
+from dmelm.kernels.prediction.tuning import Design, StackSpec, Tuning, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
     AnyTally,

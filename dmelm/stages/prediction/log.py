@@ -6,7 +6,8 @@ from itertools import groupby
 import numpy as np
 
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer
-from dmelm.kernels.prediction.tuning import MIN_GAIN, MIN_WIDENING_GAIN, Design, Tuning
+from dmelm.kernels.prediction.pilot import MIN_GAIN, MIN_WIDENING_GAIN
+from dmelm.kernels.prediction.tuning import Design, Tuning
 from dmelm.kernels.ridge import ReadoutSpec, Solution
 
 logger = logging.getLogger(__name__)

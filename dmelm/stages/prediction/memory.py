@@ -7,7 +7,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_TILE_BYTES, TILE_ROWS
 from dmelm.kernels.prediction.experts import N_BLENDED
 from dmelm.kernels.prediction.partitioning import MAX_COLUMNS, ROWS_PER_CELL
-from dmelm.kernels.prediction.tuning import AUTO_WIDTHS, TRIED_WIDTHS, WIDE_PILOT_ROWS
+from dmelm.kernels.prediction.pilot import AUTO_WIDTHS, TRIED_WIDTHS, WIDE_PILOT_ROWS
 
 # Tallies beside a wave's own: the total so far, two that arrive, their sum, and its temporaries.
 ADDING_TALLIES = 5
