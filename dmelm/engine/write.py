@@ -1,6 +1,7 @@
 """Writing lazy results into zarr from the workers, and finding the chunks that are not whole."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -27,13 +28,16 @@ def write_rows(
     Return the sums over all rows of `flags`, which are counted on the way and not written.
     """
     results = {name: _nan_for_masked(result) for name, result in results.items()}
-    lacking = None
+    coordinates = {name: own for name, own in grid.coordinates.items() if name not in results}
+    grid, lacking = replace(grid, coordinates=coordinates), None
     if output.is_for(key):
         lacking = [place for place, fault in enumerate(faults_of(output)) if fault]
     else:
         output.create(results, grid, max(next(iter(results.values())).chunks[0]), key, has_gaps)
     if lacking:
         output.mark("incomplete")
+    for name, box, _ in output.coordinate_faults():
+        output.write(name, box, coordinates[name][box])
     chunks = output.chunks()
     arrays = (results[name] for name in chunks.names)
     rows, flags = ruler(chunks.heights), flags or {}

@@ -1,6 +1,7 @@
 """Applying a stored model to the rows of a file."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from upath import UPath
@@ -12,15 +13,17 @@ from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
 from dmelm.jobs.answers import answers_of, check_answers, outside_flags, outside_notice
+from dmelm.jobs.inputs import ArrayInput
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
 from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
+from dmelm.storage.annotated import to_anndata, to_netcdf
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
-from dmelm.storage.outputs import Output
+from dmelm.storage.outputs import ROW_AXIS, Output
 from dmelm.storage.paths import absolute, exists, read_bytes, write_text
 from dmelm.storage.publishing import Publication, refuse_strangers
 from dmelm.storage.records import digest
@@ -34,10 +37,14 @@ class ApplyJob(StoredModelJob):
         super().__init__(step)
         assert step.out is not None
         self.step, self.out, self.receipt = step, absolute(step.out), receipt
-        self.kept = [self.input.find("--keep", name) for name in self.input.split(step.keep)]
+        suffix = self.out.suffix.lower()
+        self.asked = self.input.find_kept(step.keep, with_row_names=False)
+        self.kept = self.asked if suffix in (".npy", ".h5ad") else self.input.find_kept(step.keep)
         self._match_columns(self.kept)
-        check_answers(self.estimator, step, self.out.suffix.lower())
-        if self.kept and self.out.suffix.lower() == ".npy":
+        check_answers(self.estimator, step, suffix)
+        if suffix == ".h5ad":
+            self._check_cells()
+        if self.kept and suffix == ".npy":
             raise InputError(
                 "an .npy has no columns by name; with --keep write .parquet, .csv or .zarr"
             )
@@ -81,6 +88,17 @@ class ApplyJob(StoredModelJob):
             raise InputError(f"{self.out} exists; add --overwrite to replace it")
         refuse_strangers(self.out)
 
+    def _check_cells(self) -> None:
+        """Refuse an .h5ad output unless there is one such file to copy, with a result a cell."""
+        source, suffixes = self.input, [path.suffix.lower() for path in self.input.files.members]
+        if suffixes != [".h5ad"] or not isinstance(source, ArrayInput) or source.row_axis != "obs":
+            raise InputError(
+                "an .h5ad output is a copy of the input, which must be one .h5ad file with a row "
+                "for each cell; write .parquet, .csv or .zarr"
+            )
+        if self.kept:
+            raise InputError("an .h5ad output has all of the input already; leave out --keep")
+
     def _publish(self) -> None:
         publication, suffix = self.publication, self.out.suffix.lower()
         store = publication.open_store()
@@ -96,15 +114,28 @@ class ApplyJob(StoredModelJob):
             return
         staged = publication.staged(f"rows{suffix}")
         if suffix != ".zarr":
-            retried(self.out, export, output, staged, suffix, self._kept_cells, titles)
+            retried(self.out, self._export, output, staged, suffix, titles)
         # Programs that take no claim may have written there meanwhile.
         self._check()
         publication.commit({self.out.name: staged})
 
+    def _export(self, output: Output, path: UPath, suffix: str, titles: dict[str, str]) -> None:
+        source = self.input
+        if suffix == ".h5ad":
+            to_anndata(output, path, *source.files.members)
+        elif suffix == ".nc":
+            axis = source.row_axis if isinstance(source, ArrayInput) else ""
+            to_netcdf(output, path, {ROW_AXIS: axis} if axis else {})
+        else:
+            index = [name for name in self.kept if name not in self.asked]
+            export(output, path, suffix, self._kept_cells, titles, index)
+
     def _write(self, store: WorkStore) -> tuple[Output, dict[str, str]]:
         """Write the results as zarr, in parallel. This job's own output is mended in place."""
         rows = self._features(store, (), (), self.kept)
-        is_table = self.out.suffix.lower() in TABLE_SUFFIXES
+        suffix, grid = self.out.suffix.lower(), self.input.grid
+        is_table = suffix in TABLE_SUFFIXES
+        grid = grid if suffix in (".zarr", ".nc") else replace(grid, coordinates={})
         answers = answers_of(self.estimator, rows, self.step)
         results = dict(answers.arrays)
         for name, kept in self.input.kept_arrays(() if is_table else self.kept).items():
@@ -112,7 +143,7 @@ class ApplyJob(StoredModelJob):
         output = Output(self.out)
         output = output if output.is_for(self.key) else Output(self.publication.staged("rows.zarr"))
         flags, has_gaps = outside_flags(self.estimator, rows), may_skip(rows.array)
-        self.counts = write_rows(results, output, self.input.grid, self.key, has_gaps, flags)
+        self.counts = write_rows(results, output, grid, self.key, has_gaps, flags)
         return output, answers.titles
 
     def _kept_cells(self, span: slice) -> dict[str, Any]:

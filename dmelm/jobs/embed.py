@@ -48,7 +48,7 @@ class EmbedJob(RunJob):
     def __init__(self, step: settings.Embed, cluster: settings.Cluster, overwrite: bool) -> None:
         source = open_input(step.input)
         self.step, self.estimator = step, embedder_for(step)
-        self.kept = [source.find("--keep", name) for name in source.split(step.keep)]
+        self.kept = source.find_kept(step.keep)
         self.colors = [source.find("--color-by", step.color_by)] if step.color_by else []
         self.guides = [source.find("--guide-by", step.guide_by)] if step.guide_by else []
         # A picture that was coloured by labels that it had been given would show nothing.

@@ -91,6 +91,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
             elif "status" in read_header(path):
                 Output(path).finished_names()
                 yield from filter(None, faults_of(Output(path)))
+                yield from (fault for *_, fault in Output(path).coordinate_faults())
             elif is_folder(path):
                 verify_record(path)
             elif path.suffix == ".parquet" and not _is_parsed_whole(path):

@@ -18,13 +18,14 @@ from dmelm.kernels.preprocessing.names import listed, numbered, places_of, requi
 from dmelm.kernels.preprocessing.values import Spelling, is_number, markers, vector_width
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.parsing import load_table
+from dmelm.storage.inputs.coordinates import coordinates_along, row_names_among
 from dmelm.storage.inputs.files import Files, find_files, has_known_suffix, stamp
 from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.sheets import Needs
 from dmelm.storage.inputs.source import BLOCK_VALUES, Source, block_rows
 from dmelm.storage.inputs.text_layout import Dialect
 from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
-from dmelm.storage.outputs import Grid
+from dmelm.storage.outputs import ROW_AXIS, Grid
 from dmelm.storage.paths import exists
 from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
@@ -38,11 +39,13 @@ TABLE_KEYS = ("separator", "decimal", "header", "skip", "encoding")
 class Input:
     """An opened input with the columns `names`. To get one: `find`, `load`, then `column`.
 
-    `index` are the columns that hold row names. `notices` say what was read.
+    `index` are the columns that hold row names. `row_names` are the columns or arrays that pass
+    on to results unasked. `notices` say what was read.
     """
 
     names: Sequence[str]
     index: Sequence[str] = ()
+    row_names: Sequence[str] = ()
     spelling: Spelling
     block_values = BLOCK_VALUES
 
@@ -58,7 +61,7 @@ class Input:
 
     @property
     def grid(self) -> Grid:
-        return Grid((self.n_rows,))
+        return Grid((self.n_rows,), row_names=tuple(map(array_name, self.row_names)))
 
     @property
     def paths(self) -> list[UPath]:
@@ -84,6 +87,14 @@ class Input:
     def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
         """Return these columns' names, as the input spells them."""
         return [self.names[at] for at in require_places(self.split(names), self.names, flag)]
+
+    def find_kept(self, keep: Iterable[str], with_row_names: bool = True) -> list[str]:
+        """Return the columns that `--keep` names, and then those that name the rows."""
+        kept = [
+            name if name in self.row_names else self.find("--keep", name)
+            for name in self.split(keep)
+        ]
+        return list(dict.fromkeys([*kept, *(self.row_names if with_row_names else ())]))
 
     def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
         """Return the named axes that a model of these columns must find in a later input."""
@@ -197,6 +208,17 @@ class ArrayInput(Input):
         if is_named and len(set(first.labels)) == len(self.names):
             self.names = first.labels
         self.is_matched = len(axes) == len(self._axes) and self._match(axes)
+        self._coordinates = coordinates_along(cube, self.row_axes)
+        found = row_names_among(self._coordinates, self.row_axis) if self.row_axis else {}
+        found = {name: own for name, own in found.items() if name not in self.names}
+        self.row_names = list(found)
+        self._arrays |= {name: ArrayColumn(name, own) for name, own in found.items()}
+
+    @property
+    def row_axis(self) -> str:
+        """The name of the axis that counts rows, if there is one alone and it has a name."""
+        name = self.cube.axis(self.row_axes[0], has_labels=False).name
+        return "" if len(self.row_axes) > 1 or UNNAMED.fullmatch(name) else name
 
     def _row_axes(self, cube: Source) -> tuple[int, ...]:
         """Return the axes that count rows. A stored model knows the names of the others."""
@@ -247,9 +269,14 @@ class ArrayInput(Input):
     def grid(self) -> Grid:
         sides = tuple(self.cube.shape[axis] for axis in self.row_axes)
         if len(sides) == 1:
-            return Grid(sides)
+            along = {
+                name: replace(own, axes=(ROW_AXIS,) * own.ndim)
+                for name, own in self._coordinates.items()
+            }
+            return replace(super().grid, coordinates=along)
         named = dict(enumerate(self.cube.axes))
-        return Grid(sides, tuple(named.get(axis) or f"axis_{axis}" for axis in self.row_axes))
+        axes = tuple(named.get(axis) or f"axis_{axis}" for axis in self.row_axes)
+        return Grid(sides, axes, self._coordinates)
 
     def find(self, flag: str, name: str) -> str:
         try:
@@ -293,6 +320,9 @@ class TableInput(Input):
         gaps = model.spelling.gaps if model and model.columns else None
         self.table = table = open_table(files, given.array, dialect, gaps)
         self.names, self.index, self.spelling = table.names, table.index, table.spelling
+        # pandas stores an index that has no name under one that starts so.
+        named = [name for name in self.index if not name.startswith("__index_level_")]
+        self.row_names = [name for name in named if name not in self.split(given.drop)]
         # Only the text of Parquet is left for the Preprocessor to read as numbers.
         self.is_typed = not (files.format == "parquet" and given.decimal)
         self._loaded: Any = None
@@ -377,11 +407,14 @@ class TableInput(Input):
 
 
 def open_input(
-    given: settings.Input | None, model: Rules | None = None, axes: Sequence[Axis] = ()
+    given: settings.Input | None,
+    model: Rules | None = None,
+    axes: Sequence[Axis] = (),
+    files: Files | None = None,
 ) -> Input:
     """Return the opened input. For a stored `model`, it has that model's gaps and feature axes."""
     assert given is not None
-    files = find_files(given.path)
+    files = files or find_files(given.path)
     if is_table(files):
         return TableInput(given, files, model)
     return ArrayInput(given, files, model, axes)

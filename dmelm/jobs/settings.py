@@ -174,7 +174,9 @@ class Apply(BaseStep):
 
     command: Literal["apply"]
     model: str = option(..., MODEL_HELP, "DIR", positional=True)
-    out: str | None = option(None, "A .zarr, .npy, .parquet or .csv.", "FILE", required=True)
+    out: str | None = option(
+        None, "A .zarr, .npy, .parquet, .csv, .nc or .h5ad.", "FILE", required=True
+    )
     keep: Names = option((), KEEP_HELP, "COLUMN")
     trust: bool = option(False, "Add each row's trust, from 0 to 1.")
     probabilities: bool = option(False, "Add a column probability_LABEL for each class.")

@@ -13,8 +13,9 @@ from dmelm.estimators.base import feature_axes, fitted_record
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
-from dmelm.jobs.inputs import ArrayInput, TableInput, open_input
+from dmelm.jobs.inputs import ArrayInput, Input, TableInput
 from dmelm.jobs.plan import applying_plan
+from dmelm.jobs.remembered import open_as_fitted, settings_of_fit
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import numbered, require_places
 from dmelm.kernels.preprocessing.values import Spelling, markers
@@ -47,8 +48,19 @@ class StoredModelJob:
         self.axes = feature_axes(self.estimator)
         headers = self.rules[0].columns or getattr(self.first, "feature_names_in_", ())
         by_header = (Axis("", tuple(headers)),) * bool(len(headers))
-        self.input = open_input(step.input, self.rules[0], self.axes or by_header)
+        assert step.input is not None
+        fit, axes = settings_of_fit(step.model), self.axes or by_header
+        self.input = open_as_fitted(step.input, fit, self.rules[0], axes, self._check_columns)
         self.command = step.command
+
+    def _check_columns(self, source: Input) -> None:
+        """Raise if the input, as it was opened, cannot hold the model's columns."""
+        [rules], given = self.rules, source.given
+        if not isinstance(source, ArrayInput):
+            if rules.columns:
+                self._by_name(rules, source)
+        elif not (given.columns or given.drop):
+            rules.check_array(source.features.shape[1])
 
     def _match_columns(self, reserved: Sequence[str]) -> None:
         """Match the input's columns to the model's. `reserved` ones are features only if named."""
@@ -66,7 +78,7 @@ class StoredModelJob:
             rules.check_array(self.rules[0].width if len(self.rules) > 1 else width)
             self.rules[-1] = replace(rules, skips=rules.skips or source.source.has_gaps)
         elif rules.columns:
-            self.rules = [self._by_name(rules)]
+            self.rules = [self._by_name(rules, source)]
         else:
             self.rules.insert(0, self._as_matrix(options))
             rules.check_array(self.rules[0].width)
@@ -74,10 +86,10 @@ class StoredModelJob:
         if hasattr(self.first, "feature_names_in_"):
             del self.first.feature_names_in_
 
-    def _by_name(self, rules: Rules) -> Rules:
+    def _by_name(self, rules: Rules, source: Input) -> Rules:
         """Return the rules, with their columns spelled as the input spells them."""
         assert self.preprocessor is not None
-        names, fitted = list(self.input.names), list(self.preprocessor.feature_names_in_)
+        names, fitted = list(source.names), list(self.preprocessor.feature_names_in_)
         known = names
         is_numbered = all(tuple(labels) == numbered(len(labels)) for labels in (fitted, names))
         if is_numbered and len(names) != len(fitted):
@@ -90,7 +102,7 @@ class StoredModelJob:
                 )
         places = require_places(rules.columns, known, "the model's column")
         spelled = {old: names[place] for old, place in zip(rules.columns, places, strict=True)}
-        return replace(rules.renamed(spelled), spelling=self.input.spelling)
+        return replace(rules.renamed(spelled), spelling=source.spelling)
 
     def _as_matrix(self, options: Options) -> Rules:
         """Return rules that feed a table's vectors, or else numbers, to a model of an array."""

@@ -13,7 +13,7 @@ from dmelm.jobs import settings
 from dmelm.jobs.apply import ApplyJob
 from dmelm.jobs.embed import EmbedJob, embedder_for
 from dmelm.jobs.fit import FitJob, predictor_for
-from dmelm.jobs.inputs import open_input
+from dmelm.jobs.remembered import open_as_fitted
 from dmelm.jobs.score import ScoreJob
 from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
 from dmelm.jobs.workers import require_same_version
@@ -87,16 +87,16 @@ class Steps:
             if shared and _within(self._folder, shared.path).suffix == path.suffix:
                 given = shared.changed(**given.model_dump(exclude_unset=True))
             given = given.changed(path=str(path))
-        waits = reads_step or (isinstance(step, Apply | Score) and step.model in self._steps)
+        maker = self._steps.get(step.model) if isinstance(step, Apply | Score) else None
         self._steps[name] = step = step.changed(input=given, **self._paths(name, step))
         outs = [earlier.out for earlier in self._steps.values() if not isinstance(earlier, Score)]
         if len(set(outs)) < len(outs):
             raise InputError(f"the step {name!r} would write over an earlier step's result")
-        if not waits:
+        if not (reads_step or maker):
             self._jobs[name] = self._job(name, step)
             return
-        if not reads_step:
-            retried(given.path, open_input, given)
+        if maker and maker.input and not reads_step:
+            retried(given.path, open_as_fitted, given, maker.input.given())
         if isinstance(step, Embed):
             embedder_for(step)
         elif isinstance(step, Fit):

@@ -1,6 +1,6 @@
 """A finished zarr output in the format that the user asked for, streamed a chunk at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import IO, Any
 
@@ -13,13 +13,14 @@ from upath import UPath
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import as_text, is_text
+from dmelm.storage.annotated import libraries
 from dmelm.storage.outputs import Chunks, Output
 from dmelm.storage.paths import is_folder, is_vacant, refuse_overlap
 from dmelm.storage.publishing import WORK_NAME
 from dmelm.storage.run_folder import RunFolder, results_of
 
-SUFFIXES = (".zarr", ".npy", ".parquet", ".csv")
-TABLE_SUFFIXES = SUFFIXES[2:]
+TABLE_SUFFIXES, HDF5_SUFFIXES = (".parquet", ".csv"), (".nc", ".h5ad")
+SUFFIXES = (".zarr", ".npy", *TABLE_SUFFIXES, *HDF5_SUFFIXES)
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 PLAIN_NUMBER = r"^\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*$"
 
@@ -32,6 +33,8 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"the output {path} must end in {', '.join(SUFFIXES)}")
     refuse_overlap(path, inputs)
+    if path.suffix.lower() in HDF5_SUFFIXES:
+        libraries(path.suffix.lower())
     if is_folder(path) and not is_vacant(path) and not Output(path).key():
         raise InputError(f"{path} is a folder that holds other files; write elsewhere")
     for place in (path, *path.parents):
@@ -42,17 +45,29 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
                 raise InputError(f"{place} belongs to the run in {run.path}; write elsewhere")
 
 
-def export(output: Output, path: UPath, suffix: str, kept: Kept, titles: Mapping[str, str]) -> None:
-    """Write the output to `path`, in the format of `suffix`. `titles` rename a table's columns."""
+def export(
+    output: Output,
+    path: UPath,
+    suffix: str,
+    kept: Kept,
+    titles: Mapping[str, str],
+    index: Sequence[str],
+) -> None:
+    """Write the output to `path`, as a table or an .npy.
+
+    `titles` rename a table's columns, and `index` are the kept ones that name its rows.
+    """
     with path.open("wb") as stream:
         if suffix == ".npy":
             _to_npy(output.chunks(), stream)
             return
         from pyarrow import csv, parquet
 
-        tables = _tables(output.chunks(), kept, titles)
+        tables = _tables(output.chunks(), kept, titles, index)
         tables = map(_escape_formulas, tables) if suffix == ".csv" else tables
         first = next(tables)
+        if index and suffix == ".parquet":
+            first = _with_index(first, len(index))
         writer = csv.CSVWriter if suffix == ".csv" else parquet.ParquetWriter
         with writer(stream, first.schema) as writing:
             for table in chain([first], tables):
@@ -76,15 +91,26 @@ def _to_npy(chunks: Chunks, stream: IO[bytes]) -> None:
         stream.write(block.astype(dtype).tobytes())
 
 
-def _tables(chunks: Chunks, kept: Kept, titles: Mapping[str, str]) -> Iterator[Any]:
+def _tables(
+    chunks: Chunks, kept: Kept, titles: Mapping[str, str], index: Sequence[str]
+) -> Iterator[Any]:
     for start, height in zip(chunks.starts, chunks.heights, strict=True):
         columns = kept(slice(start, start + height))
+        names = {name: columns.pop(name) for name in index}
         for name, values in chunks.read(start).items():
             for column, cells in arrow_columns(titles.get(name, name), values).items():
                 if column in columns:
                     columns[f"kept_{column}"] = columns.pop(column)
                 columns[column] = cells
-        yield pa.table(columns)
+        # Row names go last, so that the other columns' places do not depend on them.
+        names = {f"kept_{own}" if own in columns else own: cells for own, cells in names.items()}
+        yield pa.table(columns | names)
+
+
+def _with_index(table: Any, n_levels: int) -> Any:
+    """Return the table with the note by which pandas takes its last columns for the index."""
+    frame = table.slice(0, 0).to_pandas().set_index(table.column_names[-n_levels:])
+    return table.replace_schema_metadata(pa.Schema.from_pandas(frame, True).metadata)
 
 
 def arrow_columns(name: str, values: Array) -> dict[str, Any]:

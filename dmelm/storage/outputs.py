@@ -1,10 +1,10 @@
 """Results with a row for each input row, as a zarr group that tasks fill a chunk each."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import accumulate, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from upath import UPath
@@ -24,6 +24,11 @@ from dmelm.storage.paths import ZARR_MARKER, entries, exists, remove
 from dmelm.storage.records import digest, sealed
 from dmelm.storage.retries import retried
 
+if TYPE_CHECKING:
+    from dmelm.storage.inputs.source import Source
+
+ROW_AXIS = "row"
+COORDINATE_CHUNK_VALUES = 2**20
 COLUMN_AXES = {
     "embedding": "component",
     "prediction": "output",
@@ -37,10 +42,15 @@ _REMEDY = "the command that made it mends it when run again"
 
 @dataclass(frozen=True)
 class Grid:
-    """The sides and names of the axes that count rows. A cube's rows lie on several."""
+    """The sides and names of the axes that count rows. A cube's rows lie on several.
+
+    `coordinates` lie along some of these axes. `row_names` are the results that label the rows.
+    """
 
     sides: tuple[int, ...]
-    axes: tuple[str, ...] = ("row",)
+    axes: tuple[str, ...] = (ROW_AXIS,)
+    coordinates: Mapping[str, "Source"] = field(default_factory=dict)
+    row_names: tuple[str, ...] = ()
 
     def chunks(self, height: int) -> tuple[int, ...]:
         """Return the shape of a chunk of at most `height` consecutive rows."""
@@ -49,6 +59,19 @@ class Grid:
             sizes.append(min(max(height, 1), side))
             height //= side
         return tuple(reversed(sizes))
+
+    def references(self, results: Collection[str]) -> dict[str, str]:
+        """Return the attributes by which a result names its coordinates, as CF has it."""
+        names = [*self.coordinates, *(name for name in self.row_names if name in results)]
+        projections = [
+            name
+            for name, own in self.coordinates.items()
+            if {"grid_mapping_name", "crs_wkt"} & own.attributes.keys()
+        ]
+        # The lists are cut at spaces.
+        usable = [name for name in names if name not in self.axes and name.split() == [name]]
+        lists = {"coordinates": usable, "grid_mapping": projections[:1]}
+        return {key: " ".join(own) for key, own in lists.items() if own}
 
 
 @dataclass(frozen=True)
@@ -61,22 +84,61 @@ class Output:
         """Create empty arrays with the names, columns and types of `like`, marked with `key`."""
         remove(self.path)
         chunks, forms = grid.chunks(height), []
+        references = grid.references(like)
         for name, array in like.items():
             column_axes = [COLUMN_AXES.get(name, f"{name}_column")] * (array.ndim - 1)
-            metadata = create_array(
-                self.path / name,
-                shape=(*grid.sides, *array.shape[1:]),
-                # Text of a fixed width would be cut short.
-                dtype=array.dtype if array.dtype.kind in "biuf" else str,
-                chunks=(*chunks, *array.shape[1:]),
-                fill_value=_FILLS.get(array.dtype.kind),
-                dimension_names=(*grid.axes, *column_axes),
-                # It says whose the array is, should the header be lost.
-                attributes={ATTRIBUTE: key},
-            )
-            forms.append([name, digest(metadata)])
-        header = {"status": "incomplete", "key": key, "n_row_axes": len(chunks)}
+            layout = {
+                "shape": (*grid.sides, *array.shape[1:]),
+                "chunks": (*chunks, *array.shape[1:]),
+                "dimension_names": (*grid.axes, *column_axes),
+            }
+            attributes = {} if name in grid.row_names else references
+            forms.append(self._create_array(name, array.dtype, key, attributes, layout))
+        header: dict[str, Any] = {"status": "incomplete", "key": key, "n_row_axes": len(chunks)}
+        for name, own in grid.coordinates.items():
+            pieces = Grid(own.shape).chunks(COORDINATE_CHUNK_VALUES)
+            layout = {"shape": own.shape, "chunks": pieces, "dimension_names": own.axes}
+            form = self._create_array(name, own.dtype, key, own.attributes, layout)
+            header.setdefault("coordinates", []).append(form)
         write_header(self.path, sealed(header | {"has_gaps": has_gaps, "arrays": forms}))
+
+    def _create_array(
+        self, name: str, dtype: Any, key: str, attributes: Mapping[str, Any], layout: dict[str, Any]
+    ) -> list[str]:
+        """Create an array, and return its name and its metadata's checksum."""
+        metadata = create_array(
+            self.path / name,
+            # Text of a fixed width would be cut short.
+            dtype=dtype if dtype.kind in "biuf" else str,
+            fill_value=_FILLS.get(dtype.kind),
+            # The key says whose the array is, should the header be lost.
+            attributes={**attributes, ATTRIBUTE: key},
+            **layout,
+        )
+        return [name, digest(metadata)]
+
+    def write(self, name: str, box: tuple[slice, ...], values: Array) -> None:
+        if values.dtype.kind not in "biuf":
+            from pandas import isna
+
+            values = np.where(np.ma.getmaskarray(values) | isna(values), "", values.astype("T"))
+        retried(self.path, self.array(name, writing=True).set_basic_selection, box, values)
+
+    def coordinates(self) -> list[str]:
+        """Return the names of the arrays that are no results, and need not span all the rows."""
+        return list(dict(self._header().get("coordinates", ())))
+
+    def coordinate_faults(self) -> Iterator[tuple[str, tuple[slice, ...], str]]:
+        """Yield each chunk of a coordinate that is not whole: its name, its box and its fault."""
+        for name in self.coordinates():
+            for box in self.boxes(name):
+                if fault := _fault_of(self.read, name, box):
+                    yield name, box, fault
+
+    def boxes(self, name: str) -> Iterator[tuple[slice, ...]]:
+        """Yield the chunks of an array, in order."""
+        array = self.array(name)
+        return product(*map(spans, array.shape, array.chunks))
 
     def mark(self, status: str) -> None:
         attributes = read_attributes(self.path)
@@ -93,7 +155,7 @@ class Output:
 
     def own_arrays(self) -> set[str]:
         try:
-            return set(dict(self._header()["arrays"]))
+            return {*dict(self._header()["arrays"]), *self.coordinates()}
         except DamagedError:
             return set(self._marked_arrays())
 
@@ -107,9 +169,9 @@ class Output:
     def names(self) -> list[str]:
         """Return the names of the arrays, with the result first."""
         header = self._header()
-        for name, form in header["arrays"]:
+        for name, form in (*header["arrays"], *header.get("coordinates", ())):
             metadata = read_json(self.path / name / ZARR_MARKER)
-            if form != (digest(metadata) if "checksum" in header else _form(self._array(name))):
+            if form != (digest(metadata) if "checksum" in header else _form(self.array(name))):
                 raise DamagedError(f"the description of {self.path / name} is damaged; {_REMEDY}")
         return list(dict(header["arrays"]))
 
@@ -120,12 +182,12 @@ class Output:
 
     def chunks(self) -> "Chunks":
         names, n_axes = self.names(), self._header()["n_row_axes"]
-        first = self._array(names[0])
+        first = self.array(names[0])
         return Chunks(self, tuple(names), first.shape[:n_axes], first.chunks[:n_axes])
 
     def read(self, name: str, index: tuple[slice, ...]) -> Array:
         """Return a box of an array. zarr alone would read a lost chunk as its fill value."""
-        array = self._array(name)
+        array = self.array(name)
         whole = (*index, *(slice(0, size) for size in array.shape[len(index) :]))
         touched = (
             range(span.start // size, -(-span.stop // size))
@@ -138,7 +200,7 @@ class Output:
         try:
             return np.asarray(retried(self.path, array.get_basic_selection, whole))
         except ValueError as error:
-            near = f"{name}[{whole[0].start}:{whole[0].stop}]"
+            near = f"{name}[{whole[0].start}:{whole[0].stop}]" if whole else name
             raise DamagedError(f"{self.path} is damaged in {near}; {_REMEDY}") from error
 
     def _header(self) -> dict[str, Any]:
@@ -155,11 +217,19 @@ class Output:
         }
         return {name: key for name, key in marks.items() if isinstance(key, str)}
 
-    def _array(self, name: str, writing: bool = False) -> Any:
+    def array(self, name: str, writing: bool = False) -> Any:
         try:
             return open_array(self.path / name, read_json(self.path / name / ZARR_MARKER), writing)
         except ValueError as error:
             raise DamagedError(f"{self.path} has lost its array {name}; {_REMEDY}") from error
+
+
+def _fault_of(read: Callable[..., object], *place: Any) -> str | None:
+    try:
+        read(*place)
+    except DamagedError as error:
+        return str(error).removesuffix(f"; {_REMEDY}")
+    return None
 
 
 def _form(array: Any) -> str:
@@ -189,13 +259,7 @@ class Chunks:
             span.start % size for span, size in zip(box, self.sizes, strict=True)
         ):
             raise ValueError(f"{len(block)} rows from row {start} are not one whole chunk")
-        if block.dtype.kind not in "biuf":
-            from pandas import isna
-
-            block = np.where(np.ma.getmaskarray(block) | isna(block), "", block.astype("T"))
-        values = block.reshape(*shape, *block.shape[1:])
-        array = self.output._array(name, writing=True)
-        retried(self.output.path, array.set_basic_selection, box, values)
+        self.output.write(name, box, block.reshape(*shape, *block.shape[1:]))
 
     def read(self, start: int) -> dict[str, Array]:
         boxes = {name: self.output.read(name, self._box(start)) for name in self.names}
@@ -203,11 +267,7 @@ class Chunks:
 
     def fault(self, start: int) -> str | None:
         """Return what is wrong with a chunk, or None."""
-        try:
-            self.read(start)
-        except DamagedError as error:
-            return str(error).removesuffix(f"; {_REMEDY}")
-        return None
+        return _fault_of(self.read, start)
 
     @property
     def starts(self) -> list[int]:

@@ -56,7 +56,10 @@ def _prepare(start: int, block: Any, rules: Rules) -> Any:
 
 
 def frame_blocks(frame: Any, places: Sequence[int], width: int) -> da.Array:
-    """Return these columns of a pandas or dask dataframe, as blocks that are Arrow tables."""
+    """Return these columns of a pandas, polars or dask dataframe, as blocks of Arrow tables."""
+    if not hasattr(frame, "iloc"):
+        table = frame.to_arrow().select(list(places))
+        return lazy_blocks(_FrameRows(table), block_rows((len(table), width)))
     frame = frame.iloc[:, list(places)]
     if not is_dask_frame(frame):
         return lazy_blocks(_FrameRows(frame), block_rows((len(frame), width)))
@@ -75,7 +78,8 @@ class _FrameRows:
         self.frame, self.shape = frame, (len(frame),)
 
     def __getitem__(self, index: tuple[slice]) -> Any:
-        return _as_table(self.frame.iloc[index[0]])
+        is_arrow = isinstance(self.frame, pa.Table)
+        return self.frame[index[0]] if is_arrow else _as_table(self.frame.iloc[index[0]])
 
 
 def _as_table(frame: Any) -> Any:

@@ -15,7 +15,7 @@ from upath import UPath
 
 from dmelm.errors import InputError, optional_library
 from dmelm.kernels.arrays import Array
-from dmelm.storage.groups import read_header, zarr_store
+from dmelm.storage.groups import ATTRIBUTE, read_header, zarr_store
 from dmelm.storage.inputs import cell_files
 from dmelm.storage.inputs.files import IN_ZARR
 from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, chunked, pick_array
@@ -52,6 +52,7 @@ def open_zarr(path: UPath, name: str | None) -> Source:
         result, *_ = Output(path).finished_names()
         source = _pick(_in_zarr, path, nodes, name or result)
         read = partial(Output(path).read, source.name)
+        source = replace(source, auxiliaries=_own_coordinates(path, arrays[source.name], arrays))
         return replace(source, read=read, has_gaps=bool(header.get("has_gaps")))
     sizes = {
         (key.rpartition("/")[0], axis, size)
@@ -62,6 +63,21 @@ def open_zarr(path: UPath, name: str | None) -> Source:
     if len({own[:2] for own in sizes if own[1]}) == len(sizes) > 0:
         return _with_chunks_counted(open_dataset(path, "zarr", name), arrays)
     return _with_chunks_counted(_pick(_in_zarr, path, nodes, name), arrays)
+
+
+def _own_coordinates(path: UPath, result: Any, arrays: dict[str, Any]) -> dict[str, Source]:
+    """Return the coordinates in one of dmelm's outputs, so that the next one has them too."""
+    output = Output(path)
+    named = [name for name in output.names() if name in result.attrs.get("coordinates", "").split()]
+
+    def source(name: str) -> Source:
+        node, read = arrays[name], partial(output.read, name)
+        attributes = {key: own for key, own in node.attrs.items() if key != ATTRIBUTE}
+        return Source(
+            path, name, node.shape, node.dtype, read, axes=_axes(node), attributes=attributes
+        )
+
+    return {name: source(name) for name in (*output.coordinates(), *named)}
 
 
 def _with_chunks_counted(source: Source, arrays: dict[str, Any]) -> Source:

@@ -43,8 +43,9 @@ class Source:
 
     `stored_bytes` is what reading any row may take, however small the block. `coordinates` hold
     the row names, feature names or positions along named `axes`, and a coordinate's `attributes`
-    its units. `has_gaps` says that the file declares missing values, which read as NaN. `linked`
-    are other files that hold its values, and `doubts` what the user should be told of them.
+    its units. `auxiliaries` are further coordinates, as stored, which only pass on to results.
+    `has_gaps` says that the file declares missing values, which read as NaN. `linked` are other
+    files that hold its values, and `doubts` what the user should be told of them.
     """
 
     path: UPath
@@ -58,6 +59,7 @@ class Source:
     is_netcdf: bool = False
     axes: tuple[str, ...] = ()
     coordinates: Mapping[str, "Source"] = field(default_factory=dict)
+    auxiliaries: Mapping[str, "Source"] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     has_gaps: bool = False
     linked: tuple[UPath, ...] = ()

@@ -13,6 +13,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.axes import Axis, label_places
 from dmelm.kernels.preprocessing.names import listed
+from dmelm.storage.inputs.coordinates import in_seconds
 from dmelm.storage.inputs.source import Index, Source, check_width
 from dmelm.storage.outputs import COLUMN_AXES
 
@@ -167,7 +168,29 @@ def stacked(parts: Sequence[Source], features: Collection[int] = ()) -> Source:
     if len(units := sorted({str(part.attributes.get("units")) for part in held})) > 1:
         doubt = f"the files give {first.name!r} in different units, not converted: {listed(units)}"
         joined = replace(joined, doubts=(doubt, *joined.doubts))
-    return replace(joined, coordinates=coordinates)
+    return replace(joined, coordinates=coordinates, auxiliaries=_auxiliaries(held, coordinates))
+
+
+def _auxiliaries(parts: Sequence[Source], joined: Collection[str]) -> dict[str, Source]:
+    """Return the auxiliary coordinates that hold for all the parts, and times in mixed units."""
+    first, axis = parts[0], parts[0].axes[:1]
+    found = {}
+    for name, along in first.auxiliaries.items():
+        each = [part.auxiliaries[name] for part in parts if name in part.auxiliaries]
+        if len(each) < len(parts) or len({str(own.attributes) for own in each}) > 1:
+            continue
+        if along.axes == axis:
+            found[name] = _joined(each)
+        elif not set(axis) & set(along.axes) and (
+            along.ndim or len({str(own[()]) for own in each}) == 1
+        ):
+            found[name] = along
+    for name in set(axis) - set(joined):
+        each = [part.coordinates[name] for part in parts if name in part.coordinates]
+        n_times = sum(" since " in str(own.attributes.get("units")) for own in each)
+        if n_times == len(parts) and (converted := in_seconds(each)):
+            found[name] = _joined(converted)
+    return found
 
 
 def _joined(parts: Sequence[Source]) -> Source:

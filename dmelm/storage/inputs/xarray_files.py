@@ -58,14 +58,20 @@ def open_dataset(path: UPath, engine: str, name: str | None) -> Source:
             prefix + key: (variable, key in group.data_vars)
             for prefix, group in groups.items()
             for key, variable in group.variables.items()
-            if variable.ndim
         }
-        ranks = {key: own.ndim * is_data for key, (own, is_data) in variables.items()}
+        ranks = {key: own.ndim * is_data for key, (own, is_data) in variables.items() if own.ndim}
         described = {key: _source(path, engine, key, own) for key, (own, _) in variables.items()}
     source = described[pick_array(path, ranks, name)]
     group = "".join(source.name.rpartition("/")[:2])
     found = ((axis, described.get(group + axis) or described.get(axis)) for axis in source.axes)
     coordinates = {axis: unpacked(own) for axis, own in found if own and own.axes == (axis,)}
+    auxiliaries = {
+        key.removeprefix(group): described[key]
+        for key, (own, is_data) in variables.items()
+        if key == group + key.rpartition("/")[2] and key != source.name
+        if not (is_data or key.removeprefix(group) in source.axes)
+    }
+    source = replace(source, auxiliaries=auxiliaries)
     whole = 2 * path.stat().st_size if engine == "scipy" and is_url(path) else 0
     held = source.stored_bytes + whole
     return replace(source, coordinates=coordinates, stored_bytes=held, is_netcdf=engine != "zarr")
