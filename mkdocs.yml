@@ -28,7 +28,8 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Guides: [data.md, embedding.md, prediction.md, tables.md, workflows.md, clusters.md]
+  - examples.md
+  - Guides: [data.md, embedding.md, map.md, prediction.md, tables.md, workflows.md, clusters.md]
   - Reference: [commands.md, api.md, limits.md, formats.md, method.md]
   - Measurements: [speed.md, scaling.md, benchmarks.md]
   - architecture.md

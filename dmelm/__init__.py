@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dmelm.estimators.preprocessor import Preprocessor
     from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
+    from dmelm.report.notebook import plot
     from dmelm.stages.preprocessing.reading import read
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "datasets",
     "load",
     "metrics",
+    "plot",
     "read",
     "save",
 ]
@@ -59,6 +61,7 @@ _HOMES = {
     "estimators.preprocessor": "Preprocessor",
     "kernels.prediction.descriptions": "KernelLayer RandomLayer",
     "persistence": "load save",
+    "report.notebook": "plot",
     "stages.preprocessing.reading": "read",
 }
 

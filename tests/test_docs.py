@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import tomllib
@@ -15,18 +16,28 @@ from processes import finished
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs/tutorial.md"
+TUTORIAL, WORKED = ROOT / "docs/tutorial.md", ROOT / "docs/examples.md"
 
 
-def blocks(page, language):
-    return re.findall(rf"```({language})\n(.*?)```", page.read_text("utf-8"), re.S)
+def blocks(text, language):
+    return re.findall(rf"```({language})\n(.*?)```", text, re.S)
+
+
+def last_output(text, folder):
+    """Run the Python and shell blocks in order."""
+    for language, code in blocks(text, "python|sh"):
+        result = finished(
+            *(["sh", "-e"] if language == "sh" else ["python"]), "-c", code, cwd=folder
+        )
+        assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in PAGES
-    for number, (_, code) in enumerate(blocks(page, "python"))
-    if page != TUTORIAL
+    for number, (_, code) in enumerate(blocks(page.read_text("utf-8"), "python"))
+    if page not in (TUTORIAL, WORKED)
 }
 
 
@@ -39,17 +50,27 @@ def test_the_examples_run(name, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
-    for language, code in blocks(TUTORIAL, "python|sh"):
-        result = finished(
-            *(["sh", "-e"] if language == "sh" else ["python"]), "-c", code, cwd=tmp_path
-        )
-        assert result.returncode == 0, result.stderr
-    assert float(result.stdout.split()[-1]) > 0.99
+    assert float(last_output(TUTORIAL.read_text("utf-8"), tmp_path).split()[-1]) > 0.99
     assert (tmp_path / "placed.csv").read_text().splitlines()[1].startswith('"new-00000",')
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("place", "run", "score", "least"),
+    [
+        (1, "cells", "trustworthiness", 0.9),
+        (2, "texts", "neighbor_recall", 0.4),
+        (3, "sales", "r2", 0.85),
+    ],
+)
+def test_a_worked_example_ends_in_a_picture(tmp_path, place, run, score, least):
+    last_output(WORKED.read_text("utf-8").split("\n## ")[place], tmp_path)
+    assert json.loads((tmp_path / run / "run.json").read_text("utf-8"))["scores"][score] > least
+    assert "data:image/png" in (tmp_path / run / "report.html").read_text("utf-8")
+
+
 def test_the_workflow_in_the_manual_is_valid():
-    [(_, text)] = blocks(ROOT / "docs/workflows.md", "toml")
+    [(_, text)] = blocks((ROOT / "docs/workflows.md").read_text("utf-8"), "toml")
     assert len(checked(Workflow, tomllib.loads(text)).steps) == 2
 
 

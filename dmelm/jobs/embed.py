@@ -4,23 +4,20 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dmelm.engine.running import Capacity, Runner, task
-from dmelm.engine.sample import gather_together, sample_work
+from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.engine.write import write_rows
 from dmelm.errors import InputError
 from dmelm.estimators.base import set_fitted_record
 from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.jobs import settings
-from dmelm.jobs.columns import names_of
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
 from dmelm.jobs.plan import embedding_plan
 from dmelm.jobs.runs import RunJob, configured
-from dmelm.kernels.arrays import Array
 from dmelm.report.pages import embedding_report
+from dmelm.stages.embedding.drawing import Drawing, draw_rows, single_columns, with_inputs
 from dmelm.stages.embedding.fit import fit_manifold, sample_size
 from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.recall import recall_of
@@ -31,8 +28,6 @@ from dmelm.storage.records import digest
 from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
 
-MAX_DRAWN_ROWS = 1_000_000
-MAX_COLORINGS = 3
 USUAL_LABEL_WEIGHT = 0.3
 
 
@@ -88,28 +83,22 @@ class EmbedJob(RunJob):
 
         summary |= self._describe(census)
         summary["notices"] += [] if model.standardize else self.features.units_hint()
-        drawn = self._drawn_rows(output)
-        # A few thousand rows of the stored sample spare a third pass over the input.
         sample = sample_work(usable, model.sample_size_, model.random_state, store, "report")
         [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, manifold=manifold))
         recall, n_rows = recall_of(manifold, usable, sample.value)
         summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
+        kept = dict(list(results.items())[1:])
+        drawing, colors = self._drawing(output, kept)
+        names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
+        drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, manifold.trust)
+        caption = LAYOUTS[model.layout_].caption(manifold.search.chosen, model.metric_fit)
         return embedding_report(
-            summary,
-            manifold,
-            LAYOUTS[model.layout_].caption(manifold.search.chosen, model.metric_fit),
-            *drawn,
-            vars(diagnostics),
-            self.step.image_shape,
+            summary, manifold, caption, drawing, colors, vars(diagnostics), self.step.image_shape
         )
 
-    def _drawn_rows(self, output: Output) -> tuple[Array, dict[str, Array]]:
-        columns = list(map(self.input.column, self.colors))
-        arrays = [retried(output.path, read, output.path)]
-        for column in columns:
-            values = column.lazy()
-            arrays.append(values[:, None] if values.ndim == 1 else values[:, :MAX_COLORINGS])
-        drawn, *colors = gather_together(Runner(), "report", arrays, MAX_DRAWN_ROWS, seed=0)
-        is_placed = np.isfinite(drawn[:, 0])
-        named = zip(names_of(columns[0]), colors[0].T, strict=False) if columns else ()
-        return drawn[is_placed], {name: values[is_placed] for name, values in named}
+    def _drawing(self, output: Output, kept: dict[str, Any]) -> tuple[Drawing, list[str]]:
+        """Return the rows for the map, and the names of the columns that colour it."""
+        named = map(self.input.column, self.colors)
+        colors = single_columns({column.name: column.lazy() for column in named})
+        coordinates = retried(output.path, read, output.path)
+        return draw_rows(Runner(), coordinates, single_columns(kept) | colors), list(colors)

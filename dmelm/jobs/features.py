@@ -107,6 +107,12 @@ class Features:
     def rules(self) -> Rules | None:
         return None if self.preprocessor is None else fitted_record(self.preprocessor)
 
+    @property
+    def feature_names(self) -> list[str]:
+        if self.rules and self.rules.columns:
+            return self.rules.feature_names
+        return [f"column {name}" if name.isdecimal() else name for name in self.names]
+
     def encode(self, supervision: Supervision, store: WorkStore, fingerprint: str) -> bool:
         """Add the target means that help, once loaded, and return whether there are any."""
         rules = self.rules

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.candidates import MAX_ISOMETRIC_DISTORTION
@@ -12,7 +12,9 @@ from dmelm.kernels.ridge import Solution
 from dmelm.model.embedding import Manifold
 from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
 from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
+from dmelm.report.interactive_map import map_values
 from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
+from dmelm.stages.embedding.drawing import Drawing
 from dmelm.stages.prediction.validation import Validation
 
 
@@ -20,12 +22,12 @@ def embedding_report(
     summary: Mapping[str, Any],
     manifold: Manifold,
     caption: str,
-    drawn: Array,
-    colors: Mapping[str, Array],
+    drawing: Drawing,
+    colors: Sequence[str],
     sample: Mapping[str, Array],
     image_shape: tuple[int, ...] | None,
 ) -> str:
-    """Return the page for an `embed` run. `drawn` holds the coordinates in its main picture.
+    """Return the page for an `embed` run. `colors` name the columns that colour its picture.
 
     `sample` holds some "rows", with their "coordinates", "distortions" and "trust".
     """
@@ -35,14 +37,23 @@ def embedding_report(
         summary,
         manifold=manifold,
         caption=caption,
-        picture=embedding_picture(drawn, colors),
         evidence=evidence_picture(sample["trust"], manifold.search.dimension),
         distortion_map=distortion_picture(coordinates, sample["distortions"]),
         thumbnails=image_shape and thumbnail_picture(coordinates, sample["rows"], image_shape),
-        n_drawn=len(drawn),
-        is_density=len(drawn) > MAX_POINTS,
         max_distortion=MAX_ISOMETRIC_DISTORTION,
+        **_map_values(drawing, colors),
     )
+
+
+def map_page(drawing: Drawing, color: str | None) -> str:
+    """Return a page with only the map."""
+    return _template("notebook.html").render(_map_values(drawing, [color] if color else []))
+
+
+def _map_values(drawing: Drawing, colors: Sequence[str]) -> dict[str, Any]:
+    is_density = len(drawing.positions) > MAX_POINTS
+    still = {"picture": embedding_picture(drawing, colors), "is_density": is_density}
+    return map_values(drawing, next(iter(colors), None)) | still
 
 
 def prediction_report(
@@ -69,6 +80,11 @@ def _brief(value: Any) -> str:
 
 
 def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
+    title = Path(summary["input"]["path"]).name
+    return _template(template).render(run=summary, title=title, **values)
+
+
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("dmelm.report"),
         autoescape=True,
@@ -78,5 +94,4 @@ def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
     )
     environment.filters["commas"] = "{:,}".format
     environment.filters["brief"] = _brief
-    title = Path(summary["input"]["path"]).name
-    return environment.get_template(template).render(run=summary, title=title, **values)
+    return environment.get_template(name)

@@ -1,5 +1,8 @@
 """What the embedding gains from every row: detail, rare groups and long sheets. Name cases."""
 
+import base64
+import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -141,6 +144,30 @@ def atlas_out_of_core():
         )
 
 
+def atlas_report():
+    """The report of `dmelm embed` on the atlas of a million rows: its size, time and rare rows."""
+    data = planted.Atlas(10**6)
+    with tempfile.TemporaryDirectory() as name:
+        np.savez(
+            Path(name, "atlas.npz"),
+            X=data.rows(),
+            kind=np.char.add("type ", data.groups.astype("U2")),
+        )
+        run = dmelm_command(
+            "embed", Path(name, "atlas.npz"), "--color-by", "kind", "--out", Path(name, "run")
+        )
+        page = Path(run["report"]).read_text("utf-8")
+        written = Path(run["embedding"], "zarr.json").stat().st_mtime
+        seconds = Path(run["report"]).stat().st_mtime - written
+    shown = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
+    drawn = data.groups[np.frombuffer(base64.b64decode(shown["positions"]["bytes"]), "<u4")]
+    print(
+        f"  {len(page.encode()) / 1e6:.1f} MB; {len(shown['columns'][0]['labels'])} named groups; "
+        f"{len(drawn):,} rows drawn, {np.sum(drawn >= planted.N_COMMON):,} of 1,000 rare ones; "
+        f"{seconds:.1f} s of {run['seconds']:.1f} s, from the last coordinates to the page"
+    )
+
+
 def long_rolls():
     """A million rows of rolls of 5 and 8 turns."""
     for turns, height in ((5, 100), (8, 200)):
@@ -185,4 +212,13 @@ def picture():
 
 
 if __name__ == "__main__":
-    run_cases(mnist, learning_curve, atlas, atlas_race, atlas_out_of_core, long_rolls, picture)
+    run_cases(
+        mnist,
+        learning_curve,
+        atlas,
+        atlas_race,
+        atlas_out_of_core,
+        atlas_report,
+        long_rolls,
+        picture,
+    )
