@@ -53,8 +53,10 @@ def test_a_labels_effect_is_found_beneath_a_stronger_column_and_an_unseen_label_
 def test_no_training_row_sees_its_own_target(rng):
     table, y, effect = shops(rng, n_labels=1500)
     noise, model = y - 10 * table["x"] - effect, auto()
-    assert abs(np.corrcoef(model.fit_transform(table, y)[:, 1], noise)[0, 1]) < 0.04
-    assert np.corrcoef(model.transform(table)[:, 1], noise)[0, 1] > 0.08
+    trained, stored = model.fit_transform(table, y)[:, 1], model.transform(table)[:, 1]
+    assert abs(np.corrcoef(trained, noise)[0, 1]) < 0.04
+    assert np.corrcoef(stored, noise)[0, 1] > 0.08
+    assert trained.min() <= stored.min() < stored.max() <= trained.max()
 
 
 def test_a_pair_is_found_where_neither_of_its_columns_says_anything(rng):

@@ -99,7 +99,14 @@ def best_prior_rows(totals: Array) -> float:
 
 def means_by_term(totals: Sequence[Array]) -> tuple[Array, Array]:
     """Return every key's mean over all rows, and for each fold its mean over the other folds."""
-    pairs = [(part, best_prior_rows(part)) for part in totals]
-    whole = [shrunken_means(part.sum(axis=1), prior) for part, prior in pairs]
-    by_fold = [shrunken_means(seen_by_fold(part), prior) for part, prior in pairs]
+    whole, by_fold = zip(*map(_means, totals), strict=True)
     return np.concatenate(whole), np.concatenate(by_fold)
+
+
+def _means(totals: Array) -> tuple[Array, Array]:
+    prior_rows = best_prior_rows(totals)
+    by_fold = shrunken_means(seen_by_fold(totals), prior_rows)
+    # More rows shrink less, which would put ordinary labels outside what a model was trained on.
+    trained = by_fold[totals[..., 0] > 0]
+    low, high = trained.min(axis=0, initial=0), trained.max(axis=0, initial=0)
+    return np.clip(shrunken_means(totals.sum(axis=1), prior_rows), low, high), by_fold

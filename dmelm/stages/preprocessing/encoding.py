@@ -56,7 +56,7 @@ class Encoded:
 
 CHOICE = Stage("terms", 2, Choice)
 SUMS = Stage("label_sums", 1, LabelSums)
-ENCODED = Stage("means", 1, Encoded)
+ENCODED = Stage("means", 2, Encoded)
 
 
 def encode(
