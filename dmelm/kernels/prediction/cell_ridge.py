@@ -7,7 +7,7 @@ from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.prediction.experts import LOCAL_KERNELS, Cell, Experts, Partition
+from dmelm.kernels.prediction.experts import Cell, Experts, Partition, tile_buffers
 
 # However heavy a row is, a smaller ridge would leave the Gram matrix indefinite by rounding.
 MIN_RIDGE = 1e-10
@@ -84,16 +84,15 @@ def pool(experts: Experts, residuals: Examples) -> Pooled:
     """
     partition, n_columns = experts.partition, residuals.targets.shape[1]
     points = (residuals.rows @ partition.axes).astype(np.float32)
-    sums = np.zeros((len(partition.members), 1 + n_columns))
+    sums, buffers = np.zeros((len(partition.members), 1 + n_columns)), tile_buffers()
     for cell, places, _ in partition.visits(points):
         units = partition.units(cell)
         # Units that are equally near go by their order, and not by rounding.
-        nudges = 1e-13 * np.arange(units.stop - units.start)
+        nudges = 1e-14 * np.arange(units.stop - units.start)
         nearest, left = np.empty(len(places), np.intp), residuals.targets[places]
-        for span, tile in partition.cell(cell).squares(points[places]):
-            nearest[span] = np.argmin(tile + nudges, axis=1)
-            LOCAL_KERNELS[partition.kernel](tile)
+        for span, tile in partition.cell(cell).tiles(points[places], buffers):
             left[span] -= tile @ experts.coefficients[units]
+            nearest[span] = np.argmax(np.subtract(tile, nudges, out=tile), axis=1)
         left[residuals.aside[places], : n_columns // 2] = 0
         weights = residuals.weights[places, None]
         np.add.at(sums[units], nearest, np.hstack([weights, weights * left]))

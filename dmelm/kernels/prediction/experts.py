@@ -17,9 +17,9 @@ TILE_VALUES = 2**15
 SORTED_ROWS = 2**17
 
 
-def _matern(tile: Array, curvature: float) -> None:
+def _matern(tile: Array, distances: Array, curvature: float) -> None:
     """Overwrite squared distances r² with ``(1 + r + curvature r²) exp(-r)``."""
-    distances = np.sqrt(tile)
+    np.sqrt(tile, out=distances)
     tile *= curvature
     tile += distances
     tile += 1
@@ -28,13 +28,18 @@ def _matern(tile: Array, curvature: float) -> None:
     tile *= np.exp(np.maximum(distances, -60, out=distances), out=distances)
 
 
-# From rough to smooth. Each overwrites a tile of scaled squared distances.
-LOCAL_KERNELS: dict[str, Callable[[Array], object]] = {
-    "laplace": RADIAL_KERNELS["laplace"],
-    "matern_3/2": lambda tile: _matern(tile, 0),
-    "matern_5/2": lambda tile: _matern(tile, 1 / 3),
-    "gaussian": RADIAL_KERNELS["gaussian"],
+# From rough to smooth. Each overwrites a tile of scaled squared distances, and may use a spare one.
+LOCAL_KERNELS: dict[str, Callable[[Array, Array], object]] = {
+    "laplace": lambda tile, _: RADIAL_KERNELS["laplace"](tile),
+    "matern_3/2": lambda tile, spare: _matern(tile, spare, 0),
+    "matern_5/2": lambda tile, spare: _matern(tile, spare, 1 / 3),
+    "gaussian": lambda tile, _: RADIAL_KERNELS["gaussian"](tile),
 }
+
+
+def tile_buffers() -> Array:
+    """Return room for two tiles, to be reused: a dask worker must fault freed memory in anew."""
+    return np.empty((2, TILE_VALUES))
 
 
 @dataclass(frozen=True)
@@ -45,30 +50,25 @@ class Cell:
     kernel: str
     length: float
 
-    def squares(self, queries: Array) -> Iterator[tuple[slice, Array]]:
-        """Yield tiles of the queries' squared distances to the units, in lengths."""
+    def tiles(self, queries: Array, buffers: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield the kernel between the queries and the units, each tile in place of the last."""
         origin = self.points[0].astype(np.float64)
         own, others = ((part - origin) / self.length for part in (self.points, queries))
         weights = np.vstack([-2 * own.T, np.ones(len(own)), squared_norms(own)])
         padded = np.column_stack([others, squared_norms(others), np.ones(len(others))])
-        for span in spans(len(queries), TILE_VALUES // len(own) + 1):
-            tile = padded[span] @ weights
+        for span in spans(len(queries), TILE_VALUES // len(own)):
+            size = (span.stop - span.start) * len(own)
+            tile, spare = (buffer[:size].reshape(-1, len(own)) for buffer in buffers)
+            np.matmul(padded[span], weights, out=tile)
             # At a unit only rounding is left, which a square root would magnify.
-            yield span, np.maximum(tile, 1e-13, out=tile)
+            LOCAL_KERNELS[self.kernel](np.maximum(tile, 1e-13, out=tile), spare)
+            yield span, tile
 
     def gram(self) -> Array:
         gram = np.empty((len(self.points), len(self.points)))
-        for span, tile in self.squares(self.points):
-            LOCAL_KERNELS[self.kernel](tile)
+        for span, tile in self.tiles(self.points, tile_buffers()):
             gram[span] = tile
         return gram
-
-    def predict(self, queries: Array, coefficients: Array) -> Array:
-        outputs = np.empty((len(queries), coefficients.shape[1]))
-        for span, tile in self.squares(queries):
-            LOCAL_KERNELS[self.kernel](tile)
-            outputs[span] = tile @ coefficients
-        return outputs
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,13 @@ class Experts:
     def scores(self, scaled: Array) -> Array:
         """Return the blend of the nearest cells' predictions, for scaled rows."""
         cells, scores = self.partition, np.zeros((len(scaled), self.coefficients.shape[1]))
+        buffers = tile_buffers()
         for span in spans(len(scaled), SORTED_ROWS):
             points = scaled[span] @ cells.axes
             for cell, places, shares in cells.visits(points):
-                own = cells.cell(cell).predict(points[places], self.coefficients[cells.units(cell)])
-                scores[span][places] += shares[:, None] * own
+                own, tiles = cells.units(cell), cells.cell(cell).tiles(points[places], buffers)
+                outputs = np.concatenate([tile @ self.coefficients[own] for _, tile in tiles])
+                scores[span][places] += shares[:, None] * outputs
         return scores
 
 

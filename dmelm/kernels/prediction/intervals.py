@@ -39,7 +39,7 @@ def fit_intervals(rows: Array, predicted: Array, residuals: Array, weights: Arra
     """Return the intervals of one output, from held-out rows in random order."""
     sizes = np.abs(residuals)
     # The offset keeps a residual that is near zero by luck from dominating the logarithms.
-    logs = np.log(sizes + (0.05 * np.median(sizes) or sizes.mean() or 1.0))[:, None]
+    logs = np.log(sizes + (0.005 * np.median(sizes) or sizes.mean() or 1.0))[:, None]
     columns = _most_correlated(rows, logs[:, 0])
     inputs = np.c_[predicted, rows[:, columns]]
     knots = quantile_knots(inputs, N_KNOTS)
