@@ -1,0 +1,156 @@
+"""An input of arrays: a matrix, or a cube with named axes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import dask.array as da
+import pyarrow as pa
+
+from dmelm.engine.memory import Blocks
+from dmelm.engine.rows import as_matrix
+from dmelm.errors import InputError
+from dmelm.jobs import settings
+from dmelm.jobs.columns import ArrayColumn
+from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, Input
+from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.kernels.preprocessing.names import listed, numbered
+from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
+from dmelm.model.preprocessing import Rules
+from dmelm.storage.inputs.coordinates import coordinates_along, row_names_among
+from dmelm.storage.inputs.files import Files, has_known_suffix
+from dmelm.storage.inputs.opening import open_array
+from dmelm.storage.inputs.source import Source, block_rows
+from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
+from dmelm.storage.outputs import ROW_AXIS, Grid
+
+
+class ArrayInput(Input):
+    """A `cube`, whose coordinates name its rows and features, and the matrix `source` of its rows.
+
+    `features` is that matrix with the columns of a stored model, where they are matched by name.
+    """
+
+    def __init__(
+        self, given: settings.Input, files: Files, model: Rules | None, axes: Sequence[Axis]
+    ) -> None:
+        super().__init__(given, files)
+        if odd := [key for key in TABLE_KEYS if getattr(given, key) is not None]:
+            raise InputError(f"--{odd[0]} is for text tables, and {given.path} holds arrays")
+        self.spelling, self._model_axes = Spelling(markers(given.missing)), axes
+        missing = model.spelling.missing if model and not model.columns else ()
+        self.cube = cube = self._noted(
+            open_array(files, given.array, self.spelling.missing + missing, self._row_axes)
+        )
+        self._note_files(list(files.members), files.passed_over)
+        if cube.name:
+            named = f" along ({listed(cube.axes)})" * any(cube.axes)
+            self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
+        self.row_axes = self._row_axes(cube)
+        self.source = self.features = flattened(cube, self.row_axes)
+        self.names = numbered(as_matrix(self.source.lazy()).shape[1])
+        self._axes = {at: cube.axis(at) for at in range(cube.ndim) if at not in self.row_axes}
+        first, *others = self._axes.values()
+        # Numbers that label an axis would be taken for the columns' positions.
+        is_named = not (others or is_number(pa.array(first.labels, pa.string())).any())
+        if is_named and len(set(first.labels)) == len(self.names):
+            self.names = first.labels
+        self.is_matched = len(axes) == len(self._axes) and self._match(axes)
+        self._coordinates = coordinates_along(cube, self.row_axes)
+        found = row_names_among(self._coordinates, self.row_axis) if self.row_axis else {}
+        found = {name: own for name, own in found.items() if name not in self.names}
+        self.row_names = list(found)
+        self._arrays |= {name: ArrayColumn(name, own) for name, own in found.items()}
+
+    @property
+    def row_axis(self) -> str:
+        """The name of the axis that counts rows, if there is one alone and it has a name."""
+        name = self.cube.axis(self.row_axes[0], has_labels=False).name
+        return "" if len(self.row_axes) > 1 or UNNAMED.fullmatch(name) else name
+
+    def _row_axes(self, cube: Source) -> tuple[int, ...]:
+        """Return the axes that count rows. A stored model knows the names of the others."""
+        names = [axis.name for axis in self._model_axes]
+        is_known = all(names) and set(names) < set(cube.axes)
+        axes = row_axes_of(cube, self.given.feature_axes or (names if is_known else None))
+        if is_known and (odd := [cube.axes[at] for at in axes if cube.axes[at] in names]):
+            raise InputError(f"the model's features lie along {listed(odd)}; mend --feature-axes")
+        return axes
+
+    def _match(self, axes: Sequence[Axis]) -> bool:
+        """Put the features in a stored model's order, and return whether their labels gave it."""
+        own = [axis.labels for axis in self._axes.values()]
+        # A table's headers and an array's labels may have nothing to do with each other.
+        if not (axes[0].name or set(axes[0].labels) & set(own[0])):
+            return False
+        if any(axis.labels for axis in axes) and not any(own):
+            self.notices.append("the features have no names, so they are taken in the fit's order")
+        wanted = dict(zip(self._axes, axes, strict=True))
+        cube = aligned(self.cube, wanted, "the model's features", wanted, may_add=True)
+        self.features = flattened(cube, self.row_axes)
+        return bool(axes[0].labels) and [cube.axis(at).labels for at in wanted] == [axes[0].labels]
+
+    def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
+        first, *others = axes = tuple(self._axes.values())
+        if first.labels and not others and len(places) < len(self.names):
+            return (Axis(first.name, tuple(first.labels[at] for at in places)),)
+        return axes if all(axis.name for axis in axes) else ()
+
+    def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
+        """Return these columns' names. A column with a label still has its number too."""
+        by_number = dict(zip(numbered(len(self.names)), self.names, strict=True))
+        return super().find_columns(flag, [by_number.get(own, own) for own in self.split(names)])
+
+    def _along_rows(self, source: Source, is_apart: bool) -> Source:
+        rows = {at: self.cube.axis(axis, is_apart) for at, axis in enumerate(self.row_axes)}
+        features = {axis.name for axis in self._axes.values() if not UNNAMED.fullmatch(axis.name)}
+        if source.axes and features >= set(source.axes):
+            raise InputError(f"{source.name!r} lies along the features, and not along the rows")
+        is_flat = source.ndim < len(rows) or source.shape[0] == self.n_rows != self.grid.sides[0]
+        return source if is_flat else aligned(source, rows, "the input's rows", rows, may_add=True)
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.shape[0]
+
+    @property
+    def grid(self) -> Grid:
+        sides = tuple(self.cube.shape[axis] for axis in self.row_axes)
+        if len(sides) == 1:
+            along = {
+                name: replace(own, axes=(ROW_AXIS,) * own.ndim)
+                for name, own in self._coordinates.items()
+            }
+            return replace(super().grid, coordinates=along)
+        named = dict(enumerate(self.cube.axes))
+        axes = tuple(named.get(axis) or f"axis_{axis}" for axis in self.row_axes)
+        return Grid(sides, axes, self._coordinates)
+
+    def find(self, flag: str, name: str) -> str:
+        try:
+            source = open_array(self.files, name, self.spelling.missing)
+        except InputError as error:
+            if name in self.names or name in numbered(len(self.names)):
+                place = self.names.index(name := self.find_columns(flag, [name])[0])
+                title = f"column {name}" if name.isdecimal() else name
+                self._arrays[name] = ArrayColumn(title, self.source, place)
+                return name
+            if has_known_suffix(name):
+                return self._find_file(flag, name)
+            raise InputError(
+                f"{flag} {name} names no array, no column from 0 to {len(self.names) - 1} and "
+                f"no file: {error}"
+            ) from None
+        source = self._along_rows(self._noted(source), is_apart=False)
+        self._arrays[name] = ArrayColumn(name.rpartition("/")[2], self._per_row(flag, name, source))
+        return name
+
+    def lazy(self, names: Sequence[str], width: int) -> da.Array:
+        return self.features.lazy(self.block_values)
+
+    def shape(self, width: int, is_prepared: bool) -> Blocks:
+        source = self.source
+        height = min(block_rows(source.shape, source.chunk_rows, self.block_values), self.n_rows)
+        itemsize = 8 if is_prepared else source.dtype.itemsize
+        copies = PREPARING_COPIES if is_prepared else READING_COPIES
+        reading = source.stored_bytes + copies * itemsize * height * source.shape[1]
+        return Blocks(self.n_rows, width, itemsize, height, reading)
