@@ -126,7 +126,7 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(data, run, complete_ru
         for stage, own in timings.items()
         if own["reused"] < own["tasks"]
     }
-    assert (redone.pop("members"), set(redone)) == (1, {"selection", "apply", "report"})
+    assert (redone.pop("members"), set(redone)) == (1, {"selection", "apply", "recall", "report"})
 
 
 def flip_a_bit(path):
