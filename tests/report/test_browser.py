@@ -17,6 +17,8 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
 ]
 
+# In milliseconds. With no GPU, and beside other tests, compiling the shaders is slow.
+PATIENCE = 180_000
 KINDS = ["</script><img src=x onerror=alert(1)>", "=1+1", "细胞", "เซลล์", "<b>a</b> &amp; $x$"]
 GROUPS = np.arange(600) % 5
 NOTES = [f'note {row} "{"needle" if row % 100 == 7 else "hay"}",\n<i>' for row in range(600)]
@@ -40,28 +42,49 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a file. The test fails on any error, dialog or request."""
-    troubles, contexts = [], []
+@pytest.fixture(scope="module")
+def troubles():
+    return []
 
+
+@pytest.fixture(autouse=True)
+def _no_error_dialog_or_request(troubles):
+    yield
+    seen, troubles[:] = list(troubles), []
+    assert seen == []
+
+
+@pytest.fixture(scope="module")
+def visit(browser, troubles):
     def opened(path, is_drawn=True, **options):
-        contexts.append(browser.new_context(offline=True, **options))
-        page, local = contexts[-1].new_page(), (path.as_uri(), "data:", "blob:")
+        page = browser.new_page(offline=True, **options)
+        local = (path.as_uri(), "data:", "blob:")
+        page.set_default_timeout(PATIENCE)
         page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(local) or troubles.append(sent.url))
         page.on("pageerror", lambda error: troubles.append(error))
         page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         page.goto(path.as_uri())
         if is_drawn:
-            page.wait_for_selector("#map-plot[data-ready]", timeout=120_000)
+            page.wait_for_selector("#map-plot[data-ready]")
         return page
 
-    expect.set_options(timeout=30_000)
-    yield opened
-    for context in contexts:
-        context.close()
-    assert troubles == []
+    expect.set_options(timeout=PATIENCE)
+    return opened
+
+
+@pytest.fixture(scope="module")
+def report(run, visit):
+    return visit(run / "report.html")
+
+
+@pytest.fixture
+def page(report):
+    """The report, which several tests share since it is slow to open."""
+    report.select_option("#map-color", label="kind")
+    report.click("#map-reset")
+    expect(report.locator("#map-count")).to_have_text("600 rows.")
+    return report
 
 
 def of_plot(page, expression):
@@ -91,8 +114,8 @@ def downloaded(page):
         return list(csv.DictReader(file))
 
 
-def test_hovering_shows_a_rows_text_as_typed_and_the_wheel_zooms(run, visit):
-    page, embedding = visit(run / "report.html"), dmelm.read(run / "embedding.zarr").compute()
+def test_hovering_shows_a_rows_text_as_typed_and_the_wheel_zooms(run, page):
+    embedding = dmelm.read(run / "embedding.zarr").compute()
     assert set(page.locator("#map-plot .annotation-text").all_text_contents()) == {
         kind if len(kind) <= 24 else kind[:23] + "…" for kind in KINDS
     }
@@ -110,8 +133,7 @@ def test_hovering_shows_a_rows_text_as_typed_and_the_wheel_zooms(run, visit):
     page.wait_for_function(f"{width} > {0.99 * (right - left)}")
 
 
-def test_recolouring_isolating_and_searching(run, visit):
-    page = visit(run / "report.html")
+def test_recolouring_isolating_and_searching(page):
     assert set(page.locator("#map-classes span").all_text_contents()) == set(KINDS)
     colors = "new Set(plot.data[1].marker.color).size"
     assert of_plot(page, colors) == 5
@@ -129,8 +151,8 @@ def test_recolouring_isolating_and_searching(run, visit):
 
 
 @pytest.mark.parametrize("tool", ["Box", "Lasso"])
-def test_a_selection_is_counted_explained_and_downloaded(run, visit, tool):
-    page, embedding = visit(run / "report.html"), dmelm.read(run / "embedding.zarr").compute()
+def test_a_selection_is_counted_explained_and_downloaded(run, page, tool):
+    embedding = dmelm.read(run / "embedding.zarr").compute()
     page.get_by_role("button", name=tool).click()
     group = embedding[GROUPS == 1]
     (left, low), (right, high) = group.min(axis=0) - 0.1, group.max(axis=0) + 0.1
