@@ -1,6 +1,7 @@
 """Telling a fault of the disk or the network from a bad file, and trying again after one."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -84,5 +85,8 @@ def _is_fault(error: BaseException) -> bool:
         return True
     if any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__):
         return True
+    # `mkdir(exist_ok=True)` answers so for a folder, if its look at what is there fails.
+    if isinstance(error, FileExistsError) and error.filename:
+        return not os.path.isfile(error.filename)  # noqa: PTH113  It never raises.
     # The formats' libraries raise an OSError with no number for a damaged file.
     return isinstance(error, OSError) and bool(error.errno) and error.errno not in _MISTAKES

@@ -143,7 +143,7 @@ def test_a_killed_run_is_never_complete_and_resumes_to_the_same_result(roll, rol
     run = tmp_path / "run"
     arguments = ["embed", tmp_path / "rows.zarr", "--out", run, "--workers", "0"]
     with subprocess.Popen([sys.executable, "-m", "dmelm", *arguments]) as process:
-        while process.poll() is None and not list(run.glob("work.zarr/layouts-*")):
+        while process.poll() is None and not list(run.glob("work.zarr/layouts-*/zarr.json")):
             time.sleep(0.01)
         process.kill()
     assert summary_of("info", run)["status"] == "incomplete"

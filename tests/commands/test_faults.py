@@ -141,7 +141,7 @@ def test_damage_is_named_never_used_and_mended(data, run, complete_run, expected
     arguments = ("embed", data, "--out", run, *SMALL, *LOCAL)
     shutil.copytree(complete_run, run)
     harmed = {
-        "model.zarr/*landmarks/c/0/0": lambda: load(run),
+        "model.zarr/*.anchors/c/0/0": lambda: load(run),
         "model.zarr/zarr.json": lambda: load(run),
         "embedding.zarr/embedding/c/7/0": lambda: read(run / "embedding.zarr").compute(),
         "work.zarr/member-*/residuals/c/0/0": None,

@@ -161,7 +161,7 @@ def scene_run(scene, tmp_path_factory):
 def assert_on_grid(result, truth):
     xarray.testing.assert_allclose(result, truth, atol=0.05 * Y.std())
     for name, coordinate in truth.coords.items():
-        assert result[name].values.tolist() == coordinate.values.tolist()
+        np.testing.assert_array_equal(result[name].values, coordinate.values)
         attributes = {key: own for key, own in result[name].attrs.items() if key != "dmelm"}
         np.testing.assert_equal(attributes, coordinate.attrs)
 
