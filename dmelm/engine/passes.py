@@ -130,6 +130,8 @@ class Pass:
     ) -> Iterator[tuple[int, list[Delayed]]]:
         """Yield the place of each wave's last block, and its tasks."""
         mapped = self._mapped(array)
+        if len(places) > each * runner.capacity().all_threads:
+            mapped = runner.holding_shared(mapped)
         while len(places):
             size = each * max(runner.capacity().all_threads, 1)
             wave, places = list(places[:size]), places[size:]

@@ -14,6 +14,7 @@ from typing import Any
 import dask
 from dask import threaded
 from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
@@ -204,6 +205,20 @@ class Runner:
             # Passed callbacks, unlike registered ones, do not leak into other threads' runs.
             hook = (None, None, None, lambda key, *_: advance() if key in counted else None, None)
             return list(dask.persist(*tasks, scheduler=self._scheduler, callbacks=[hook]))
+
+    def holding_shared(self, array: Any) -> Any:
+        """Return the dask array with its `shared` values left on the workers.
+
+        Else each part that is computed sends them anew, and a large model's copies fill a worker.
+        """
+        layers = dict(array.dask.layers)
+        names = [name for name in layers if name.startswith(f"{task_name(_given)}-")]
+        if not names or self.in_process or current_client() is None:
+            return array
+        held = self.persist([Delayed(name, dict(layers[name])) for name in names], (), None)
+        layers |= {name: dict(value.dask) for name, value in zip(names, held, strict=True)}
+        graph = HighLevelGraph(layers, array.dask.dependencies)
+        return type(array)(graph, array.name, array.chunks, meta=array)
 
     def _stage(self, stage: str, tasks: Sequence[Delayed], reused: int) -> list[Delayed]:
         progress = Progress(stage, len(tasks), reused)
