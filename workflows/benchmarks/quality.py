@@ -99,7 +99,7 @@ def compare(methods, figure_path=None):
 
 
 def peers():
-    """Each set's own measure, beside the peers. Draws docs/images/comparison.png."""
+    """Each set's own measure, beside the peers. Draws runs/comparison.png."""
     from umap import UMAP
 
     methods = {
@@ -114,9 +114,10 @@ def peers():
             False,
         ),
         "t-SNE": (lambda dim: manifold.TSNE(dim, random_state=0), False),
-        "UMAP": (lambda dim: UMAP(n_components=dim, compatibility_layout=False), True),
+        "UMAP": (lambda dim: UMAP(n_components=dim, random_state=0), True),
     }
-    compare(methods, Path(__file__).parents[2] / "docs/images/comparison.png")
+    Path("runs").mkdir(exist_ok=True)
+    compare(methods, Path("runs/comparison.png"))
 
 
 def trust_and_inverse():
