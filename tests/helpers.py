@@ -3,6 +3,7 @@
 import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import dask
 import dask.array as da
@@ -94,3 +95,22 @@ def refusal(*arguments):
     result = command(*arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     return result.stderr
+
+
+@contextmanager
+def during(stage, action, done=0):
+    """Do `action` once, when a stage has come this far."""
+    pending = [action]
+
+    def watch(progress):
+        if progress.stage == stage and progress.done >= done and pending:
+            pending.pop()()
+
+    with watching(watch):
+        yield
+    assert not pending
+
+
+def edit(path, change):
+    change(content := json.loads(path.read_bytes()))
+    path.write_text(json.dumps(content))

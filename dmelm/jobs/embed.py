@@ -78,7 +78,8 @@ class EmbedJob(RunJob):
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
-        results = {"embedding": model.transform(rows)} | source.kept_arrays(self.kept)
+        kept = source.kept_arrays(self.kept)
+        results = {"embedding": model.transform(rows)} | kept
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
 
         summary |= self._describe(census)
@@ -87,7 +88,6 @@ class EmbedJob(RunJob):
         [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, manifold=manifold))
         recall, n_rows = recall_of(manifold, usable, sample.value)
         summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
-        kept = dict(list(results.items())[1:])
         drawing, colors = self._drawing(output, kept)
         names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
         drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, manifold.trust)

@@ -56,6 +56,11 @@ def stacked(blocks: list[Array]) -> Array:
     return joined
 
 
+def concatenated(*parts: list[Array]) -> list[Array]:
+    """Return the first arrays of all parts as one, then the second arrays, and so on."""
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
 def masking_rows(values: Array, is_skipped: Array) -> Array:
     """Return `values` with these rows wholly masked, or as they are if there are none."""
     if not is_skipped.any():

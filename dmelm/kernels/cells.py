@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.neighbors import MAX_TREE_COLUMNS, NeighborIndex, Neighbors, TreeIndex
+from dmelm.kernels.neighbors import MAX_TREE_COLUMNS, NeighborIndex, Neighbors, TreeIndex, nearest
 
 # Up to this many points, comparing a query with all is as quick as another level of centres.
 MAX_FLAT_POINTS = 1024
@@ -105,6 +105,15 @@ def fit_cells(points: Array, n_cells: int) -> CellIndex:
     for _ in range(LLOYD_ROUNDS):
         means = sums_by_cell(centres.cell_of(points), points, len(centres.points)).means()
         centres = build_index(means.astype(points.dtype))
+    return centres
+
+
+def k_means(rows: Array, seeds: Array, n_rounds: int = 6) -> Array:
+    """Return the centres after Lloyd's method with an exact search, less those with no rows."""
+    centres = seeds
+    for _ in range(n_rounds):
+        owners = nearest(rows, centres, 1).positions[:, 0]
+        centres = sums_by_cell(owners, rows, len(centres)).means()
     return centres
 
 

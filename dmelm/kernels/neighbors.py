@@ -105,6 +105,18 @@ def with_self_first(found: Neighbors, selves: Array) -> Neighbors:
     return Neighbors(positions, found.distances)
 
 
+def without_self(found: Neighbors, tolerance: Array | float) -> Neighbors:
+    """Drop each query's nearest neighbour if it is within `tolerance`, or else its farthest."""
+    is_self = found.distances[:, :1] <= tolerance
+    parts = (found.positions, found.distances)
+    return Neighbors(*(np.where(is_self, part[:, 1:], part[:, :-1]) for part in parts))
+
+
+def is_among(positions: Array, others: Array) -> Array:
+    """Return whether each of a row's `positions` is among that row's `others`."""
+    return np.asarray((positions[:, :, None] == others[:, None]).any(axis=2))
+
+
 def join_neighbors(*parts: Neighbors) -> Neighbors:
     return Neighbors(
         *map(np.vstack, zip(*((p.positions, p.distances) for p in parts), strict=True))

@@ -23,6 +23,10 @@ STYLE: Any = {
 }
 
 
+def png_url(image: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(image).decode("ascii")
+
+
 def inlined(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     """Make a function that draws a figure return it as a data URL, in the shared style."""
 
@@ -31,7 +35,7 @@ def inlined(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
         stream = io.BytesIO()
         with mpl.rc_context(STYLE):
             draw(*args, **kwargs).savefig(stream, format="png", dpi=130, bbox_inches="tight")
-        return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode("ascii")
+        return png_url(stream.getvalue())
 
     return as_data_url
 

@@ -12,6 +12,7 @@ from matplotlib.image import imsave
 
 from dmelm.kernels.arrays import Array
 from dmelm.report.colors import FEW_CLASSES, MISSING, class_colors, class_name, scale_limits
+from dmelm.report.figures import png_url
 from dmelm.stages.embedding.drawing import Drawing
 
 # JavaScript's numbers hold whole ones up to this.
@@ -89,4 +90,4 @@ def _density_image(counts: Array) -> str:
     # The rim holds the rows that lie beyond the picture.
     image[[0, -1], :, 3] = image[:, [0, -1], 3] = 0
     imsave(stream, image, format="png", origin="lower")
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode("ascii")
+    return png_url(stream.getvalue())

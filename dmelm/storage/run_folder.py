@@ -20,7 +20,7 @@ from dmelm.storage.paths import (
     write_text,
 )
 from dmelm.storage.publishing import WORK_NAME, Publication, readable
-from dmelm.storage.records import digest
+from dmelm.storage.records import sealed
 from dmelm.storage.work import CHECKPOINT_MARK
 
 RUN_FORMAT_VERSION = 1
@@ -161,8 +161,7 @@ def is_unchanged(summary: Mapping[str, Any]) -> bool:
     """Return whether `run.json` matches its checksum. The release before wrote none."""
     if not {"checksum", "report_checksum"} & set(summary):
         return True
-    content = {key: value for key, value in summary.items() if key != "checksum"}
-    return summary.get("checksum") == digest(content)
+    return bool(summary.get("checksum") == sealed(summary)["checksum"])
 
 
 def as_valid_json(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,7 +171,6 @@ def as_valid_json(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 def _write(path: UPath, summary: dict[str, Any], status: str) -> dict[str, Any]:
     stamped = {"dmelm_run_format": RUN_FORMAT_VERSION, **summary, "status": status}
-    stamped = as_valid_json(stamped)
-    stamped["checksum"] = digest(stamped)
+    stamped = sealed(as_valid_json(stamped))
     write_text(path, json.dumps(stamped, indent=2) + "\n")
     return dict(stamped)

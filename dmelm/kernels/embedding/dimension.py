@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.landmarks import Landmarks, k_means
+from dmelm.kernels.cells import k_means
+from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.neighbors import nearest, neighborhoods
 

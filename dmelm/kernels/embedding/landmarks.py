@@ -6,10 +6,8 @@ from typing import Literal
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms
-from dmelm.kernels.cells import CellIndex, sums_by_cell
-from dmelm.kernels.neighbors import nearest
+from dmelm.kernels.cells import CellIndex, k_means
 
-LLOYD_ROUNDS = 6
 # More rows than this for each landmark hardly move it.
 ROWS_PER_LANDMARK = 60
 # Finest first: ties go to the earlier candidate, and it resolves the thinnest shapes.
@@ -96,12 +94,3 @@ def farthest_points(rows: Array, count: int) -> Array:
         gaps[latest] = -np.inf
         chosen[step] = gaps.argmax()
     return chosen
-
-
-def k_means(rows: Array, seeds: Array) -> Array:
-    """Return the centres after a few rounds of Lloyd's method, less those with no rows."""
-    centres = seeds
-    for _ in range(LLOYD_ROUNDS):
-        owners = nearest(rows, centres, 1).positions[:, 0]
-        centres = sums_by_cell(owners, rows, len(centres)).means()
-    return centres

@@ -14,9 +14,10 @@ from dmelm.kernels.embedding.quality import (
     gap_ratio,
     neighbor_ranks,
     rank_scores,
+    shown_ranks,
     validation_neighbors,
 )
-from dmelm.kernels.neighbors import find_copies, nearest, neighborhoods, signatures
+from dmelm.kernels.neighbors import find_copies, nearest, signatures
 from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.sample import Sample
@@ -75,9 +76,7 @@ class Prepared:
     def quality(self, coordinates: Array) -> Quality:
         """Score coordinates for the validation rows."""
         count = validation_neighbors(len(self.ranks))
-        ranks = np.take_along_axis(
-            self.ranks, neighborhoods(coordinates, count).positions[:, 1:], 1
-        )
+        ranks = shown_ranks(self.ranks, coordinates, count)
         recalls = (ranks <= count).mean(axis=1)
         by_group = np.average(recalls, weights=1 / np.bincount(self.groups)[self.groups])
         return Quality(float(rank_scores(ranks).mean()), float(recalls.mean()), float(by_group))
@@ -127,11 +126,11 @@ def prepare(
     projection = fit_projection(rows, centred, n_components, seed, denoise) if project else centred
     points, leftovers = projection.split(rows)
     order = generator(seed, "shuffle").permutation(find_copies(signatures(points)).originals)
-    first, points = rows[order[:VALIDATION_ROWS]], points[order]
-    ranks = neighbor_ranks(centred.uncentred(first))
+    first, points = centred.uncentred(rows[order[:VALIDATION_ROWS]]), points[order]
+    ranks = neighbor_ranks(first)
     validation = points[: len(ranks)]
     groups = nearest(validation, validation[farthest_points(validation, N_GROUPS)], 1).positions
-    wild, gaps = sample.positions[is_wild], gap_ratio(centred.uncentred(first[:GAP_ROWS]))
+    wild, gaps = sample.positions[is_wild], gap_ratio(first[:GAP_ROWS])
     prepared = Prepared(
         projection,
         points,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, tiles
-from dmelm.kernels.neighbors import nearest, neighborhoods
+from dmelm.kernels.neighbors import nearest, neighborhoods, without_self
 
 VALIDATION_ROWS = 2000
 
@@ -44,14 +44,13 @@ def gap_ratio(rows: Any) -> float:
     return float(np.sqrt(np.median(squares[:, 0]) / squares.mean())) if squares.any() else 0.0
 
 
-def trustworthiness(ranks: Array, coordinates: Array, n_neighbors: int) -> float:
-    """Venna and Kaski's measure: 1 when neighbours in `coordinates` are neighbours by `ranks`."""
-    shown = neighborhoods(coordinates, n_neighbors).positions[:, 1:]
-    return float(rank_scores(np.take_along_axis(ranks, shown, 1)).mean())
+def shown_ranks(ranks: Array, coordinates: Array, n_neighbors: int) -> Array:
+    """Return the `neighbor_ranks` of each row's nearest neighbours in `coordinates`."""
+    return np.take_along_axis(ranks, neighborhoods(coordinates, n_neighbors).positions[:, 1:], 1)
 
 
 def rank_scores(ranks: Array) -> Array:
-    """Return each row's trustworthiness, from the true ranks of the neighbours it is shown."""
+    """Return each row's trustworthiness (Venna and Kaski), from its shown neighbours' ranks."""
     n_rows, n_neighbors = ranks.shape
     excess = np.maximum(ranks.astype(np.int64) - n_neighbors, 0).sum(axis=1)
     return np.asarray(1 - excess / (n_neighbors * max(2 * n_rows - 3 * n_neighbors - 1, 1) / 2))
@@ -72,10 +71,8 @@ def local_distortion(
 ) -> Array:
     """The RMS of ``stretch - 1`` over each row's distances to its nearest `others` but itself."""
     found = nearest(rows, others, n_neighbors + 1)
-    is_self = found.distances[:, :1] <= 1e-6 * found.distances[:, -1:]
-    positions, distances = (
-        np.where(is_self, part[:, 1:], part[:, :-1]) for part in (found.positions, found.distances)
-    )
+    found = without_self(found, 1e-6 * found.distances[:, -1:])
+    positions, distances = found.positions, found.distances
     shown = np.linalg.norm(their_coordinates[positions] - coordinates[:, None], axis=2)
     stretches = np.divide(shown, distances, out=np.ones_like(shown), where=distances > 0)
     return np.asarray(np.sqrt(np.mean((stretches - 1) ** 2, axis=1)))

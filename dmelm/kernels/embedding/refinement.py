@@ -7,7 +7,7 @@ from dmelm.kernels.cells import CellIndex, Gathered, build_index, sums_by_cell
 from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
 from dmelm.kernels.embedding.patches import Patches, fit_patches
 from dmelm.kernels.embedding.row_landmarks import UNIFORM
-from dmelm.kernels.neighbors import Neighbors, nearest
+from dmelm.kernels.neighbors import Neighbors, is_among, nearest
 
 COARSEST = 2500
 MIN_ROWS_PER_CELL = 4
@@ -78,4 +78,4 @@ def landmark_recall(patches: Patches, coordinates: Array) -> float:
     """Return the share of the patches' members that are as near in the layout."""
     members = patches.members[:PROBED_PATCHES]
     shown = nearest(coordinates[members[:, 0]], coordinates, members.shape[1]).positions
-    return float((members[:, 1:, None] == shown[:, None]).any(axis=2).mean())
+    return float(is_among(members[:, 1:], shown).mean())

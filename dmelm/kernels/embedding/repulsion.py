@@ -31,7 +31,7 @@ def repulsion(places: Array) -> Array:
     spacing = max(spacing, min(FINE_SPACING, sides.max() / 32))
     # Spacings and sizes move in steps, so that one transform of the kernel serves many calls.
     spacing = FINE_SPACING * 2 ** (np.round(4 * np.log2(spacing / FINE_SPACING)) / 4)
-    shape = tuple(fft.next_fast_len(int(side / spacing * 1.0) + 4, real=True) for side in sides)
+    shape = tuple(fft.next_fast_len(int(side / spacing) + 4, real=True) for side in sides)
     reach = NEAR_REACH * spacing if spacing > FINE_SPACING else 0.0
     nodes = places * np.float32(1 / spacing)
     for column, edge in zip(nodes.T, low, strict=True):

@@ -73,11 +73,10 @@ def landmark_candidates(
     label's hash, which are zero for no label.
     """
     positions = start + np.arange(rows.shape[0])
-    draws, extra = uniform_at(positions, derive_seed(seed, "landmarks")), int(FAR_SHARE * most)
-    bounds = np.array([most, extra * bool(novelty), extra * (labels is not None)]) * [
-        1,
-        *[n_rows > most] * 2,
-    ]
+    draws = uniform_at(positions, derive_seed(seed, "landmarks"))
+    # Where every row is a landmark, none needs room kept for it.
+    extra = int(FAR_SHARE * most) if n_rows > most else 0
+    bounds = np.array([most, extra * bool(novelty), extra * (labels is not None)])
     bounds[UNIFORM] -= bounds[1:].sum()
     # The slack is six standard deviations, so that the rows of least key are all among these.
     chosen = [

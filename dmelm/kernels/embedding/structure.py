@@ -7,9 +7,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.cells import sums_by_cell
+from dmelm.kernels.cells import k_means, sums_by_cell
 from dmelm.kernels.embedding.dimension import CLIFF_SHARE, Dimension, dimension_at
-from dmelm.kernels.embedding.landmarks import k_means
 from dmelm.kernels.embedding.preparation import Prepared
 
 # Below this many rows every layout is tried, since that is quick and patches say little.

@@ -7,9 +7,9 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
 from dmelm.kernels.cells import CellIndex, sums_by_cell
-from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
+from dmelm.kernels.embedding.landmarks import MAX_RESERVED_ROWS, Landmarks, n_reserved
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.neighbors import Neighbors, exact_index
+from dmelm.kernels.neighbors import Neighbors, exact_index, without_self
 from dmelm.kernels.projection import Projection
 
 LEVELS = np.linspace(0, 1, 201)
@@ -124,14 +124,10 @@ class DensityTrust:
         return _share_above(self.factors(*self.projection.split(rows)), self.quantiles)
 
     def factors(self, points: Array, leftovers: Array) -> Array:
-        found = self.index.query(points, self.n_neighbors + 1)
-        is_self = found.distances[:, :1] <= self.tolerance
-        positions, distances = (
-            np.where(is_self, part[:, 1:], part[:, :-1])
-            for part in (found.positions, found.distances)
-        )
-        means, spreads = (np.median(part[positions], axis=1) for part in (self.means, self.spreads))
-        return np.asarray((_log_reach(distances, leftovers) - means) / spreads)
+        found = without_self(self.index.query(points, self.n_neighbors + 1), self.tolerance)
+        means = np.median(self.means[found.positions], axis=1)
+        spreads = np.median(self.spreads[found.positions], axis=1)
+        return np.asarray((_log_reach(found.distances, leftovers) - means) / spreads)
 
 
 def _log_reach(distances: Array, leftovers: Array | float) -> Array:
@@ -158,13 +154,8 @@ def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors
     trust = DensityTrust(
         prepared.projection, landmarks.index, moments[:, 0], spreads, LEVELS, count, tolerance
     )
-    rows = slice(
-        -(
-            len(prepared.points)
-            if landmarks.plan.seeding == "rows"
-            else n_reserved(len(prepared.points))
-        ),
-        None,
+    n_rows = (
+        MAX_RESERVED_ROWS if landmarks.plan.seeding == "rows" else n_reserved(len(prepared.points))
     )
-    factors = trust.factors(prepared.points[rows][-4000:], prepared.leftovers[rows][-4000:])
+    factors = trust.factors(prepared.points[-n_rows:], prepared.leftovers[-n_rows:])
     return replace(trust, quantiles=np.quantile(factors, LEVELS))

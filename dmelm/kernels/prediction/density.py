@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.cells import sums_by_cell
+from dmelm.kernels.cells import k_means
 from dmelm.kernels.neighbors import nearest
 from dmelm.kernels.prediction.scaling import Scaling
 
@@ -34,8 +34,5 @@ def fit_density(rows: Array, scaling: Scaling) -> Density:
     """Return the density of rows in random order: half place the centres, and half rank."""
     points = scaling(rows[: 2 * MAX_CENTRES * ROWS_PER_CENTRE])
     placing, ranking = points[::2], points[len(points) > 1 :: 2]
-    centres = placing[: len(placing) // ROWS_PER_CENTRE + 1]
-    for _ in range(3):
-        cells = nearest(placing, centres, 1).positions[:, 0]
-        centres = sums_by_cell(cells, placing, len(centres)).means()
+    centres = k_means(placing, placing[: len(placing) // ROWS_PER_CENTRE + 1], n_rounds=3)
     return Density(centres, np.quantile(nearest(ranking, centres, 1).distances, LEVELS))

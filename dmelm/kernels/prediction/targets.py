@@ -22,6 +22,10 @@ class Values:
     spreads: Array
     is_flat: bool
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.spreads)
+
     def encode(self, targets: Array) -> Array:
         return np.asarray(targets / self.spreads)
 
@@ -60,6 +64,10 @@ class Labels:
 
     outputs: tuple[Classes, ...]
     is_flat: bool
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.outputs)
 
     def encode(self, targets: Array) -> Array:
         blocks = zip(self.outputs, targets.T, strict=True)

@@ -13,7 +13,7 @@ from dmelm.engine.passes import Pass
 from dmelm.engine.running import Runner, shared
 from dmelm.engine.sample import gather_together
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, concatenated
 from dmelm.kernels.embedding.strata import (
     GRID,
     Chances,
@@ -31,8 +31,6 @@ MAX_TEXT_CHARACTERS = 30_000_000
 MAX_PROFILE_VALUES, MAX_PROFILE_COLUMNS = 5_000_000, 1000
 MAX_VECTOR_COLUMNS = 3
 STAGE = "report"
-
-Parts = list[list[Array]]
 
 
 @dataclass(frozen=True)
@@ -88,13 +86,13 @@ def draw_rows(runner: Runner, coordinates: da.Array, columns: Mapping[str, da.Ar
         raise InputError("no row has coordinates to draw")
     chances = shared(drawing_chances(total, limits, DRAWN_ROWS))
     chosen = Pass(partial(_choose, names), arrays[0], chances, *arrays[1:]).each(runner, STAGE)
-    keys, chance, positions, places, *values = _joined(chosen)
+    keys, chance, positions, places, *values = concatenated(*chosen)
     order = np.argsort(keys, kind="stable")
-    texts = (
-        column for name, column in zip(names, values, strict=True) if name not in total.classes
-    )
-    lengths = sum(np.fromiter(map(len, text), int) for text in texts if text.dtype.hasobject)
-    n_fitting = np.searchsorted((lengths + 0 * order)[order].cumsum(), MAX_TEXT_CHARACTERS) + 1
+    lengths = np.zeros(len(keys), int)
+    for name, column in zip(names, values, strict=True):
+        if name not in total.classes and column.dtype.hasobject:
+            lengths += np.fromiter(map(len, column), int)
+    n_fitting = np.searchsorted(lengths[order].cumsum(), MAX_TEXT_CHARACTERS) + 1
     order, share = order[:n_fitting], keys[order[n_fitting]] if n_fitting < len(order) else 1
     # A column in which most rows have a value of their own holds names, not classes.
     classes = {
@@ -125,8 +123,8 @@ def with_inputs(
     columns = np.sort(np.argsort(-variances, kind="stable")[:MAX_PROFILE_COLUMNS])
     ranks = np.argsort(drawing.positions)
     wanted = (drawing.positions[ranks], ranks < MAX_PROFILE_VALUES // len(columns), columns)
-    trusts, profiles = _joined(
-        Pass(_look_up, rows, shared(wanted), shared(trust)).each(runner, STAGE)
+    trusts, profiles = concatenated(
+        *Pass(_look_up, rows, shared(wanted), shared(trust)).each(runner, STAGE)
     )
     return replace(
         drawing,
@@ -134,10 +132,6 @@ def with_inputs(
         profiles=profiles[np.argsort(ranks[wanted[1]])],
         profile_names=[names[column] for column in columns],
     )
-
-
-def _joined(parts: Parts) -> list[Array]:
-    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 def _placed(

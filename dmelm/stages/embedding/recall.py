@@ -12,7 +12,7 @@ from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Runner, task
 from dmelm.engine.sample import gather_sample
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.neighbors import Neighbors, merge_neighbors, nearest, with_self_first
+from dmelm.kernels.neighbors import Neighbors, is_among, merge_neighbors, nearest, with_self_first
 from dmelm.kernels.sample import Sample
 from dmelm.model.embedding import Manifold
 
@@ -33,7 +33,7 @@ def neighbor_recalls(
         merged = searching.reduce(runner, "recall", partial(merge_neighbors, count=count))
         found += runner.fetch(task(with_self_first, merged, queries.positions))
     first, second = (neighbors.positions[:, 1:] for neighbors in found)
-    return np.asarray((first[:, :, None] == second[:, None]).any(axis=2).mean(axis=1))
+    return np.asarray(is_among(first, second).mean(axis=1))
 
 
 def recall_of(manifold: Manifold, rows: Rows, sample: Delayed) -> tuple[float, int]:

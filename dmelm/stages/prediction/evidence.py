@@ -7,7 +7,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.bounds import Bounds, Extent, fit_bounds, loose_bounds
-from dmelm.kernels.prediction.calibration import fit_link
+from dmelm.kernels.prediction.calibration import Link, fit_link
 from dmelm.kernels.prediction.density import fit_density
 from dmelm.kernels.prediction.importance import importances
 from dmelm.kernels.prediction.intervals import fit_intervals
@@ -50,15 +50,19 @@ def with_evidence(
         density=fit_density(rows, machine.design.stack.scaling),
     )
     if isinstance(labels := predictor.targets, Labels):
-        outputs = zip(labels.split(scores), labels.split(validation.targets), strict=True)
-        links = (fit_link(columns, truth, validation.weights) for columns, truth in outputs)
-        return replace(predictor, links=tuple(links))
+        return replace(predictor, links=fit_links(labels, scores, validation))
     order = _shuffled(validation)
     rows, weights = validation.rows[order], validation.weights[order]
     outputs = zip(scores[order].T, residuals[order].T, strict=True)
     return replace(
         predictor, intervals=tuple(fit_intervals(rows, *own, weights) for own in outputs)
     )
+
+
+def fit_links(labels: Labels, scores: Array, validation: Examples) -> tuple[Link, ...]:
+    """Return a link for each output, from its scores for the `validation` rows."""
+    outputs = zip(labels.split(scores), labels.split(validation.targets), strict=True)
+    return tuple(fit_link(columns, truth, validation.weights) for columns, truth in outputs)
 
 
 def without_drift(scores: Array, validation: Examples) -> Array:

@@ -32,10 +32,9 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         replace(predictor, stream=stream, bounds=None),
         predictor.targets,
     )
-    n_outputs = len(targets.outputs if isinstance(targets, Labels) else targets.spreads)
-    if table.targets.size != table.rows.n_rows * n_outputs:
+    if table.targets.size != table.rows.n_rows * targets.n_outputs:
         raise InputError(
-            f"y has shape {table.targets.shape}, but the model has {n_outputs} outputs"
+            f"y has shape {table.targets.shape}, but the model has {targets.n_outputs} outputs"
         )
     coding = Coding(targets)
     if isinstance(targets, Labels):

@@ -11,7 +11,7 @@ from dmelm.engine.running import shared
 from dmelm.engine.sample import gather_sample
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.prediction.calibration import Link, fit_link
+from dmelm.kernels.prediction.calibration import Link
 from dmelm.kernels.prediction.measures import (
     Answers,
     Errors,
@@ -28,7 +28,7 @@ from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import ReadoutSpec, solve_examples, validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
-from dmelm.stages.prediction.evidence import without_drift
+from dmelm.stages.prediction.evidence import fit_links, without_drift
 from dmelm.stages.prediction.fit import Fit
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
@@ -118,9 +118,8 @@ def evaluate(predictor: Predictor, table: Table) -> Validation:
     runner, targets = table.rows.runner, predictor.targets
     [some] = runner.fetch(gather_sample(runner, "sample", table.targets, CONSTANT_ROWS, 0).rows)
     some = some.reshape(len(some), -1)
-    n_outputs = len(targets.outputs if isinstance(targets, Labels) else targets.spreads)
-    if some.shape[1] != n_outputs:
-        raise InputError(f"the target has {some.shape[1]} columns, not {n_outputs}")
+    if some.shape[1] != targets.n_outputs:
+        raise InputError(f"the target has {some.shape[1]} columns, not {targets.n_outputs}")
     guessers: Guessers = {"": predictor, "constant_": _constant(some, np.ones(len(some)), targets)}
     return _measure(guessers, table, Splitter(True, table.rows.n_rows, 0, 0), 0.0, WorkStore())
 
@@ -199,13 +198,12 @@ def _ridge(fit: Fit) -> tuple[Ridge, Array]:
     targets, rows = fit.predictor.targets, validation_part(fit.sample)
     stack = Stack(fit.predictor.machines[0].design.stack.scaling, None, (), direct_links=True)
     solved = solve_examples(stack, fit.sample, ReadoutSpec(None, True, "float64"))
-    links = []
+    links: tuple[Link, ...] = ()
     if isinstance(targets, Labels):
         found = solved.predictions
         found = without_drift(found, rows) if fit.coded.splitter.by_time else found
-        outputs = zip(targets.split(found), targets.split(rows.targets), strict=True)
-        links = [fit_link(scores, truth, rows.weights) for scores, truth in outputs]
-    return Ridge(stack, solved.trial or solved.readout, tuple(links)), solved.predictions
+        links = fit_links(targets, found, rows)
+    return Ridge(stack, solved.trial or solved.readout, links), solved.predictions
 
 
 def _answers(guesser: Guesser, rows: Array, targets: Values | Labels) -> Answers:

@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 from dmelm.engine.passes import Pass
 from dmelm.engine.running import Runner, task
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, concatenated
 from dmelm.kernels.preprocessing.baseline import (
     Baseline,
     TargetCode,
@@ -84,7 +84,9 @@ def choosing(
     size = sample_size(plain.width + len(factors))
     positions = task(sample_positions, n_rows=len(blocks), size=size, seed=0)
     arrays = (blocks, supervision.targets, supervision.split_keys)
-    drawn = Pass(partial(_draw, plain, factors), *arrays, positions).reduce(runner, "terms", _join)
+    drawn = Pass(partial(_draw, plain, factors), *arrays, positions).reduce(
+        runner, "terms", concatenated
+    )
     kinds = {"has_labels": supervision.has_labels, "by_time": supervision.by_time}
     return task(_choose, drawn, plain=plain, factors=factors, is_named=is_named, **kinds)
 
@@ -105,10 +107,6 @@ def _draw(
     features = rules(start, block)[taken]
     hashes = np.column_stack(hashes_of(factors, block.take(taken), rules.spelling, start + 1))
     return [features, hashes, targets[taken], folds_of(keys[taken])]
-
-
-def _join(*parts: list[Array]) -> list[Array]:
-    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _choose(
