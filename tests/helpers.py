@@ -1,11 +1,10 @@
 """Measures and fits that several test files use."""
 
 import json
+import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import dask
 import dask.array as da
 import numpy as np
 from sklearn.linear_model import LinearRegression
@@ -79,9 +78,12 @@ def interrupted(stage, share, *arguments):
         if progress.stage == stage and progress.done >= share * progress.total:
             raise KeyboardInterrupt
 
-    # Tasks that have started outlive the interrupt. Closing their pool waits for them.
-    with ThreadPoolExecutor(2) as pool, dask.config.set(pool=pool), watching(interrupt):
+    with watching(interrupt):
         assert command(*arguments).exit_code == 130
+    # Tasks that have started outlive the interrupt.
+    for thread in threading.enumerate():
+        if thread.name.startswith("dmelm"):
+            thread.join()
 
 
 def summary_of(*arguments):

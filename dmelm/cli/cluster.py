@@ -32,6 +32,25 @@ ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": 2**24,
     "MALLOC_ARENA_MAX": 2,
 }
+# dask watches itself many times a second, which takes a twentieth of a core in each process.
+RESTFUL = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.client.scheduler-info-interval": "10s",
+    "distributed.deploy.cluster-repr-interval": "10s",
+    "distributed.scheduler.active-memory-manager.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.worker.profile.enabled": False,
+}
+# Up to this many values, threads finish before worker processes would have repaid their start.
+MAX_SMALL_VALUES = 2**24
+
+
+def sized_for(cluster: Cluster, n_values: int) -> Cluster:
+    """Return the settings, with no workers if they ask for no cluster and the input is small."""
+    is_small = cluster.model_dump() == Cluster().model_dump() and n_values <= MAX_SMALL_VALUES
+    return cluster.changed(workers=0) if is_small else cluster
 
 
 def known_capacity(cluster: Cluster) -> Capacity | None:
@@ -56,6 +75,7 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         return
     with ExitStack() as stack:
         stack.enter_context(_quietly())
+        stack.enter_context(dask.config.set(RESTFUL))
         if cluster.is_remote:
             client = stack.enter_context(_joined(cluster))
         else:

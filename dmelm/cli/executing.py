@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from dmelm.cli.cluster import connected, known_capacity
+from dmelm.cli.cluster import connected, known_capacity, sized_for
 from dmelm.cli.messages import print_json, print_plan, print_summary, say, stderr
 from dmelm.cli.options import Flags
 from dmelm.cli.progress import showing_progress
@@ -33,12 +33,13 @@ def run_file(path: str, cluster: Flags, how: Invocation) -> None:
 def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Flags]:
     """Return each step's summary. What cannot fit is refused before a cluster is started for it."""
     dry_run, as_json = how.dry_run, how.as_json
-    capacity = known_capacity(steps.cluster)
+    cluster = sized_for(steps.cluster, steps.n_values)
+    capacity = known_capacity(cluster)
     plans = steps.plans(capacity) if capacity else None
     summaries = {}
     if plans is None or not dry_run:
         log = logging_to(say) if how.verbose else nullcontext()
-        with connected(steps.cluster), showing_progress(stderr), log:
+        with connected(cluster), showing_progress(stderr), log:
             plans = steps.plans(Runner().capacity()) if plans is None else plans
             for name, summary in () if dry_run else steps.run():
                 summaries[name] = summary

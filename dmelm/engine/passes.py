@@ -1,7 +1,9 @@
-"""Passes over all row blocks, in waves that keep the graph small, with checkpoints between."""
+"""Passes over all row blocks, whose results are added in a fixed order, with checkpoints."""
 
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -10,16 +12,20 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from dmelm.engine.dispatch import Dispatch
+from dmelm.engine.pools import Pool, pool_of
 from dmelm.engine.rows import Rows, map_with_starts
-from dmelm.engine.running import Progress, Runner, task
+from dmelm.engine.running import Progress, Runner, task, task_name
+from dmelm.engine.runs import Cutter
 from dmelm.storage.records import digest
 from dmelm.storage.work import Checkpoints, Stage, Work, WorkStore
 
-# Workers idle at the end of a wave for half a block each, so a wave gives each many. But all its
-# results may wait in memory together, so it gives fewer if they are large.
-MOST_BLOCKS_EACH, FEWEST_BLOCKS_EACH = 16, 2
+# The partial results that a thread may hold while they wait to be added, and their bytes.
+MOST_HELD, FEWEST_HELD = 16, 2
 WAITING_BYTES = 2**27
 CHECKPOINT_SECONDS = 10.0
+
+Combine = Callable[..., Any]
 
 
 def total(first: Any, *others: Any) -> Any:
@@ -27,19 +33,45 @@ def total(first: Any, *others: Any) -> Any:
     return sum(others, start=first)
 
 
-def tree_reduce(
-    leaves: Sequence[Delayed], combine: Callable[..., Any] = total, fan_in: int = 4
-) -> Delayed:
-    """Combine in a fixed tree over positions, so that the sums round alike in every run."""
-    while len(leaves) > 1:
-        groups = (leaves[first : first + fan_in] for first in range(0, len(leaves), fan_in))
-        leaves = [task(combine, *group) if len(group) > 1 else group[0] for group in groups]
-    return leaves[0]
+class Tree:
+    """Combines consecutive parts in a binary tree over their positions, as they come.
+
+    So sums round alike, whichever whole subtrees were added up beforehand.
+    """
+
+    def __init__(self, combine: Combine) -> None:
+        self._combine, self._subtrees = combine, list[tuple[int, Any]]()
+
+    def add(self, part: Any, n_leaves: int = 1) -> None:
+        while self._subtrees and self._subtrees[-1][0] == n_leaves:
+            part, n_leaves = self._combine(self._subtrees.pop()[1], part), 2 * n_leaves
+        self._subtrees.append((n_leaves, part))
+
+    def take(self) -> Any:
+        """Return all that was added, combined, and start afresh."""
+        result = self._subtrees.pop()[1]
+        while self._subtrees:
+            result = self._combine(self._subtrees.pop()[1], result)
+        return result
 
 
-def blocks_each(result_bytes: int) -> int:
-    """Return how many blocks a wave has for each thread."""
-    return max(min(WAITING_BYTES // max(result_bytes, 1), MOST_BLOCKS_EACH), FEWEST_BLOCKS_EACH)
+def tree_reduce(combine: Combine, parts: Iterable[Any]) -> Any:
+    tree = Tree(combine)
+    deque(map(tree.add, parts), maxlen=0)
+    return tree.take()
+
+
+def results_held(result_bytes: int) -> int:
+    """Return how many results of this size a thread may hold in a reduction."""
+    return max(min(WAITING_BYTES // max(result_bytes, 1), MOST_HELD), FEWEST_HELD)
+
+
+def tree_blocks(n_blocks: int, result_bytes: int = 0) -> int:
+    """Return the blocks in one tree. Trees are added in turn, and a checkpoint follows a whole one.
+
+    The root of their number keeps both that chain and the work between checkpoints short.
+    """
+    return 1 << min(math.ceil(math.log2(max(n_blocks, 1)) / 2), results_held(result_bytes) - 1)
 
 
 class Pass:
@@ -48,7 +80,8 @@ class Pass:
     def __init__(
         self, function: Callable[..., Any], array: da.Array, *others: Any, name: str | None = None
     ) -> None:
-        self._function, self._array, self._others, self._name = function, array, others, name
+        self._function, self._array, self._others = function, array, others
+        self._name = name or task_name(function)
 
     def tasks(self) -> list[Delayed]:
         """Return all tasks at once, for data that is small enough to hold."""
@@ -59,9 +92,14 @@ class Pass:
         n_blocks = self._array.numblocks[0]
         places = range(n_blocks) if only is None else only
         progress = Progress(stage, n_blocks, n_blocks - len(places), n_blocks - len(places))
-        results = []
-        for _, leaves in self._waves(runner, self._array, places, MOST_BLOCKS_EACH):
-            results += runner.fetch(*runner.persist(leaves, leaves, progress))
+        results, awaited = [], deque[Any]()
+        with pool_of(runner) as pool:
+            most = tree_blocks(n_blocks)
+            for _, future in self._dispatch(pool, self._array, places, most, list, progress):
+                awaited.append(future)
+                while awaited and awaited[0].done():
+                    results += awaited.popleft().result()
+            results += [result for future in awaited for result in future.result()]
         progress.finish()
         return results
 
@@ -69,31 +107,28 @@ class Pass:
         self,
         runner: Runner,
         stage: str,
-        combine: Callable[..., Any] = total,
+        combine: Combine = total,
         checkpoints: Checkpoints | None = None,
         result_bytes: int = 0,
     ) -> Delayed:
         """Return the blocks' results combined in order, finished and left on the workers."""
-        n_done, result = checkpoints.latest() if checkpoints else (0, None)
+        n_done = checkpoints.latest() if checkpoints else 0
         # An earlier run may have cut its blocks elsewhere.
         edges = sorted({0, n_done, *accumulate(self._array.chunks[0])})
         array = self._array.rechunk({0: tuple(np.diff(edges).tolist())})
         first, n_blocks = edges.index(n_done), len(edges) - 1
-        progress, kept_at = Progress(stage, n_blocks, first, first), time.monotonic()
-        for last, leaves in self._waves(
-            runner, array, range(first, n_blocks), blocks_each(result_bytes)
-        ):
-            wave = tree_reduce(
-                leaves, combine, fan_in=2 if result_bytes > WAITING_BYTES / 16 else 4
-            )
-            [result] = runner.persist(
-                [wave if result is None else task(combine, result, wave)], leaves, progress
-            )
-            if checkpoints and time.monotonic() - kept_at >= CHECKPOINT_SECONDS:
-                result = _checkpoint(runner, checkpoints, edges[last + 1], result)
-                kept_at = time.monotonic()
+        places, most = range(first, n_blocks), tree_blocks(n_blocks, result_bytes)
+        progress, finish = Progress(stage, n_blocks, first, first), partial(tree_reduce, combine)
+        with pool_of(runner) as pool:
+            adding = partial(pool.start, f"add-{self._name}", combine)
+            tree, chain = Tree(adding), _Chain(pool, adding, checkpoints, n_done)
+            for span, future in self._dispatch(pool, array, places, most, finish, progress):
+                tree.add(future, len(span))
+                if span.stop % most == 0 or span.stop == len(places):
+                    chain.add(tree.take(), edges[first + span.stop])
+                chain.advance()
+            result = chain.result()
         progress.finish()
-        assert result is not None
         return result
 
     def stored(
@@ -102,7 +137,7 @@ class Pass:
         store: WorkStore,
         stage: Stage,
         settings: Any,
-        combine: Callable[..., Any] = total,
+        combine: Combine = total,
         title: str | None = None,
         result_bytes: int = 0,
     ) -> Work:
@@ -125,25 +160,62 @@ class Pass:
         like = np.empty(0, object)
         return map_with_starts(self._function, array, *self._others, like=like, name=self._name)
 
-    def _waves(
-        self, runner: Runner, array: da.Array, places: Sequence[int], each: int
-    ) -> Iterator[tuple[int, list[Delayed]]]:
-        """Yield the place of each wave's last block, and its tasks."""
-        mapped = self._mapped(array)
-        if len(places) > each * runner.capacity().all_threads:
-            mapped = runner.holding_shared(mapped)
-        while len(places):
-            size = each * max(runner.capacity().all_threads, 1)
-            wave, places = list(places[:size]), places[size:]
-            yield wave[-1], list(mapped.blocks[wave].to_delayed())
+    def _dispatch(
+        self,
+        pool: Pool,
+        array: da.Array,
+        places: Sequence[int],
+        most: int,
+        finish: Callable[[Any], Any],
+        progress: Progress,
+    ) -> Iterable[tuple[range, Any]]:
+        if not len(places):
+            return ()
+        cutter = Cutter(self._mapped(array), places, pool)
+        return Dispatch(pool, cutter, len(places), most, self._name, finish, progress)
 
 
-def _checkpoint(runner: Runner, checkpoints: Checkpoints, n_rows: int, result: Delayed) -> Delayed:
-    """Store a partial result and return its loading, so that earlier tasks can be forgotten."""
-    runner.fetch(task(_nothing, checkpoints.keeping(n_rows, result)))
-    checkpoints.drop(but=n_rows)
-    return checkpoints.loading(n_rows)
+class _Chain:
+    """The total of the trees so far, which is stored now and then while the runs go on.
 
+    Later trees are added to the stored copy, so that the scheduler can forget earlier tasks.
+    """
 
-def _nothing(_: object) -> None:
-    return None
+    def __init__(
+        self, pool: Pool, adding: Combine, checkpoints: Checkpoints | None, n_done: int
+    ) -> None:
+        self._pool, self._adding, self._checkpoints = pool, adding, checkpoints
+        self._n_rows, self._trees = n_done, deque[tuple[Any, int]]()
+        self._total = self._loading() if n_done else None
+        self._storing: Any = None
+        self._stored_at = time.monotonic()
+
+    def add(self, tree: Any, n_rows: int) -> None:
+        """Take the tree that ends after this many rows."""
+        self._trees.append((tree, n_rows))
+
+    def advance(self, is_last: bool = False) -> None:
+        if self._storing is not None:
+            # The trees that wait take memory.
+            is_urgent = is_last or len(self._trees) > 2 * sum(self._pool.threads().values())
+            if not (is_urgent or self._storing.done()):
+                return
+            self._storing.result()
+            assert self._checkpoints is not None
+            self._checkpoints.drop(but=self._n_rows)
+            self._total, self._storing, self._stored_at = self._loading(), None, time.monotonic()
+        is_due = bool(self._trees) and time.monotonic() - self._stored_at >= CHECKPOINT_SECONDS
+        while self._trees:
+            tree, self._n_rows = self._trees.popleft()
+            self._total = tree if self._total is None else self._adding(self._total, tree)
+        if self._checkpoints and is_due and not is_last:
+            storing = partial(self._checkpoints.write, self._n_rows)
+            self._storing = self._pool.start("checkpoint", storing, self._total)
+
+    def result(self) -> Delayed:
+        self.advance(is_last=True)
+        return self._pool.settled(self._total)
+
+    def _loading(self) -> Any:
+        assert self._checkpoints is not None
+        return self._pool.start("load", partial(self._checkpoints.read, self._n_rows))

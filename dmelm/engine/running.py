@@ -14,7 +14,6 @@ from typing import Any
 import dask
 from dask import threaded
 from dask.delayed import Delayed, delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
@@ -162,16 +161,29 @@ class Runner:
         """Finish the result of a pass, which has reported its own progress if it ran."""
         if work.reused:
             return self.finish(stage, [work])[0]
-        return replace(work, value=self.persist([work.value], (), None)[0])
+        return replace(work, value=self.keep(work.value))
+
+    def keep(self, value: Delayed) -> Delayed:
+        """Compute a task that is no stage of its own, and leave its result where it is."""
+        return self._persist([value], lambda: None)[0]
 
     def compute(self, stage: str, tasks: Sequence[Delayed]) -> list[Any]:
         """Return the tasks' results, fetched to this process."""
         return self.fetch(*self._stage(stage, tasks, reused=0))
 
+    @property
+    def client(self) -> Any:
+        return None if self.in_process else current_client()
+
+    def local_scheduler(self) -> Any:
+        """Return what computes a graph where there is no client."""
+        return self._scheduler or dask.base.get_scheduler() or threaded.get
+
     def capacity(self) -> Capacity:
-        client = None if self.in_process else current_client()
-        if client is None:
-            return Capacity(memory_limit(), CPU_COUNT, CPU_COUNT)
+        if (client := self.client) is None:
+            is_serial = self.local_scheduler() is dask.get
+            n_threads = 1 if is_serial else dask.config.get("num_workers", None) or CPU_COUNT
+            return Capacity(memory_limit(), n_threads, n_threads)
         while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
             # An adaptive cluster starts workers for tasks, and none for a client that only waits.
             client.submit(int, pure=False).result()
@@ -192,37 +204,18 @@ class Runner:
         # Given a scheduler's name, dask would import distributed to look for a client.
         return threaded.get if self.in_process else None
 
-    def persist(
-        self, tasks: Sequence[Delayed], steps: Sequence[Delayed], progress: Progress | None
-    ) -> list[Delayed]:
-        """Compute the tasks and leave the results. `steps` are among them or lead to them."""
-        advance: Callable[[], None] = progress.advance if progress else lambda: None
-        client = None if self.in_process else current_client()
+    def _persist(self, tasks: Sequence[Delayed], advance: Callable[[], None]) -> list[Delayed]:
         with one_blas_thread if self.one_thread_each else nullcontext():
-            if client is not None:
-                return _persist_on_cluster(client, tasks, steps, advance)
-            counted = {step.key for step in steps}
+            if (client := self.client) is not None:
+                return _persist_on_cluster(client, tasks, advance)
+            counted = {own.key for own in tasks}
             # Passed callbacks, unlike registered ones, do not leak into other threads' runs.
             hook = (None, None, None, lambda key, *_: advance() if key in counted else None, None)
             return list(dask.persist(*tasks, scheduler=self._scheduler, callbacks=[hook]))
 
-    def holding_shared(self, array: Any) -> Any:
-        """Return the dask array with its `shared` values left on the workers.
-
-        Else each part that is computed sends them anew, and a large model's copies fill a worker.
-        """
-        layers = dict(array.dask.layers)
-        names = [name for name in layers if name.startswith(f"{task_name(_given)}-")]
-        if not names or self.in_process or current_client() is None:
-            return array
-        held = self.persist([Delayed(name, dict(layers[name])) for name in names], (), None)
-        layers |= {name: dict(value.dask) for name, value in zip(names, held, strict=True)}
-        graph = HighLevelGraph(layers, array.dask.dependencies)
-        return type(array)(graph, array.name, array.chunks, meta=array)
-
     def _stage(self, stage: str, tasks: Sequence[Delayed], reused: int) -> list[Delayed]:
         progress = Progress(stage, len(tasks), reused)
-        results = self.persist(tasks, tasks, progress)
+        results = self._persist(tasks, progress.advance)
         progress.finish()
         return results
 
@@ -236,27 +229,18 @@ def _host_memory(client: Any, worker: str) -> float:
 
 
 def _persist_on_cluster(
-    client: Any, tasks: Sequence[Delayed], steps: Sequence[Delayed], advance: Callable[[], None]
+    client: Any, tasks: Sequence[Delayed], advance: Callable[[], None]
 ) -> list[Delayed]:
     from distributed import as_completed, futures_of
 
-    # Holding a step's own future would pin its result in memory; a marker of it is free.
-    held = {item.key for item in tasks}
-    markers = [task(_mark, step) for step in steps if step.key not in held]
-    counted = {item.key for item in (*steps, *markers)}
-    persisted = client.persist([*tasks, *markers])
+    persisted = client.persist(list(tasks))
     futures = futures_of(persisted)
     try:
         for future in as_completed(futures, loop=client.loop):
             if future.status != "finished":
                 future.result()
-            if future.key in counted:
-                advance()
+            advance()
     except Exception:
         client.cancel(futures)
         raise
-    return list(persisted[: len(tasks)])
-
-
-def _mark(_: object) -> None:
-    return None
+    return list(persisted)

@@ -214,7 +214,9 @@ class Slurm(Settings):
 class Cluster(Settings):
     panel = "Cluster"
     workers: Count | None = option(
-        None, "Local worker processes: one a core by default, or 0 for threads alone.", "N"
+        None,
+        "Local worker processes, or 0 for threads; one a core if the input is large.",
+        "N",
     )
     memory_limit: str | None = option(None, "For each local worker, such as 1GB.", "SIZE")
     scheduler: str | None = option(None, "Join a running cluster.", "ADDRESS")

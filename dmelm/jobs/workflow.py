@@ -13,6 +13,7 @@ from dmelm.jobs import settings
 from dmelm.jobs.apply import ApplyJob
 from dmelm.jobs.embed import EmbedJob, embedder_for
 from dmelm.jobs.fit import FitJob, predictor_for
+from dmelm.jobs.inputs import Input
 from dmelm.jobs.remembered import open_as_fitted
 from dmelm.jobs.score import ScoreJob
 from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
@@ -27,6 +28,8 @@ CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
 
 
 class Job(Protocol):
+    input: Input
+
     def plan(self, capacity: Capacity) -> dict[str, Any]: ...
 
     def run(self) -> dict[str, Any]: ...
@@ -46,6 +49,7 @@ class Steps:
     """A workflow's jobs. The constructor checks each whose input exists, and writes nothing.
 
     Paths are relative to `folder`. A workflow file also keeps receipts and scores in its `out`.
+    `n_values` is the size of the largest input.
     """
 
     def __init__(self, workflow: Workflow, folder: UPath, overwrite: bool, is_file: bool) -> None:
@@ -53,6 +57,7 @@ class Steps:
         self._out = _within(folder, workflow.out)
         self.cluster = with_files_in(folder, workflow.cluster)
         self._steps, self._jobs = dict[str, Step](), dict[str, Job]()
+        self.n_values = 0
         for step in workflow.steps:
             name = step.name or step.command
             if name in self._steps:
@@ -94,15 +99,19 @@ class Steps:
             raise InputError(f"the step {name!r} would write over an earlier step's result")
         if not (reads_step or maker):
             self._jobs[name] = self._job(name, step)
+            self._count(self._jobs[name].input)
             return
         if maker and maker.input and not reads_step:
-            retried(given.path, open_as_fitted, given, maker.input.given())
+            self._count(retried(given.path, open_as_fitted, given, maker.input.given()))
         if isinstance(step, Embed):
             embedder_for(step)
         elif isinstance(step, Fit):
             predictor_for(step)
         elif isinstance(step, Apply):
             check_output(absolute(str(step.out)), ())
+
+    def _count(self, source: Input) -> None:
+        self.n_values = max(self.n_values, source.n_values)
 
     def _paths(self, name: str, step: Step) -> dict[str, Any]:
         def as_file(path: str) -> str:

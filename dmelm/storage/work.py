@@ -53,20 +53,20 @@ class Checkpoints:
     key: str
     kind: type
 
-    def latest(self) -> tuple[int, Delayed | None]:
-        """Return how many rows are done, and their result."""
+    def latest(self) -> int:
+        """Return how many rows are done."""
         for n_rows in sorted(self._kept(), reverse=True):
             with suppress(DamagedError):
-                read_record(self._path(n_rows), self.kind)
-                return n_rows, self.loading(n_rows)
+                self.read(n_rows)
+                return n_rows
             remove(self._path(n_rows))
-        return 0, None
+        return 0
 
-    def keeping(self, n_rows: int, value: Delayed) -> Delayed:
-        return _keeping(self._path(n_rows), value)
+    def write(self, n_rows: int, record: object) -> None:
+        _stored(self._path(n_rows), record)
 
-    def loading(self, n_rows: int) -> Delayed:
-        return _loading(self._path(n_rows), self.kind)
+    def read(self, n_rows: int) -> Any:
+        return read_record(self._path(n_rows), self.kind)
 
     def drop(self, but: int | None = None) -> None:
         for n_rows in set(self._kept()) - {but}:

@@ -77,12 +77,12 @@ def complete_run(data, tmp_path_factory):
 
 def test_finished_output_blocks_and_members_are_not_made_again(data, run, expected, monkeypatch):
     arguments, written, write = ("embed", data, "--out", run, *SMALL, *LOCAL), [], Chunks.write
-    interrupted("apply", 0.8, *arguments)
+    interrupted("apply", 0.5, *arguments)
     assert summary_of("info", run)["status"] == "incomplete"
     monkeypatch.setattr(Chunks, "write", lambda *own: written.append(own[2]) or write(*own))
     timings = summary_of(*arguments)["timings"]
-    assert (timings["members"]["reused"], timings["apply"]["reused"]) == (2, 32)
-    assert sorted(written) == list(range(16_000, 20_000, 500))
+    assert timings["members"]["reused"] == 2
+    assert 40 - len(written) == timings["apply"]["reused"] >= 20
     assert_same(expected, read(run / "embedding.zarr"))
 
 
@@ -90,25 +90,26 @@ def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(
     data, complete_run, tmp_path, expected
 ):
     arguments = ("apply", complete_run, data, "--out", tmp_path / "out.npy", *LOCAL)
-    interrupted("apply", 0.8, *arguments)
+    interrupted("apply", 0.5, *arguments)
     assert not (tmp_path / "out.npy").exists()
-    assert summary_of(*arguments)["timings"]["apply"]["reused"] == 32
+    assert summary_of(*arguments)["timings"]["apply"]["reused"] >= 20
     assert_same(expected, np.load(tmp_path / "out.npy"))
 
 
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
     monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(passes, "MOST_BLOCKS_EACH", 4)
-    monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 2)
+    monkeypatch.setattr(passes, "MOST_HELD", 2)
+    monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)
-    assert [own.name.partition(".")[2] for own in run.glob("work.zarr/tally-*")] == ["rows-0-12000"]
+    n_kept = max(int(own.name.rpartition("-")[2]) for own in run.glob("work.zarr/tally-*"))
+    assert 0 < n_kept < len(X)
     monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 700)
     heights, tally = [], training.tally
     monkeypatch.setattr(training, "tally", lambda *own: heights.append(len(own[1])) or tally(*own))
     assert summary_of(*arguments)["timings"]["sample"]["reused"] == 1
-    assert sum(heights) == 8000
+    assert sum(heights) == len(X) - n_kept
     assert_same(
         ELMRegressor(30, scale=0.5, random_state=0).fit(X, TRUTH[:, 0]).predict(X),
         load(run).predict(X),

@@ -2,26 +2,20 @@
 
 import os
 import tempfile
-import time
-from collections import Counter
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import zarr
-from distributed import SchedulerPlugin
 
 from dmelm import ELMRegressor, ManifoldELM, datasets
-from dmelm.engine.running import watching
 from dmelm.metrics import affine_r2
 
 from harness import (
     dmelm_command,
-    dmelm_here,
     largest_process,
     peak_memory,
     run_cases,
@@ -141,54 +135,5 @@ def plan():
                 print(f"  {command} {shape}: {sizes}, {planned / measured:.2f}", flush=True)
 
 
-class Ledger(SchedulerPlugin):
-    """Counts what the scheduler sees, and closes an account whenever a stage ends."""
-
-    def __init__(self, client):
-        self.client, self.stages = client, {}
-        self.open, self.moved, self.cpu, self.began = Counter(), 0, 0, 0
-        client.cluster.scheduler.add_plugin(self)
-        self.close_account()
-
-    def transition(self, _key, start, finish, *_, startstops=(), **__):
-        if (start, finish) == ("processing", "memory"):
-            busy = sum(own["stop"] - own["start"] for own in startstops)
-            self.open.update({"tasks": 1, "worker s": busy})
-
-    def close_account(self):
-        sent = self.client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-        moved, cpu, now = sum(sent.values()), time.process_time(), time.perf_counter()
-        account, self.open = self.open, Counter()
-        account.update({"MB moved": (moved - self.moved) / 1e6, "driver s": cpu - self.cpu})
-        account["seconds"] = now - self.began
-        self.moved, self.cpu, self.began = moved, cpu, now
-        return account
-
-    def __call__(self, progress):
-        if progress.finished:
-            account = self.stages.setdefault(progress.stage, Counter())
-            account.update(self.close_account(), pieces=progress.total)
-
-
-def stages():
-    """Each stage's costs on 10 million x 32 rows, projected to a billion rows on many workers."""
-    n_rows, passes = 10**7, ("sample", "moments", "apply")
-    commands = {"embed": (), "fit": ("--target", "y", "--model", "elm", "--hidden", 512)}
-    with tempfile.TemporaryDirectory() as name:
-        data = stored_roll(Path(name, "roll.zarr"), n_rows, 32)
-        for command, flags in commands.items():
-            with workers(2, "2GB") as client, watching(ledger := Ledger(client)):
-                flags += ("--out", Path(name, command), "--scheduler", client.scheduler.address)
-                dmelm_here(command, data, *flags)
-            table = pd.DataFrame(ledger.stages).T.fillna(0)
-            growth = np.where(table.index.isin(passes), 10**9 / n_rows, 1)
-            # The driver and the scheduler share one process here, and nothing spreads their work.
-            for n_workers in (2, 100, 1000):
-                spread = table["worker s"] / np.minimum(n_workers, growth * table["pieces"])
-                table[f"s on {n_workers}"] = growth * (spread + table["driver s"])
-            table.loc["all"] = table.sum()
-            print(table.round(2).to_string(), flush=True)
-
-
 if __name__ == "__main__":
-    run_cases(billion, wide, tables, plan, stages)
+    run_cases(billion, wide, tables, plan)

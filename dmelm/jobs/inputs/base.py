@@ -52,6 +52,10 @@ class Input:
         raise NotImplementedError
 
     @property
+    def n_values(self) -> int:
+        return self.n_rows * len(self.names)
+
+    @property
     def grid(self) -> Grid:
         return Grid((self.n_rows,), row_names=tuple(map(array_name, self.row_names)))
 

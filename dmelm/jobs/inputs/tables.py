@@ -58,6 +58,10 @@ class TableInput(Input):
         """The number of rows, which is an estimate until text is parsed."""
         return int(self._loaded.shape[0]) if self._loaded else self.table.n_rows
 
+    @property
+    def n_values(self) -> int:
+        return self.n_rows * sum(map(vector_width, self.table.head.columns))
+
     def width_of(self, name: str) -> int:
         return vector_width(self.table.head[name])
 

@@ -54,7 +54,7 @@ def patch_tasks(
                 task(nearest, queries, block, count=count, offset=offset)
                 for block, offset in zip(blocks, offsets, strict=True)
             ]
-            found = tree_reduce(searches, partial(merge_neighbors, count=count))
+            found = tree_reduce(partial(task, merge_neighbors, count=count), searches)
             members = task(_members, found, first=start + span.start)
             gathered = [
                 task(_take_members, block, members, offset=offset)

@@ -96,7 +96,7 @@ def fit_experts(
             for at, cells in enumerate(range(span.start, span.stop) for span in batches)
         ]
         joined = task(cell_ridge.join_solved, *(item.value for item in runner.finish(stage, work)))
-        return runner.persist([joined], (), None)[0]
+        return runner.keep(joined)
 
     solution = solved("experts", laid.key, cell_ridge.solve_cells, problem)
     is_unit = np.bincount(partition.members, minlength=len(partition.points)) > 0

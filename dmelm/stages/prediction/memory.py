@@ -1,7 +1,7 @@
 """What each stage of a predictor's fit needs of a worker's memory."""
 
 from dmelm.engine.memory import IDLE_BYTES, SOLVE_MATRICES, USABLE_SHARE, Blocks, Need
-from dmelm.engine.passes import blocks_each
+from dmelm.engine.passes import results_held
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_TILE_BYTES, TILE_ROWS
@@ -54,7 +54,7 @@ def expert_needs(blocks: Blocks, n_units: int, n_targets: int) -> list[Need]:
     if n_units < N_BLENDED * blocks.n_rows:
         sums = 8 * n_units * (1 + 2 * n_targets)
         needs.append(
-            Need("pooling", blocks.count, block + blocks_each(sums) * sums, kept + 3 * sums)
+            Need("pooling", blocks.count, block + results_held(sums) * sums, kept + 3 * sums)
         )
     return needs
 
@@ -101,7 +101,7 @@ def tally_bytes(width: int) -> int:
 
 
 def _pass_bytes(width: int) -> int:
-    return (blocks_each(tally_bytes(width)) + ADDING_TALLIES) * tally_bytes(width)
+    return (results_held(tally_bytes(width)) + ADDING_TALLIES) * tally_bytes(width)
 
 
 def widest_that_fits(is_whole: bool, n_targets: int, capacity: Capacity) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.memory import Blocks, Need
-from dmelm.engine.passes import Pass, blocks_each
+from dmelm.engine.passes import Pass, results_held
 from dmelm.engine.rows import map_with_starts
 from dmelm.engine.running import Runner, task
 from dmelm.kernels.arrays import Array
@@ -104,7 +104,7 @@ def encoding_needs(blocks: Blocks, n_factors: int) -> list[Need]:
     sums = 8 * min(MAX_VALUES, blocks.n_rows * (n_factors + MAX_EXTRAS) * N_FOLDS * 2)
     return [
         Need("terms", 1, blocks.reading_bytes + choosing),
-        Need("means", blocks.count, blocks.reading_bytes + 2 * sums, blocks_each(sums) * sums),
+        Need("means", blocks.count, blocks.reading_bytes + 2 * sums, results_held(sums) * sums),
     ]
 
 
