@@ -9,6 +9,7 @@ from dmelm.estimators import base
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
+from dmelm.kernels.devices import DEVICES
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.tuning import Design, StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
@@ -35,6 +36,11 @@ SHARED_DOCS = """
         For classifiers only.
     dtype : {"auto", "float64", "float32"}, default="auto"
         The precision of the hidden tiles. "auto" is float64; float32 takes half the time.
+    solver : {"auto", "exact"}, default="auto"
+        "exact" forms the Gram matrix of all rows. Where it is cheaper, "auto" forms that of a
+        sample and corrects it by the gradient, to within 0.5% of the squared error.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where a fit forms the hidden layer and its Gram matrix. "cuda" needs CuPy on every worker.
     random_state : int, RandomState or None, default=None
 
     Attributes
@@ -56,6 +62,8 @@ class SingleMachine(Predicting):
     relevance: int | str = AUTO
     split: str = "random"
     dtype: Any = AUTO
+    solver: str = AUTO
+    device: str = "cpu"
     random_state: Any = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -98,12 +106,13 @@ class SingleMachine(Predicting):
             base.auto_or_number("alpha", self.alpha),
             base.flag("center", self.center),
             base.tile_precision(self.dtype),
+            base.one_of("device", self.device, DEVICES),
         )
         by_time = base.one_of("split", self.split, ("random", "time")) == "time"
         class_weight = getattr(self, "class_weight", None)
-        return PredictorSpec(
-            stack, readout, by_time, class_weight, base.resolve_seed(self.random_state)
-        )
+        seed = base.resolve_seed(self.random_state)
+        solver = base.one_of("solver", self.solver, (AUTO, "exact"))
+        return PredictorSpec(stack, readout, by_time, class_weight, seed, solver=solver)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore

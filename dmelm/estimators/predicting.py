@@ -22,7 +22,7 @@ from dmelm.storage.work import WorkStore
 
 class Predicting(Estimator[Predictor]):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit in closed form, reading the rows at most twice, or four times with local experts.
+        """Fit in closed form, from a few passes over the rows.
 
         Parameters
         ----------

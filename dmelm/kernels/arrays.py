@@ -30,7 +30,7 @@ def tiles(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slice
 
 def squared_norms(rows: Array) -> Array:
     """Return squared lengths along the last axis."""
-    return np.asarray(np.einsum("...i,...i->...", rows, rows))
+    return cast(Array, np.einsum("...i,...i->...", rows, rows))
 
 
 def rms_radius(rows: Array) -> float:

@@ -24,7 +24,7 @@ class Features(Protocol):
 
 def hidden(features: Features, rows: Array, dtype: str = "float64") -> Array:
     """Return the features of a few rows, as a new array."""
-    out = np.empty((len(rows), features.width), dtype)
+    out = np.empty((len(rows), features.width), dtype, like=rows)
     features.fill(rows, out)
     return out
 
@@ -42,7 +42,7 @@ class RandomUnits:
 
     def fill(self, rows: Array, out: Array) -> None:
         # A column of ones lets the product add the biases, which saves a pass over the tile.
-        padded = np.ones((len(rows), len(self.weights)), out.dtype)
+        padded = np.ones((len(rows), len(self.weights)), out.dtype, like=out)
         padded[:, :-1] = rows
         np.matmul(padded, self.weights.astype(out.dtype, copy=False), out=out)
         ACTIVATIONS[self.activation](out)
@@ -72,17 +72,18 @@ class KernelUnits:
         """The weights that turn ``[x, |x|^2, 1]`` into the kernel's argument."""
         exemplars = (self.exemplars - self.centre) / self.length
         if self.kernel not in RADIAL_KERNELS:
-            return np.vstack([exemplars.T, np.zeros((2, self.width))])
-        return np.vstack([-2 * exemplars.T, np.ones(self.width), squared_norms(exemplars)])
+            return np.vstack([exemplars.T, np.zeros((2, self.width), like=exemplars)])
+        norms = squared_norms(exemplars)
+        return np.vstack([-2 * exemplars.T, np.ones_like(norms), norms])
 
     def _arguments(self, rows: Array, out: Array) -> Array:
-        scaled = (rows - self.centre) / self.length
-        padded = np.column_stack([scaled, squared_norms(scaled), np.ones(len(rows))])
+        scaled: Array = (rows - self.centre) / self.length
+        padded = np.column_stack([scaled, squared_norms(scaled), np.ones(len(rows), like=rows)])
         np.matmul(padded, self._weights, out=out)
         if self.kernel in RADIAL_KERNELS:
             # At an exemplar only rounding is left, which a square root would magnify.
             np.maximum(out, 1e-12, out=out)
-        return np.asarray(scaled)
+        return scaled
 
     def fill(self, rows: Array, out: Array) -> None:
         self._arguments(rows, out)

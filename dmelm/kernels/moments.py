@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, spans, tile_height
+from dmelm.kernels.devices import gram_of, on_device, on_host
 from dmelm.kernels.layers import Features, hidden
 
 # A square matrix of this side takes 2 GB, and a solve holds several.
@@ -15,6 +16,7 @@ TILE_ROWS = 8192
 MAX_TILE_BYTES = 2**26
 # A tile is filled in strips that stay in a core's own cache from product to activation.
 STRIP_ROWS = 128
+GPU_ROWS = 2**15
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,17 @@ class Moments:
         return Moments(self.n_hidden, self.weight, np.insert(self.mean, at, 0), cross)
 
 
+def strip_rows(width: int) -> int:
+    return tile_height(2 * width, STRIP_ROWS)
+
+
 def accumulate(
     features: Features,
     rows: Array,
     targets: Array,
     weights: Array | None = None,
     dtype: str = "float64",
+    device: str = "cpu",
 ) -> Moments:
     """Return the moments of ``[features(rows), targets]``, holding one tile of features at a time.
 
@@ -64,27 +71,31 @@ def accumulate(
     width = n_hidden + targets.shape[1]
     if len(rows) == 0 or (weights is not None and not weights.any()):
         return Moments(n_hidden, 0.0, np.zeros(width), np.zeros((width, width)))
+    weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
+    features, rows, targets, weights = on_device((features, rows, targets, weights), device)
     most = np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS)
+    # A GPU needs far more rows at once to be busy.
+    most, strip = (most, strip_rows(n_hidden)) if device == "cpu" else (GPU_ROWS, GPU_ROWS)
     tile_rows = math.ceil(len(rows) / math.ceil(len(rows) / most))
-    # A last column of ones makes the one product yield the sums too. Rows start on cache lines.
-    buffer = np.empty((tile_rows, 16 * (width // 16 + 1)), dtype)[:, : width + 1]
-    scratch = np.empty((tile_height(2 * n_hidden, STRIP_ROWS), n_hidden), dtype)
-    products = np.zeros((width + 1, width + 1))
+    # A column of ones makes the one product yield the sums too. Zeros align rows to cache lines.
+    buffer = np.zeros((tile_rows, 16 * (width // 16 + 1)), dtype, like=rows)
+    scratch = np.empty((min(strip, tile_rows), n_hidden), dtype, like=rows)
+    products = np.zeros((buffer.shape[1],) * 2, like=rows)
     # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.
     target_pilot = targets[:tile_rows].mean(axis=0, dtype=np.float64)
     hidden_pilot = hidden(features, rows[:STRIP_ROWS], dtype).mean(axis=0)
     for span in spans(len(rows), tile_rows):
         tile = buffer[: span.stop - span.start]
-        for strip in spans(len(tile), len(scratch)):
-            values = scratch[: strip.stop - strip.start]
-            features.fill(rows[span][strip], values)
-            np.subtract(values, hidden_pilot, out=tile[strip, :n_hidden])
+        for part in spans(len(tile), len(scratch)):
+            values = scratch[: part.stop - part.start]
+            features.fill(rows[span][part], values)
+            np.subtract(values, hidden_pilot, out=tile[part, :n_hidden])
         tile[:, n_hidden:width] = targets[span] - target_pilot
         tile[:, width] = 1
         if weights is not None:
             tile *= np.sqrt(weights[span], dtype=dtype)[:, None]
-        products += tile.T @ tile
-    weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
+        products += gram_of(tile)
     offset = products[width, :width] / weight
     cross = products[:width, :width] - np.outer(weight * offset, offset)
-    return Moments(n_hidden, weight, np.r_[hidden_pilot, target_pilot] + offset, cross)
+    mean = np.concatenate([hidden_pilot, target_pilot]) + offset
+    return Moments(n_hidden, weight, on_host(mean), on_host(cross))

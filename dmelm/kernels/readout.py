@@ -78,6 +78,12 @@ class RidgePath:
         rotated = vectors.T @ moments.cross[:n_hidden, n_hidden:]
         return cls(moments, np.maximum(values, 0), vectors, rotated)
 
+    def rescaled(self, moments: Moments) -> "RidgePath":
+        """Return the path of moments whose Gram matrix is this one's, times a ratio of weights."""
+        n_hidden, ratio = moments.n_hidden, moments.weight / self.moments.weight
+        rotated = self.eigenvectors.T @ moments.cross[:n_hidden, n_hidden:]
+        return RidgePath(moments, ratio * self.eigenvalues, self.eigenvectors, rotated)
+
     def alphas(self, dtype: str = "float64") -> Array:
         return ridge_grid(self.eigenvalues, dtype)
 

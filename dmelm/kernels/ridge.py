@@ -9,6 +9,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array, first_near_minimum, spans, squared_norms, tiles
 from dmelm.kernels.dual import DualPath
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.gradients import Gradient
 from dmelm.kernels.layers import Features, hidden
 from dmelm.kernels.moments import Moments, accumulate
 from dmelm.kernels.readout import Readout, RidgePath, ridge_grid, solve_readout
@@ -27,6 +28,7 @@ class ReadoutSpec:
     alpha: float | None
     center: bool
     dtype: str
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Solution:
     both may be empty where the ridge was given.
     `predictions` are out of sample, for the validation rows: the fold's, or all if there is none.
     `trial` is the readout without the fold, if there is one.
+    `residual` is the share by which the exact solution's squared error is lower, if this is not it.
     """
 
     readout: Readout
@@ -45,9 +48,10 @@ class Solution:
     errors: Array
     predictions: Array
     trial: Readout | None = None
+    residual: float | None = None
 
 
-Part = TypeVar("Part", Moments, TSQR)
+Part = TypeVar("Part", Moments, TSQR, Gradient)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def tally(features: Features, examples: Examples, spec: ReadoutSpec) -> AnyTally
         if spec.alpha == 0:
             return tsqr(features, part.rows, part.targets, part.weights, spec.dtype)
         weights = None if (part.weights == 1).all() else part.weights
-        return accumulate(features, part.rows, part.targets, weights, spec.dtype)
+        return accumulate(features, part.rows, part.targets, weights, spec.dtype, spec.device)
 
     return Tally(summarise(examples[~examples.aside]), summarise(examples[examples.aside]))
 
@@ -94,7 +98,8 @@ def solve_examples(
     if spec.alpha == 0 or examples.has_fold:
         total = tally(features, examples, spec)
         return solve_tally(features, total, validation_part(examples).rows, spec, penalty)
-    moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
+    given = (examples.rows, examples.targets, examples.weights)
+    moments = accumulate(features, *given, spec.dtype, spec.device)
     path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
     examples = examples[first_scored:]
 
@@ -117,8 +122,12 @@ def solve_tally(
     validation_rows: Array,
     spec: ReadoutSpec,
     penalty: Array | None = None,
+    path: RidgePath | None = None,
 ) -> Solution:
-    """Return the readout of all rows, with its ridge tuned on the tally's held-out fold."""
+    """Return the readout of all rows, with its ridge tuned on the tally's held-out fold.
+
+    `path` is that of the kept rows, if it is known.
+    """
     kept, fold = total.kept, total.fold
     if isinstance(kept, TSQR):
         trial = (kept if len(kept.factor) else fold).readout(spec.center)
@@ -134,15 +143,20 @@ def solve_tally(
         predictions = trial.predict(features, validation_rows, spec.dtype)
         readout = solve_readout(kept + fold, spec.alpha)
         return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions, trial)
-    path = RidgePath.solve(kept, penalty)
+    path = path or RidgePath.solve(kept, penalty)
+    alpha, alphas, errors = tuned_ridge(path, fold, spec)
+    trial, readout = path.readout(alpha), solve_readout(kept + fold, alpha, penalty)
+    predictions = trial.predict(features, validation_rows, spec.dtype)
+    return Solution(readout, alpha, alphas, errors, predictions, trial)
+
+
+def tuned_ridge(path: RidgePath, fold: Moments, spec: ReadoutSpec) -> tuple[float, Array, Array]:
+    """Return the best ridge for the fold, those that were tried, and their errors."""
     alphas = path.alphas(spec.dtype)
     errors = np.full(len(alphas), np.inf)
     for span in _few_at_once(alphas, path.rotated_targets.size) if fold.weight else ():
         errors[span] = path.held_out_errors(fold, alphas[span])
-    alpha = alphas[_pick(alphas, errors, spec)]
-    trial, readout = path.readout(alpha), solve_readout(kept + fold, alpha, penalty)
-    predictions = trial.predict(features, validation_rows, spec.dtype)
-    return Solution(readout, alpha, alphas, errors, predictions, trial)
+    return alphas[_pick(alphas, errors, spec)], alphas, errors
 
 
 def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> Solution:

@@ -25,7 +25,8 @@ class Scaling:
 
     def linear(self, rows: Array) -> Array:
         """Return the standardised rows, with their tails as they are."""
-        return np.asarray((rows - self.mean) / self.deviation)
+        standardised: Array = (rows - self.mean) / self.deviation
+        return standardised
 
     def __call__(self, rows: Array) -> Array:
         scaled = self.linear(rows)

@@ -26,9 +26,6 @@ from dmelm.kernels.ridge import (
     AnyTally,
     ReadoutSpec,
     Solution,
-    Tally,
-    solve_examples,
-    solve_tally,
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
@@ -36,6 +33,7 @@ from dmelm.stages.prediction.evidence import bounds_of, with_evidence, without_d
 from dmelm.stages.prediction.experts import ExpertSpec, Refinement, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
+from dmelm.stages.prediction.solving import Solver
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.prediction.training import CodedTable, Training, prepare_training
 from dmelm.storage.records import digest
@@ -49,8 +47,7 @@ MAX_DUAL_VALUES = 2**25
 EXPECTED_ROWS = 512
 MAX_ROWS_WITHOUT_EXPERTS = 4096
 DESIGN = Stage("design", 3, Tuning)
-TALLY = Stage("tally", 1, Tally)
-MEMBER = Stage("member", 2, Solution)
+MEMBER = Stage("member", 3, Solution)
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,12 @@ class PredictorSpec:
     n_members: int | None = None
     expects_more: bool = False
     experts: ExpertSpec | None = None
+    solver: str = AUTO
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the whole Gram matrix is formed. A stream adds later batches to it."""
+        return self.solver == "exact" or self.expects_more
 
     def has_experts(self, n_rows: int) -> bool:
         """Return whether experts are tried. On few rows the network has a unit for most."""
@@ -79,7 +82,7 @@ class PredictorSpec:
         But they see few of many columns, and may learn nothing of other times or groups.
         """
         if not self.has_experts(n_rows) or n_columns > MAX_COLUMNS:
-            return widest_auto(n_rows)
+            return widest_auto(n_rows, None if self.is_exact else n_columns)
         return 1024 if self.by_time or has_groups else 128 if n_columns <= 16 else 256
 
     @property
@@ -110,7 +113,7 @@ class Fit:
 
 
 def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
-    """Fit a predictor. The networks read the rows once or twice, and experts once or twice more."""
+    """Fit a predictor. A network reads the rows one to three times, and experts once or twice."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
     splitter = Splitter(spec.by_time, n_rows, 0, spec.seed)
@@ -227,13 +230,12 @@ def _solve_members(
 
     def solving(tuned: Work) -> Delayed:
         nonlocal total
-        if not training.is_whole:
-            checkpoints = store.checkpoints(TALLY, (tuned.key, spec.readout))
-            total = training.coded.tally(tuned.value.design, spec.readout, checkpoints)
-        return task(_solve, tuned.value, training.lazy_sample, total, spec=spec.readout)
+        solution, total = Solver(training, tuned, spec.readout, spec.is_exact, store).solve()
+        return solution
 
     def member(tuned: Work) -> Work:
-        return store.get_or_compute(MEMBER, (tuned.key, spec.readout), partial(solving, tuned))
+        about = (tuned.key, spec.readout, spec.is_exact)
+        return store.get_or_compute(MEMBER, about, partial(solving, tuned))
 
     if spec.n_members is None:
         return runner.on_all_cores().finish("solve", [member(designs[0])]), total
@@ -241,12 +243,6 @@ def _solve_members(
         return runner.finish("members", list(map(member, designs))), None
     # Each pass fills the workers, so members go in turn and each is stored before the next.
     return [runner.on_all_cores().finish("members", [member(item)])[0] for item in designs], None
-
-
-def _solve(tuning: Tuning, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:
-    if total is None:
-        return solve_examples(tuning.design.stack, sample, spec)
-    return solve_tally(tuning.design.stack, total, validation_part(sample).rows, spec)
 
 
 def combine(

@@ -1,5 +1,6 @@
 """A table made ready for fitting: its coding, its held-out fold, its sample, and passes over it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,8 +13,10 @@ from dmelm.kernels.examples import Examples, canonical
 from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.ridge import AnyTally, ReadoutSpec, tally
 from dmelm.kernels.sample import Sample
+from dmelm.kernels.sketching import Guess, gradients
 from dmelm.stages.prediction.memory import tally_bytes
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
@@ -23,6 +26,8 @@ from dmelm.storage.work import Checkpoints, WorkStore
 KEPT_SHARE = 0.8
 MAX_LEAVE_ONE_OUT_ROWS = 8192
 MAX_LEAVE_ONE_OUT_VALUES = 500_000
+
+Code = Callable[[Sample], Examples]
 
 
 @dataclass(frozen=True)
@@ -35,14 +40,31 @@ class CodedTable:
     threshold: float
 
     def tally(
-        self, design: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None = None
+        self,
+        design: Delayed,
+        spec: ReadoutSpec,
+        checkpoints: Checkpoints | None = None,
+        share: float = 1.0,
     ) -> Delayed:
-        """Return the finished tally of all rows."""
-        function = partial(_moments, coding=self.coding, threshold=self.threshold, spec=spec)
+        """Return the finished tally of all rows, or of a random share of them."""
+        seed, runner = derive_seed(self.splitter.seed, "sketch"), self.table.rows.runner
+        function = partial(_moments, code=self._code, spec=spec, share=share, seed=seed)
         moments = self.table.per_batch(function, self.splitter, design)
-        runner = self.table.rows.runner
         size = tally_bytes(runner.fetch(design.stack.width)[0])
-        return moments.reduce(runner, "moments", checkpoints=checkpoints, result_bytes=size)
+        stage = "moments" if share == 1 else "sketch"
+        return moments.reduce(runner, stage, checkpoints=checkpoints, result_bytes=size)
+
+    def gradients(
+        self, design: Delayed, guess: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None
+    ) -> Delayed:
+        """Return the finished sums of all rows for the gradient at `guess`."""
+        function = partial(_gradients, code=self._code, dtype=spec.dtype)
+        sums = self.table.per_batch(function, self.splitter, design, guess)
+        return sums.reduce(self.table.rows.runner, "gradient", checkpoints=checkpoints)
+
+    @property
+    def _code(self) -> Code:
+        return partial(self.coding.examples, threshold=self.threshold)
 
 
 @dataclass(frozen=True)
@@ -120,6 +142,20 @@ def _threshold(
 
 
 def _moments(
-    _start: int, batch: Sample, design: Design, coding: Coding, threshold: float, spec: ReadoutSpec
+    _start: int,
+    batch: Sample,
+    design: Design,
+    code: Code,
+    spec: ReadoutSpec,
+    share: float,
+    seed: int,
 ) -> AnyTally:
-    return tally(design.stack, coding.examples(batch, threshold), spec)
+    if share < 1:
+        batch = batch.take(batch.positions[uniform_at(batch.positions, seed) < share])
+    return tally(design.stack, code(batch), spec)
+
+
+def _gradients(
+    _start: int, batch: Sample, design: Design, guess: Guess, code: Code, dtype: str
+) -> AnyTally:
+    return gradients(design.stack, code(batch), guess, dtype)

@@ -1,0 +1,117 @@
+"""A design's readout: from the sample if that is all rows, else by a sketch or an exact tally."""
+
+import logging
+from dataclasses import dataclass
+
+from dask.delayed import Delayed
+
+from dmelm.engine.running import Runner, task
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.costs import Costs
+from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.ridge import (
+    AnyTally,
+    ReadoutSpec,
+    Solution,
+    Tally,
+    solve_examples,
+    solve_tally,
+    validation_part,
+)
+from dmelm.kernels.sketching import Guess, Preconditioner, Step, newton_step, precondition
+from dmelm.stages.prediction.training import Training
+from dmelm.storage.work import Stage, Work, WorkStore
+
+logger = logging.getLogger(__name__)
+
+TALLY = Stage("tally", 1, Tally)
+SKETCH = Stage("sketch", 1, Tally)
+GRADIENT = Stage("gradient", 1, Tally)
+PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
+MAX_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Solves for the design of `tuned`. With `is_exact` it tries no sketch."""
+
+    training: Training
+    tuned: Work
+    spec: ReadoutSpec
+    is_exact: bool
+    store: WorkStore
+
+    def solve(self) -> tuple[Delayed, Delayed | None]:
+        """Return the `Solution`, and the tally that it solves if this took a pass."""
+        training, design = self.training, self.tuned.value.design
+        if training.is_whole:
+            return task(_solve, design, training.lazy_sample, None, spec=self.spec), None
+        [width] = self._runner.fetch(design.stack.width)
+        costs = Costs(*training.coded.table.rows.shape, width, training.n_targets)
+        if self._may_sketch(costs) and (sketched := self._sketched(costs)):
+            return sketched
+        total = training.coded.tally(design, self.spec, self.store.checkpoints(TALLY, self._about))
+        return task(_solve, design, training.lazy_sample, total, spec=self.spec), total
+
+    def _may_sketch(self, costs: Costs) -> bool:
+        """Return whether a sketch is cheaper, and sure to have kept rows and held-out ones."""
+        aside = self.training.sample.aside
+        n_rarer = min(aside.sum(), (~aside).sum()) * costs.share * costs.n_rows / len(aside)
+        is_wanted = not self.is_exact and self.spec.alpha != 0 and self.spec.device == "cpu"
+        return is_wanted and costs.favours_sketch and bool(n_rarer >= costs.width)
+
+    def _sketched(self, costs: Costs) -> tuple[Delayed, Delayed] | None:
+        """Return the solution and its tally, or None if the exact ones are now the cheaper."""
+        coded, design, spec = self.training.coded, self.tuned.value.design, self.spec
+
+        def preconditioning() -> Delayed:
+            checkpoints = self.store.checkpoints(SKETCH, self._about)
+            sketch = coded.tally(design, spec, checkpoints, costs.share)
+            return task(precondition, sketch, share=costs.share, spec=spec)
+
+        work = self.store.get_or_compute(PRECONDITIONER, self._about, preconditioning)
+        given = self._runner.settle("sketch", work).value
+        guess = given.guess
+        for n_steps in range(1, MAX_STEPS + 1):
+            # The sums are those of one guess, and only the first is stored.
+            checkpoints = self.store.checkpoints(GRADIENT, work.key) if n_steps == 1 else None
+            sums = coded.gradients(design, guess, spec, checkpoints)
+            stepping = task(_step, design, self.training.lazy_sample, given, guess, sums, spec=spec)
+            step = self._runner.keep(stepping)
+            gain, residual = self._runner.fetch(step.gain, step.solution.residual)
+            logger.info(
+                f"gradient pass {n_steps}, preconditioned by {costs.share:.1%} of the rows, leaves "
+                f"a residual of {residual:.2g} of the squared error; {costs.tolerance:.2g} may stay"
+            )
+            if residual <= costs.tolerance:
+                return step.solution, step.total
+            if not costs.favours_more_steps(gain, residual):
+                break
+            guess = step.guess
+        logger.info("the sketch converges too slowly, so the exact Gram matrix is formed")
+        return None
+
+    @property
+    def _runner(self) -> Runner:
+        return self.training.coded.table.rows.runner.on_all_cores()
+
+    @property
+    def _about(self) -> object:
+        return self.tuned.key, self.spec
+
+
+def _solve(design: Design, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:
+    if total is None:
+        return solve_examples(design.stack, sample, spec)
+    return solve_tally(design.stack, total, validation_part(sample).rows, spec)
+
+
+def _step(
+    design: Design,
+    sample: Examples,
+    given: Preconditioner,
+    guess: Guess,
+    sums: AnyTally,
+    spec: ReadoutSpec,
+) -> Step:
+    return newton_step(design.stack, given, guess, sums, validation_part(sample).rows, spec)
