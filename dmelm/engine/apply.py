@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from scipy import sparse
 
 from dmelm.engine.passes import Pass
@@ -37,10 +38,12 @@ def apply_to_rows(function: RowFunction, data: Any, keep_sparse: bool = False) -
     return stacked(Pass(_apply, rows.array, shared(function)).each(rows.runner, "apply"))
 
 
-def lazily_applied(function: RowFunction, rows: Rows) -> da.Array:
+def lazily_applied(function: RowFunction, rows: Rows, held: Delayed | None = None) -> da.Array:
+    """`held` is a copy of `function` that the workers have already."""
     like = function(np.zeros((1, rows.n_columns), rows.array.dtype))[:0]
     like = np.ma.array(like) if may_skip(rows.array) and like.dtype.kind != "f" else like
-    return map_with_starts(_apply, rows.array, shared(function), like=like)
+    held = shared(function) if held is None else held
+    return map_with_starts(_apply, rows.array, held, like=like)
 
 
 def apply_to_pairs(

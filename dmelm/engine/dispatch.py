@@ -103,10 +103,8 @@ class Dispatch:
         started = self._running.pop(future)
         self._load[started.worker] -= 1
         self._n_done += len(started.span)
-        self._thread_seconds, self._timed_at = (
-            self._thread_seconds + n_busy * (now - self._timed_at),
-            now,
-        )
+        self._thread_seconds += n_busy * (now - self._timed_at)
+        self._timed_at = now
         # Each overstates: the first counts runs that are under way, and the second time in a queue.
         bounds = (self._thread_seconds / self._n_done, (now - started.at) / len(started.span))
         self._block_seconds = max(min(bounds), 1e-6)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -187,7 +187,7 @@ class _Chain:
         self._pool, self._adding, self._checkpoints = pool, adding, checkpoints
         self._n_rows, self._trees = n_done, deque[tuple[Any, int]]()
         self._total = self._loading() if n_done else None
-        self._storing: Any = None
+        self._links, self._storing = deque[Any](), cast(Any, None)
         self._stored_at = time.monotonic()
 
     def add(self, tree: Any, n_rows: int) -> None:
@@ -195,9 +195,12 @@ class _Chain:
         self._trees.append((tree, n_rows))
 
     def advance(self, is_last: bool = False) -> None:
+        """Start what can be added or stored. Trees take memory, so wait if too many do."""
+        most = 2 * sum(self._pool.threads().values())
+        while self._links and (len(self._links) > most or self._links[0].done()):
+            self._pool.settled(self._links.popleft())
         if self._storing is not None:
-            # The trees that wait take memory.
-            is_urgent = is_last or len(self._trees) > 2 * sum(self._pool.threads().values())
+            is_urgent = is_last or len(self._trees) > most
             if not (is_urgent or self._storing.done()):
                 return
             self._storing.result()
@@ -208,6 +211,7 @@ class _Chain:
         while self._trees:
             tree, self._n_rows = self._trees.popleft()
             self._total = tree if self._total is None else self._adding(self._total, tree)
+            self._links.append(self._total)
         if self._checkpoints and is_due and not is_last:
             storing = partial(self._checkpoints.write, self._n_rows)
             self._storing = self._pool.start("checkpoint", storing, self._total)

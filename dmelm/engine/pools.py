@@ -81,16 +81,18 @@ class _Threads:
     def start(
         self, name: str, function: Callable[..., Any], *inputs: Any, worker: str | None = None
     ) -> Any:
-        future = Future[Any]()
+        future, awaited = Future[Any](), list(inputs)
 
         def run() -> None:
             try:
                 self.heed()
-                future.set_result(function(*(own.result() for own in inputs)))
+                future.set_result(function(*(own.result() for own in awaited)))
             except BaseException as error:
                 future.set_exception(error)
+            # The inputs refer to this function, and a cycle would keep their results in memory.
+            awaited.clear()
 
-        _when_done(list(inputs), lambda: self._stopped.is_set() or self._executor.submit(run))
+        _when_done(awaited, lambda: self._stopped.is_set() or self._executor.submit(run))
         return future
 
     def compute(self, graph: dict[Key, Any], keys: list[Any], known: dict[Key, Any]) -> Any:

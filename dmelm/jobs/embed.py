@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from dmelm.engine.running import Capacity, Runner, task
+from dmelm.engine.apply import lazily_applied
+from dmelm.engine.running import Capacity, Runner, shared, task
 from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.engine.write import write_rows
@@ -78,19 +79,21 @@ class EmbedJob(RunJob):
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
+        # One copy on each worker serves every later pass, and builds its search tables once.
+        held = rows.runner.keep(shared(manifold))
         kept = source.kept_arrays(self.kept)
-        results = {"embedding": model.transform(rows)} | kept
+        results = {"embedding": lazily_applied(manifold, rows, held)} | kept
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
 
         summary |= self._describe(census)
         summary["notices"] += [] if model.standardize else self.features.units_hint()
         sample = sample_work(usable, model.sample_size_, model.random_state, store, "report")
-        [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, manifold=manifold))
-        recall, n_rows = recall_of(manifold, usable, sample.value)
+        [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, held))
+        recall, n_rows = recall_of(manifold, held, usable, sample.value)
         summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
         drawing, colors = self._drawing(output, kept)
         names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
-        drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, manifold.trust)
+        drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, held)
         caption = LAYOUTS[model.layout_].caption(manifold.search.chosen, model.metric_fit)
         return embedding_report(
             summary, manifold, caption, drawing, colors, vars(diagnostics), self.step.image_shape

@@ -104,6 +104,7 @@ class FitJob(RunJob):
             "split": step.split,
             "n_scored_rows": held_out.n_rows,
             "scores": held_out.scores,
+            "solver_residual": max(own.residual or 0.0 for own in fit.solutions),
             "importances": importances_by_column(model.feature_importances_, rules),
         }
         summary["notices"] += guesses

@@ -32,8 +32,10 @@ class Gradient:
         return with_hidden.T, self.with_itself[1:, 1:] - means * self.with_itself[0, 1:]
 
 
-def gradient_at(features: Features, examples: Examples, readout: Readout, dtype: str) -> Gradient:
-    """Return the sums of these rows. Outputs of `readout` beyond their targets are probes."""
+def gradient_at(
+    features: Features, examples: Examples, readout: Readout, dtype: str
+) -> tuple[Gradient, Array]:
+    """Return these rows' sums, and their probes: the outputs of `readout` beyond their targets."""
     n_targets, coefficients = examples.targets.shape[1], readout.coefficients.astype(dtype)
     coefficients[:, :n_targets] *= -1
     offsets = np.r_[1, -readout.intercept[:n_targets], readout.intercept[n_targets:]]
@@ -46,4 +48,5 @@ def gradient_at(features: Features, examples: Examples, readout: Readout, dtype:
         features.fill(examples.rows[span], strip)
         columns[span, 1:] += strip @ coefficients
         with_hidden += (columns[span] * examples.weights[span, None]).astype(dtype).T @ strip
-    return Gradient(with_hidden, columns.T @ (columns * examples.weights[:, None]))
+    with_itself = columns.T @ (columns * examples.weights[:, None])
+    return Gradient(with_hidden, with_itself), columns[:, 1 + n_targets :]

@@ -2,52 +2,82 @@
 
 The Gram matrix of a sample, the sketch, stands in for that of all rows. A pass gives the exact
 gradient at a guess, and one Newton step follows (Pilanci and Wainwright, 2016). The same pass
-applies the true Gram matrix to a few random vectors, which measures the residual after that step.
+applies the true Gram matrix to a few random probes, which measures the residual after that step.
+The probes also estimate each row's leverage. Where a uniform sample misses rows that matter, the
+pass draws a new sketch by that (Cohen and others, 2015).
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.gradients import Gradient, gradient_at
 from dmelm.kernels.layers import Features
 from dmelm.kernels.moments import Moments
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.readout import RIDGE_FLOOR, Readout, RidgePath
-from dmelm.kernels.ridge import ReadoutSpec, Solution, Tally, solve_tally, tuned_ridge
+from dmelm.kernels.ridge import ReadoutSpec, Solution, Tally, solve_tally, tally, tuned_ridge
 
 N_PROBES = 8
 # Probes are whitened under a smaller ridge than the guess has, since the step may choose one.
-RIDGE_MARGIN = 30
+RIDGE_MARGIN = 10
+# The leverage and the error of a sketch's held-out rows, over its kept rows', that chance gives.
+MAX_RATIOS = np.array([1.1, 1.15])
+# The part of a sketch that is uniform, since so few probes can underrate a row.
+UNIFORM_PART = 0.25
 
 
 @dataclass(frozen=True)
 class Guess:
-    """A readout whose last `N_PROBES` outputs are probes, and the ridge that whitened those."""
+    """A readout whose last `N_PROBES` outputs are probes, whitened under `ridge`.
+
+    `rank` is the effective one under that ridge, to which the rows' leverages add up.
+    """
 
     readout: Readout
     ridge: float
+    rank: float
 
     @property
     def coefficients(self) -> Array:
         return self.readout.coefficients[:, :-N_PROBES]
 
+    @property
+    def probes(self) -> Array:
+        return self.readout.coefficients[:, -N_PROBES:]
+
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """The tally of a `share` of the rows, the path of its kept rows, and the first guess."""
+    """A tally with a `share` of the rows' weight, the path of its kept rows, and the next guess.
+
+    It `has_gaps` if its held-out rows show that it lacks rows like some of them.
+    """
 
     sketch: Tally[Moments]
     share: float
     path: RidgePath
     guess: Guess
+    has_gaps: bool = False
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What a pass at a guess gives: the gradient, and perhaps a sketch drawn by leverage."""
+
+    gradient: Tally[Gradient]
+    sketch: Tally[Moments] | None
+
+    def __add__(self, other: "Sums") -> "Sums":
+        sketch = self.sketch + other.sketch if self.sketch and other.sketch else None
+        return Sums(self.gradient + other.gradient, sketch)
 
 
 @dataclass(frozen=True)
 class Step:
-    """A Newton step's solution, the tally that it solves exactly, and the guess for another.
+    """A Newton step's solution, the tally that it solves exactly, and the start of another.
 
     `gain` is the share of the squared error that the step removed.
     """
@@ -55,7 +85,7 @@ class Step:
     solution: Solution
     total: Tally[Moments]
     gain: float
-    guess: Guess
+    following: Preconditioner
 
 
 def precondition(sketch: Tally[Moments], share: float, spec: ReadoutSpec) -> Preconditioner:
@@ -63,50 +93,78 @@ def precondition(sketch: Tally[Moments], share: float, spec: ReadoutSpec) -> Pre
     path = RidgePath.solve(kept)
     alpha = spec.alpha or tuned_ridge(path, fold, spec)[0]
     # A given ridge is meant for all rows. A tuned one changes little with their number.
-    readout = path.readout(alpha * share if spec.alpha else alpha)
-    return Preconditioner(sketch, share, path, _guess(readout, alpha, sketch, share, path))
+    ridge = alpha * share if spec.alpha else alpha
+    start = _starting_at(path.readout(ridge), alpha, sketch, share, path)
+    probes, width = start.guess.probes, kept.n_hidden
+    fitted, fresh = (
+        np.r_[
+            np.sum(probes * (own.cross[:width, :width] @ probes)) / own.weight,
+            path.held_out_errors(own, np.array([ridge])),
+        ]
+        for own in (kept, fold)
+    )
+    return replace(start, has_gaps=bool((fresh > MAX_RATIOS * fitted).any()))
 
 
-def _guess(
+def _starting_at(
     readout: Readout, alpha: float, sketch: Tally[Moments], share: float, path: RidgePath
-) -> Guess:
+) -> Preconditioner:
     ridge, vectors = alpha / RIDGE_MARGIN, path.eigenvectors
-    growth = (1 + sketch.fold.weight / sketch.kept.weight) / share
+    values = path.eigenvalues * (1 + sketch.fold.weight / sketch.kept.weight) / share
     noise = vectors.T @ generator(0, "probes").standard_normal((len(vectors), N_PROBES))
-    probes = vectors @ (noise / np.sqrt(growth * path.eigenvalues + ridge)[:, None])
+    probes = vectors @ (noise / np.sqrt(values + ridge)[:, None])
     # Outputs about zero keep the centring from cancelling the tiles' few digits.
-    return Guess(readout.beside(Readout(probes, -sketch.kept.mean[: len(probes)] @ probes)), ridge)
+    probing = Readout(probes, -sketch.kept.mean[: len(probes)] @ probes)
+    rank = max(float(np.sum(values / (values + ridge))), 1)
+    return Preconditioner(sketch, share, path, Guess(readout.beside(probing), ridge, rank))
 
 
-def gradients(features: Features, examples: Examples, guess: Guess, dtype: str) -> Tally[Gradient]:
-    parts = (examples[~examples.aside], examples[examples.aside])
-    return Tally(*(gradient_at(features, part, guess.readout, dtype) for part in parts))
+@dataclass(frozen=True)
+class Draw:
+    """Asks for a sketch of about `size` rows of `n_rows`. `keys` are uniform, one for each row."""
+
+    keys: Array
+    size: float
+    n_rows: int
+
+
+def sums_at(
+    features: Features, examples: Examples, guess: Guess, spec: ReadoutSpec, draw: Draw | None
+) -> Sums:
+    gradients, leverages = [], np.empty(len(examples))
+    for part in (~examples.aside, examples.aside):
+        gradient, probed = gradient_at(features, examples[part], guess.readout, spec.dtype)
+        leverages[part] = examples.weights[part] * squared_norms(probed) / N_PROBES
+        gradients.append(gradient)
+    if draw is None:
+        return Sums(Tally(*gradients), None)
+    chances = np.minimum(draw.size * (leverages / guess.rank + UNIFORM_PART / draw.n_rows), 1)
+    drawn = replace(examples, weights=examples.weights / chances)[draw.keys < chances]
+    return Sums(Tally(*gradients), tally(features, drawn, spec))
 
 
 def newton_step(
-    features: Features,
-    given: Preconditioner,
-    guess: Guess,
-    sums: Tally[Gradient],
-    validation_rows: Array,
-    spec: ReadoutSpec,
+    features: Features, given: Preconditioner, sums: Sums, validation_rows: Array, spec: ReadoutSpec
 ) -> Step:
-    """Return the step from `guess`. Its ridge is tuned on the fold, as for an exact tally."""
+    """Return the step from the guess. Its ridge is tuned on the fold, as for an exact tally."""
+    guess, gradient, sketch = given.guess, sums.gradient, sums.sketch or given.sketch
     total = Tally(
-        _moments(given.sketch.kept, sums.kept, guess), _moments(given.sketch.fold, sums.fold, guess)
+        _moments(sketch.kept, gradient.kept, guess), _moments(sketch.fold, gradient.fold, guess)
     )
-    # Without centring the Gram matrix is no multiple of the sketch's, and is decomposed anew.
-    path = given.path.rescaled(total.kept) if spec.center else None
+    if spec.center and sums.sketch is None:
+        path = given.path.rescaled(total.kept)
+    else:
+        path = RidgePath.solve(total.kept if spec.center else total.kept.uncentred())
     solution = solve_tally(features, total, validation_rows, spec, path=path)
     step = solution.readout.coefficients - guess.coefficients
     n_hidden, n_targets = step.shape
     mismatch, before, gain, variance = np.zeros((N_PROBES, n_targets)), *np.zeros((3, n_targets))
-    for moments, own in ((total.kept, sums.kept), (total.fold, sums.fold)):
+    for moments, own in ((total.kept, gradient.kept), (total.fold, gradient.fold)):
         with_hidden, with_itself = own.centred()
         slopes, probed = np.hsplit(with_hidden, [n_targets])
         pushed = moments.cross[:n_hidden, :n_hidden] @ step
         # The probes' view of (sketched Gram - true Gram) @ step, which is the step's residual.
-        mismatch += guess.readout.coefficients[:, n_targets:].T @ pushed - probed.T @ step
+        mismatch += guess.probes.T @ pushed - probed.T @ step
         before += with_itself.diagonal()[:n_targets]
         gain += np.sum(step * (2 * slopes - pushed), axis=0)
         variance += moments.cross.diagonal()[n_hidden:]
@@ -114,7 +172,7 @@ def newton_step(
     residual = np.mean(mismatch**2 / errors) * max(guess.ridge / solution.alpha, 1)
     assert solution.trial is not None
     # Steps start from the trial, so that the fold's targets stay out of it.
-    following = _guess(solution.trial, solution.alpha, given.sketch, given.share, given.path)
+    following = _starting_at(solution.trial, solution.alpha, total, 1.0, path)
     solution = replace(solution, residual=float(residual))
     return Step(solution, total, float(np.mean(np.abs(gain) / errors)), following)
 

@@ -90,6 +90,9 @@ class Manifold:
     hyperparameters: Hyperparameters
     diagnostics: Diagnostics
 
+    def __call__(self, rows: Array) -> Array:
+        return self.embedder(rows)
+
     @property
     def warnings(self) -> tuple[str, ...]:
         return self.diagnostics.warnings + self.search.notes

@@ -102,3 +102,19 @@ def test_control_characters_in_names_and_labels_are_shown_escaped(tmp_path):
         result = command(*fit, flag)
         assert not {"\x1b", "\x9b", "\u202e"} & set(result.stdout + result.stderr)
         assert shown in result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_a_small_job_starts_workers_only_if_asked(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "rows.npy", np.random.default_rng(0).random((200, 3)))
+
+    def has_workers(*flags):
+        seen = []
+        with watching(lambda _: seen.append(current_client())):
+            summary_of("fit", path, "--target", 0, "--out", tmp_path / "run", "--overwrite", *flags)
+        return any(seen)
+
+    assert not has_workers()
+    assert has_workers("--workers", 1)
+    monkeypatch.setattr("dmelm.cli.cluster.MAX_SMALL_VALUES", 599)
+    assert has_workers()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -46,7 +47,7 @@ def test_trust_and_profiles_belong_to_the_drawn_rows(crowd, monkeypatch):
     monkeypatch.setattr(drawing, "MAX_PROFILE_COLUMNS", 1)
     points = da.from_array(crowd[0], (30_000, 2))
     found = drawing.with_inputs(
-        Runner(), drawn(points), points, "ab", np.r_[1, 2], lambda X: X[:, 0]
+        Runner(), drawn(points), points, "ab", np.r_[1, 2], SimpleNamespace(trust=lambda X: X[:, 0])
     )
     np.testing.assert_array_equal(found.trust, found.coordinates[:, 0])
     np.testing.assert_array_equal(found.profiles, found.coordinates[:500, 1:])

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 
 from dmelm.kernels.arrays import Array
 
@@ -94,6 +93,9 @@ def drawing_chances(total: Tally, limits: Array, n_wanted: int) -> Chances:
 
     The strata are the classes of each column, and the islands: the connected parts of the picture.
     """
+    # Only the driver needs it, and it is slow to load.
+    from scipy import ndimage
+
     islands = ndimage.label(total.bins.reshape(GRID, GRID), np.ones((3, 3)))[0].ravel()
     sizes, budget = np.bincount(islands, total.bins), n_wanted / 3 / (1 + len(total.classes))
     uniform = n_wanted / max(total.bins.sum(), 1)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
@@ -72,7 +72,7 @@ def solve_cells(problem: Problem, cells: range) -> Solved:
         errors = (problem.shares[units] * weights)[n_kept:] @ np.abs(misses)
         whitened[n_kept:] = 0
         trial = solve_triangular(factor, whitened, trans="T", lower=True, check_finite=False)
-        final = cho_solve((factor, True), final, check_finite=False)
+        final = cho_solve((factor.T, False), final, check_finite=False)
         solved.append(Solved(np.hstack([trial, final]), errors))
     return join_solved(*solved)
 
@@ -107,9 +107,9 @@ def solve_pooled(problem: Problem, first: Solved, pooled: Pooled, cells: range) 
         weights, sums = np.hsplit(pooled.sums[units], [1])
         # Of two units at one point, the second gets no row.
         weights = np.maximum(weights, 1e-9 * problem.ridge)
-        targets = gram @ first.coefficients[units] + sums / weights
+        targets = blas.dsymm(1, gram, first.coefficients[units], lower=True) + sums / weights
         factor = _cholesky(gram, problem.ridge / weights[:, 0])
-        coefficients.append(cho_solve((factor, True), targets, check_finite=False))
+        coefficients.append(cho_solve((factor.T, False), targets, check_finite=False))
     return Solved(np.concatenate(coefficients), 0 * first.errors)
 
 
@@ -120,7 +120,7 @@ def leave_one_out(
 
     A unit stands for `counts` rows, whose targets have the variance `scatter` about their mean.
     """
-    inverse = lapack.dtrtri(_cholesky(cell.gram(), ridges), lower=True, overwrite_c=True)[0]
+    inverse = lapack.dtrtri(_cholesky(cell.gram(), ridges).T, overwrite_c=True)[0].T
     ridges = np.maximum(ridges, MIN_RIDGE)
     misfits = ridges**2 * squared_norms(inverse.T @ (inverse @ targets))
     slack = (counts - 1 + ridges * squared_norms(inverse.T)) / counts
@@ -129,5 +129,5 @@ def leave_one_out(
 
 def _cholesky(gram: Array, ridges: Array) -> Array:
     gram[np.diag_indices(len(gram))] += np.maximum(ridges, MIN_RIDGE)
-    # NumPy's, unlike scipy's, lets other tasks run meanwhile. LAPACK wants columns contiguous.
-    return np.linalg.cholesky(gram.T, upper=True).T
+    # NumPy's, unlike scipy's, lets other tasks run meanwhile.
+    return np.linalg.cholesky(gram)

@@ -1,7 +1,7 @@
 """Local experts: a kernel ridge for each cell, blended over a row's nearest cells."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ N_BLENDED = 3
 TILE_VALUES = 2**15
 # Rows are sorted by cell this many at a time, which bounds the memory of a prediction.
 SORTED_ROWS = 2**17
+BAND_ROWS = 160
 
 
 def _matern(tile: Array, distances: Array, curvature: float) -> None:
@@ -65,10 +66,13 @@ class Cell:
             yield span, tile
 
     def gram(self) -> Array:
-        gram = np.empty((len(self.points), len(self.points)))
-        for span, tile in self.tiles(self.points, tile_buffers()):
-            gram[span] = tile
-        return gram
+        """Return a matrix whose lower triangle is the kernel's: Cholesky reads no more."""
+        gram, buffers = np.zeros((len(self.points),) * 2), tile_buffers()
+        for band in spans(len(gram), BAND_ROWS):
+            later = replace(self, points=self.points[band.start :])
+            for span, tile in later.tiles(self.points[band], buffers):
+                gram[band, band.start :][span] = tile
+        return gram.T
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The rows that a map draws, gathered from an embedding of any size."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from natsort import index_natsorted
 
 from dmelm.engine.passes import Pass
@@ -24,6 +25,7 @@ from dmelm.kernels.embedding.strata import (
     tally,
 )
 from dmelm.kernels.randomness import uniform_at
+from dmelm.model.embedding import Manifold
 
 DRAWN_ROWS, LIMIT_ROWS = 200_000, 20_000
 # These bound the page. Long texts leave room for fewer rows, and wide inputs for fewer profiles.
@@ -79,7 +81,9 @@ def single_columns(arrays: Mapping[str, da.Array]) -> dict[str, da.Array]:
 
 def draw_rows(runner: Runner, coordinates: da.Array, columns: Mapping[str, da.Array]) -> Drawing:
     """Return the `Drawing` of up to three coordinates. Rows with NaN take no part."""
-    names, arrays = tuple(columns), (coordinates[:, :3], *columns.values())
+    # Numbers move between workers far quicker than text, so the coordinates are the ones cut anew.
+    heights = next(iter(columns.values()), coordinates).chunks[0]
+    names, arrays = tuple(columns), (coordinates[:, :3].rechunk((heights, -1)), *columns.values())
     limits = picture_limits(gather_together(runner, STAGE, arrays[:1], LIMIT_ROWS, seed=0)[0])
     [total] = runner.fetch(Pass(partial(_tally, names, limits), *arrays).reduce(runner, STAGE))
     if not total.bins.any():
@@ -117,14 +121,14 @@ def with_inputs(
     rows: da.Array,
     names: Sequence[str],
     variances: Array,
-    trust: Callable[[Array], Array],
+    manifold: Delayed,
 ) -> Drawing:
     """Return the drawing with its rows' trust, and profiles in the columns that vary most."""
     columns = np.sort(np.argsort(-variances, kind="stable")[:MAX_PROFILE_COLUMNS])
     ranks = np.argsort(drawing.positions)
     wanted = (drawing.positions[ranks], ranks < MAX_PROFILE_VALUES // len(columns), columns)
     trusts, profiles = concatenated(
-        *Pass(_look_up, rows, shared(wanted), shared(trust)).each(runner, STAGE)
+        *Pass(_look_up, rows, shared(wanted), manifold).each(runner, STAGE)
     )
     return replace(
         drawing,
@@ -160,9 +164,9 @@ def _choose(
 
 
 def _look_up(
-    start: int, block: Array, wanted: tuple[Array, Array, Array], trust: Callable[[Array], Array]
+    start: int, block: Array, wanted: tuple[Array, Array, Array], manifold: Manifold
 ) -> list[Array]:
     positions, has_profile, columns = wanted
     span = slice(*np.searchsorted(positions, [start, start + len(block)]))
     rows = np.asarray(block[positions[span] - start])
-    return [trust(rows) if len(rows) else np.empty(0), rows[has_profile[span]][:, columns]]
+    return [manifold.trust(rows) if len(rows) else np.empty(0), rows[has_profile[span]][:, columns]]

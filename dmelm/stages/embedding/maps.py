@@ -153,9 +153,9 @@ def _local_maps(
         forward = replace(forward, n_active=SHEET_UNITS, n_rounds=3, slopes=slopes)
         inverse = replace(inverse, n_active=SHEET_UNITS, slopes=np.linalg.pinv(slopes, 1e-3))
     else:
-        trust = fit_density_trust(prepared, landmarks, found)
         if landmarks.index and landmarks.index.centres:
             forward = replace(forward, index=replace(landmarks.index, n_probes=MAP_PROBES))
+        trust = fit_density_trust(prepared, replace(landmarks, index=forward.index), found)
     rows = slice(SCORED_ROWS)
     error = relative_error(
         (coordinates[rows] - forward.without_nearest(points[rows])) / rms_radius(coordinates)

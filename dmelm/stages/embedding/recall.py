@@ -36,17 +36,17 @@ def neighbor_recalls(
     return np.asarray(is_among(first, second).mean(axis=1))
 
 
-def recall_of(manifold: Manifold, rows: Rows, sample: Delayed) -> tuple[float, int]:
+def recall_of(manifold: Manifold, held: Delayed, rows: Rows, sample: Delayed) -> tuple[float, int]:
     """Return a fitted map's mean recall, by its own metric, and among how many rows.
 
-    A large input is not read again: the fit's `Sample` stands for it.
+    `held` is the workers' copy of it. A large input is not read again: the `Sample` stands for it.
     """
     embedder, is_large = manifold.embedder, rows.n_rows > min(MAX_ROWS, MAX_VALUES / rows.n_columns)
     if is_large and rows.n_rows > manifold.search.sample_size:
         rows = as_rows(rows.runner.fetch(sample.rows)[0])
     arrays = (
         lazily_applied(embedder.projection.uncentred, rows),
-        lazily_applied(embedder, rows),
+        lazily_applied(manifold, rows, None if rows.runner.in_process else held),
     )
     n_neighbors = min(N_NEIGHBORS, max(rows.n_rows // 4, 1))
     recalls = neighbor_recalls(rows.runner, arrays, n_neighbors, N_QUERIES, seed=0)

@@ -18,7 +18,7 @@ from dmelm.kernels.ridge import (
     solve_tally,
     validation_part,
 )
-from dmelm.kernels.sketching import Guess, Preconditioner, Step, newton_step, precondition
+from dmelm.kernels.sketching import Preconditioner, Step, Sums, newton_step, precondition
 from dmelm.stages.prediction.training import Training
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 TALLY = Stage("tally", 1, Tally)
 SKETCH = Stage("sketch", 1, Tally)
-GRADIENT = Stage("gradient", 1, Tally)
+GRADIENT = Stage("gradient", 1, Sums)
 PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
 MAX_STEPS = 4
 
@@ -71,23 +71,24 @@ class Solver:
 
         work = self.store.get_or_compute(PRECONDITIONER, self._about, preconditioning)
         given = self._runner.settle("sketch", work).value
-        guess = given.guess
+        [draws] = self._runner.fetch(given.has_gaps)
         for n_steps in range(1, MAX_STEPS + 1):
             # The sums are those of one guess, and only the first is stored.
             checkpoints = self.store.checkpoints(GRADIENT, work.key) if n_steps == 1 else None
-            sums = coded.gradients(design, guess, spec, checkpoints)
-            stepping = task(_step, design, self.training.lazy_sample, given, guess, sums, spec=spec)
+            sums = coded.sums_at(design, given.guess, spec, checkpoints, costs.share * draws)
+            stepping = task(_step, design, self.training.lazy_sample, given, sums, spec=spec)
             step = self._runner.keep(stepping)
             gain, residual = self._runner.fetch(step.gain, step.solution.residual)
             logger.info(
-                f"gradient pass {n_steps}, preconditioned by {costs.share:.1%} of the rows, leaves "
-                f"a residual of {residual:.2g} of the squared error; {costs.tolerance:.2g} may stay"
+                f"gradient pass {n_steps}, with a sketch drawn {'by leverage' * draws or 'evenly'},"
+                f" leaves a residual of {residual:.2g}, where {costs.tolerance:.2g} may stay"
             )
             if residual <= costs.tolerance:
                 return step.solution, step.total
-            if not costs.favours_more_steps(gain, residual):
+            if n_steps > 1 and not costs.favours_more_steps(gain, residual):
                 break
-            guess = step.guess
+            # An even sketch that fails gives way to one by leverage, which then serves on.
+            given, draws = step.following, n_steps == 1 and not draws
         logger.info("the sketch converges too slowly, so the exact Gram matrix is formed")
         return None
 
@@ -110,8 +111,7 @@ def _step(
     design: Design,
     sample: Examples,
     given: Preconditioner,
-    guess: Guess,
-    sums: AnyTally,
+    sums: Sums,
     spec: ReadoutSpec,
 ) -> Step:
-    return newton_step(design.stack, given, guess, sums, validation_part(sample).rows, spec)
+    return newton_step(design.stack, given, sums, validation_part(sample).rows, spec)

@@ -1,7 +1,7 @@
 """A table made ready for fitting: its coding, its held-out fold, its sample, and passes over it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.ridge import AnyTally, ReadoutSpec, tally
 from dmelm.kernels.sample import Sample
-from dmelm.kernels.sketching import Guess, gradients
+from dmelm.kernels.sketching import Draw, Guess, Sums, sums_at
 from dmelm.stages.prediction.memory import tally_bytes
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
@@ -54,13 +54,21 @@ class CodedTable:
         stage = "moments" if share == 1 else "sketch"
         return moments.reduce(runner, stage, checkpoints=checkpoints, result_bytes=size)
 
-    def gradients(
-        self, design: Delayed, guess: Delayed, spec: ReadoutSpec, checkpoints: Checkpoints | None
+    def sums_at(
+        self,
+        design: Delayed,
+        guess: Delayed,
+        spec: ReadoutSpec,
+        checkpoints: Checkpoints | None,
+        share: float,
     ) -> Delayed:
-        """Return the finished sums of all rows for the gradient at `guess`."""
-        function = partial(_gradients, code=self._code, dtype=spec.dtype)
-        sums = self.table.per_batch(function, self.splitter, design, guess)
-        return sums.reduce(self.table.rows.runner, "gradient", checkpoints=checkpoints)
+        """Return the finished `Sums` of all rows, with a sketch of about `share` of them if any."""
+        seed, rows = derive_seed(self.splitter.seed, "leverage"), self.table.rows
+        draw = Draw(np.empty(0), share * rows.n_rows, rows.n_rows) if share else None
+        function = partial(_gradient, code=self._code, spec=spec, draw=draw, seed=seed)
+        size = tally_bytes(rows.runner.fetch(design.stack.width)[0]) if share else 0
+        summing = self.table.per_batch(function, self.splitter, design, guess)
+        return summing.reduce(rows.runner, "gradient", checkpoints=checkpoints, result_bytes=size)
 
     @property
     def _code(self) -> Code:
@@ -155,7 +163,15 @@ def _moments(
     return tally(design.stack, code(batch), spec)
 
 
-def _gradients(
-    _start: int, batch: Sample, design: Design, guess: Guess, code: Code, dtype: str
-) -> AnyTally:
-    return gradients(design.stack, code(batch), guess, dtype)
+def _gradient(
+    _start: int,
+    batch: Sample,
+    design: Design,
+    guess: Guess,
+    code: Code,
+    spec: ReadoutSpec,
+    draw: Draw | None,
+    seed: int,
+) -> Sums:
+    draw = draw and replace(draw, keys=uniform_at(batch.positions, seed))
+    return sums_at(design.stack, code(batch), guess, spec, draw)
