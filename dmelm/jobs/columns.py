@@ -22,8 +22,8 @@ from dmelm.kernels.preprocessing.values import (
 from dmelm.model.preprocessing import Numbers
 from dmelm.storage.exports import arrow_columns
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.sheets import as_written
 from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.typed_cells import as_written
 
 PEEKED_ROWS = 2000
 RESERVED = ("embedding", "prediction", "trust", "zarr.json")

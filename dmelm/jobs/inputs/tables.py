@@ -17,9 +17,9 @@ from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import Files, has_known_suffix
 from dmelm.storage.inputs.opening import open_table
-from dmelm.storage.inputs.sheets import Needs
 from dmelm.storage.inputs.source import Source, block_rows
 from dmelm.storage.inputs.text_layout import Dialect
+from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.work import WorkStore
 
 

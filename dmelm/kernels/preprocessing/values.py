@@ -1,8 +1,10 @@
 """What a column of text stands for: gaps, numbers, dates or words."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 from unicodedata import normalize
 
@@ -28,6 +30,8 @@ DATE_LIKE = (
 )
 # Fewer words than this among whole numbers are strays, and do not make a column of codes.
 MIN_CODE_SHARE = 0.05
+# Each call to Arrow takes as long as this many cells do, so short columns go in one call.
+CALL_CELLS = 2**14
 
 
 def number_pattern(decimal: str) -> str:
@@ -101,6 +105,23 @@ class Spelling:
             with np.errstate(over="ignore"):
                 values = np.where(values == marker, np.nan, values)
         return values
+
+
+def end_to_end(columns: Sequence[Any]) -> Iterator[tuple[list[int], Any]]:
+    """Yield the places of a few columns of one type, and their cells as one Arrow array."""
+    runs = defaultdict[Any, list[int]](list)
+    # Hashing a type is slow, and its neighbour's is mostly the same.
+    for kind, places in groupby(range(len(columns)), lambda place: columns[place].type):
+        runs[kind] += places
+    for alike in runs.values():
+        step = CALL_CELLS // max(len(columns[0]), 1) + 1
+        for some in (alike[at : at + step] for at in range(0, len(alike), step)):
+            chunks = [own for at in some for own in _chunks(columns[at])]
+            yield some, pa.concat_arrays(chunks or [pa.nulls(0, columns[some[0]].type)])
+
+
+def _chunks(cells: Any) -> list[Any]:
+    return cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
 
 
 def stray_word(column: str, row: int, cell: object) -> str:

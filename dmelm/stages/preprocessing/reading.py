@@ -19,8 +19,8 @@ from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.sheets import Needs
 from dmelm.storage.inputs.text_layout import Dialect
+from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.inputs.views import flattened, row_axes_of
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
@@ -61,7 +61,8 @@ def read(
         That of a text table, if it is not UTF-8, UTF-16 or Windows-1252.
     store : path, optional
         Text tables and workbooks are parsed at once, into this folder, where later calls find
-        them. The default is a temporary folder, which workers on other hosts cannot see.
+        them. The default is a temporary folder, which workers on other hosts cannot see. If one is
+        given, hundreds of small Parquet files are also copied there, as a few large ones.
 
     Returns
     -------
@@ -79,7 +80,8 @@ def read(
     found = open_table(files, array, dialect)
     numbers = tuple(filter(found.holds_numbers, found.names))
     needs = Needs(numbers, tuple(name for name in found.names if not found.holds_numbers(name)))
-    table, _, doubts = load_table(found, needs, WorkStore.open(store or _scratch()))
+    # Workers on other hosts can see Parquet where it is, and not in a temporary folder.
+    table, _, doubts = load_table(found, needs, WorkStore.open(store or _scratch()), bool(store))
     _warn(files.named(found.passed_over), doubts)
     table = table.select(found.names)
     if len(table.schema) == 1 and is_vector(table.schema[0].type):

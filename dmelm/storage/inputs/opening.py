@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,10 +18,11 @@ from dmelm.storage.inputs.files import Files, is_note, reading
 from dmelm.storage.inputs.group_files import open_hdf5, open_zarr
 from dmelm.storage.inputs.numpy_files import open_npy, open_npz
 from dmelm.storage.inputs.parquet_files import Part, joined, matching_columns, open_part
-from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, with_numbers
+from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet
 from dmelm.storage.inputs.source import Source
-from dmelm.storage.inputs.text_files import open_text
+from dmelm.storage.inputs.text_files import TextOpener
 from dmelm.storage.inputs.text_layout import Dialect
+from dmelm.storage.inputs.typed_cells import numbers_in_text
 from dmelm.storage.inputs.views import stacked
 from dmelm.storage.inputs.workbooks import open_workbook
 from dmelm.storage.inputs.xarray_files import unpacked
@@ -103,11 +104,13 @@ def open_table(
     )
     decimal = dialect.decimal if isinstance(pieces[0], Part) else pieces[0].layout.decimal
     spelling = Spelling(dialect.missing, decimal, gaps or (("",) if is_parquet else USUAL_GAPS))
+    numbers, spelled = numbers_in_text(head, spelling), tuple[str, ...]()
     # Text that Parquet declares stays text, unless a decimal mark says that it spells numbers.
-    typed = with_numbers(head, spelling)
-    head = head if is_parquet and not decimal else typed
-    pairs = zip(head.column_names, head.columns, typed.schema.types, strict=True)
-    spelled = tuple(n for n, own, kind in pairs if own.type != kind and own.null_count < len(own))
+    if is_parquet and not decimal:
+        spelled = tuple(head.field(at).name for at in numbers if head[at].null_count < len(head))
+    else:
+        columns = (numbers[at] if at in numbers else head[at] for at in range(head.num_columns))
+        head = pa.table(list(columns), names=head.column_names)
     return TableFiles(files, tuple(pieces), head, spelling, tuple(dict.fromkeys(notices)), spelled)
 
 
@@ -123,15 +126,17 @@ def _open_sheets(
 ) -> tuple[Sequence[Sheet], Any, list[str]]:
     sheets, first, head = dict[UPath, Sheet](), None, None
     has_others = not all(map(is_note, files.members))
+    opener = (
+        TextOpener(dialect) if files.format == "text" else partial(open_workbook, name, dialect)
+    )
     for path in sorted(files.members, key=is_note):
         # Among other tables, a .txt that is not one like them is a note.
         with suppress(*[InputError] * (has_others and is_note(path))), reading(path):
-            if found := (open_text if files.format == "text" else open_workbook)(
-                path, name, dialect
-            ):
-                first, head = (first, head) if first else found
-                columns = matching_columns(found[0].columns, first.columns, path, first.path, False)
-                sheets[path] = replace(found[0], columns=columns)
+            if found := opener(path):
+                sheet, first_rows = found
+                first, head = (first, head) if first else (sheet, first_rows())
+                columns = matching_columns(sheet.columns, first.columns, path, first.path, False)
+                sheets[path] = replace(sheet, columns=columns)
     pieces = _with_keys(files, [sheets[path] for path in files.members if path in sheets])
     assert head is not None
     for key, value in pieces[0].keys.items():

@@ -133,14 +133,15 @@ class ParquetTable:
 
     def __getitem__(self, index: slice | tuple[slice]) -> Any:
         rows = slice(*(index[0] if isinstance(index, tuple) else index).indices(self.shape[0])[:2])
-        tables = []
-        for place, span in overlaps([part.n_rows for part in self.parts], rows):
+        return pa.concat_tables(list(self.batches(rows)) or [self.schema.empty_table()])
+
+    def batches(self, rows: slice | None = None) -> Iterator[Any]:
+        """Yield these rows, or all, as Arrow tables of the one schema."""
+        heights, names = [part.n_rows for part in self.parts], self.schema.names
+        for place, span in overlaps(heights, rows or slice(0, sum(heights))):
             with reading(self.parts[place].path):
-                for own in self.parts[place].batches(self.schema.names, span):
-                    tables.append(
-                        own if own.schema == self.schema else own.cast(self.schema, False)
-                    )
-        return pa.concat_tables(tables or [self.schema.empty_table()])
+                for own in self.parts[place].batches(names, span):
+                    yield own if own.schema == self.schema else own.cast(self.schema, False)
 
     def height(self, block_values: int = BLOCK_VALUES, width: int = 0) -> int:
         """Return the rows in a block, if a row of the files becomes `width` values."""

@@ -6,9 +6,9 @@ import gzip
 import io
 import lzma
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,11 +20,12 @@ from pyarrow import csv
 from upath import UPath
 
 from dmelm.errors import InputError
-from dmelm.kernels.preprocessing.names import listed
+from dmelm.kernels.preprocessing.names import listed, numbered
 from dmelm.storage.inputs import text_layout as layout
 from dmelm.storage.inputs.files import HIDDEN
 from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, find_rows, text_table
-from dmelm.storage.inputs.text_layout import MAX_LINE_CHARACTERS, Dialect
+from dmelm.storage.inputs.text_layout import MAX_LINE_CHARACTERS, Dialect, Record
+from dmelm.storage.inputs.text_ranges import CUTTABLE_ENCODINGS, RangeStream, proven
 
 HEAD_CHARACTERS = 2**19
 MIN_HEAD_ROWS = 8
@@ -56,7 +57,9 @@ def _opened(path: UPath, encoding: str | None = None) -> Iterator[Any]:
             stream = stack.enter_context(decompress(stream))
         try:
             yield io.TextIOWrapper(stream, encoding, newline="") if encoding else stream
-        except UnicodeError as error:
+        except (UnicodeError, pa.ArrowInvalid) as error:
+            if not (isinstance(error, UnicodeError) or "invalid UTF8" in str(error)):
+                raise
             raise InputError(f"{path} does not decode ({error}); {REMEDY}") from None
 
 
@@ -73,23 +76,36 @@ def _encoding_of(path: UPath) -> str:
     return best.encoding
 
 
-def open_text(path: UPath, _name: str | None, dialect: Dialect) -> tuple[Sheet, Any] | None:
-    """Return the file's layout and its first rows as text, or None if it has no rows."""
-    encoding = codecs.lookup(dialect.encoding or _encoding_of(path)).name
-    encoding += "-sig" * (encoding == "utf-8")
+def _first_lines(path: UPath, encoding: str, skip: int) -> tuple[list[str], bool]:
+    """Return the first lines below the skipped ones, and whether they are all."""
     with _opened(path, encoding) as stream:
-        for _ in islice(stream, dialect.skip or 0):
+        for _ in islice(stream, skip):
             pass
         lines, size = list[str](), 0
         while len(lines) < (HEAD_ROWS if size < HEAD_CHARACTERS else MIN_HEAD_ROWS):
             if not (line := stream.readline(MAX_LINE_CHARACTERS)):
-                break
+                return lines, True
             if "\0" in line:
                 raise InputError(f"{path} holds zero bytes, as UTF-16 does; {REMEDY}")
             if len(line) == MAX_LINE_CHARACTERS:
                 raise InputError(f"{path} has a line of over {MAX_LINE_CHARACTERS:,} characters")
-            lines.append(line.removeprefix("\ufeff"))
+            lines.append(line.lstrip("\ufeff"))
             size += len(line)
+    return lines, False
+
+
+@dataclass(frozen=True)
+class _Top:
+    """A file's lines above its rows, what they were found to mean, and the rows under them."""
+
+    lines: list[str]
+    separator: str
+    names: tuple[str, ...]
+    notices: tuple[str, ...]
+    body: list[Record]
+
+
+def _find_top(path: UPath, lines: list[str], dialect: Dialect) -> _Top | None:
     separator = dialect.separator or layout.find_separator(lines)
     reader = layout.split_lines(lines, separator)
     ends, records = [0], []
@@ -100,24 +116,69 @@ def open_text(path: UPath, _name: str | None, dialect: Dialect) -> tuple[Sheet, 
         return None
     names, first, notices = found
     body = [own for own in records[first:] if len(own) == len(names)]
-    decimal = dialect.decimal or layout.find_decimal(path, body)
-    skip = (dialect.skip or 0) + ends[first]
-    settled = replace(dialect, separator=separator, decimal=decimal, skip=skip, encoding=encoding)
-    ratio = USUAL_COMPRESSION_RATIO if path.suffix.lower() in DECOMPRESSORS else 1
-    n_rows = path.stat().st_size * ratio * len(lines) // size if line else len(body)
-    if encoding == ENCODINGS[-1] and not dialect.encoding:
-        notices += ("read as Windows-1252; if letters are wrong, name another with --encoding",)
-    # A block holds the longest row, and enough rows to repay the calls for each column.
-    block_bytes = max(2**20, 1024 * len(names), 4 * max(map(len, lines)))
-    cells: Any = _by_spaces if separator == layout.SPACES else partial(_by_arrow, block_bytes)
-    sheet = Sheet(path, names, settled, cells, n_rows, notices, has_quotes=separator != "\t")
-    return sheet, text_table(body, names)
+    return _Top(lines[: ends[first]], separator, names, notices, body)
+
+
+def _same_top(lines: list[str], other: _Top) -> _Top | None:
+    """Return another file's top with this one's rows, if it starts alike and has rows as wide."""
+    if not other.body or lines[: len(other.lines)] != other.lines:
+        return None
+    body = list(filter(None, layout.split_lines(lines[len(other.lines) :], other.separator)))
+    if set(map(len, body)) != {len(other.names)} or layout.is_blank(body[0]):
+        return None
+    has_header = other.names != numbered(len(other.names))
+    is_alike = has_header or layout.starts_with_data(body, other.body[0])
+    return replace(other, body=body) if is_alike else None
+
+
+class TextOpener:
+    """Opens a folder's files in turn. One that starts as the last did needs no long look."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect, self._decimal = dialect, dialect.decimal
+        self._top: _Top | None = None
+
+    def __call__(self, path: UPath) -> tuple[Sheet, Callable[[], Any]] | None:
+        """Return the file's layout and what gives its first rows, or None if it has no rows."""
+        dialect = self._dialect
+        encoding = codecs.lookup(dialect.encoding or _encoding_of(path)).name
+        lines, is_all = _first_lines(path, encoding, dialect.skip or 0)
+        same = self._top and _same_top(lines, self._top)
+        if not (top := same or _find_top(path, lines, dialect)):
+            return None
+        self._top, names, separator, notices = top, top.names, top.separator, top.notices
+        if not (same and layout.keeps_decimal(top.body, self._decimal, is_all)):
+            self._decimal = dialect.decimal or layout.find_decimal(path, top.body)
+        skip = (dialect.skip or 0) + len(top.lines)
+        settled = Dialect(separator, self._decimal, dialect.header, skip, dialect.missing, encoding)
+        is_packed, n_bytes, n_rows = path.suffix.lower() in DECOMPRESSORS, 0, len(top.body)
+        if not is_all:
+            n_bytes, ratio = path.stat().st_size, USUAL_COMPRESSION_RATIO if is_packed else 1
+            n_rows = n_bytes * ratio * len(lines) // sum(map(len, lines))
+        if encoding == ENCODINGS[-1] and not dialect.encoding:
+            notices += ("read as Windows-1252; if letters are wrong, name another with --encoding",)
+        # A block holds the longest row, and enough rows to repay the calls for each column.
+        block_bytes = max(2**20, 1024 * len(names), 4 * max(map(len, lines)))
+        cells: Any = _by_spaces if separator == layout.SPACES else partial(_by_arrow, block_bytes)
+        if is_packed or cells is _by_spaces or not CUTTABLE_ENCODINGS.match(encoding):
+            n_bytes = 0
+        sheet = Sheet(
+            path,
+            names,
+            settled,
+            cells,
+            n_rows,
+            notices,
+            has_quotes=separator != "\t",
+            cuttable_bytes=n_bytes,
+        )
+        return sheet, partial(text_table, top.body, names)
 
 
 def _by_spaces(sheet: Sheet) -> Iterator[Any]:
     width = len(sheet.columns)
     with _opened(sheet.path, sheet.layout.encoding) as stream:
-        lines = islice(stream, sheet.layout.skip, None)
+        lines = (own.lstrip("\ufeff") for own in islice(stream, sheet.layout.skip, None))
         records = filter(None, layout.split_lines(lines, layout.SPACES))
         while batch := list(islice(records, max(BATCH_CELLS // width, 64))):
             for odd in (own for own in batch if len(own) != width):
@@ -130,17 +191,21 @@ def _by_arrow(size: int, sheet: Sheet) -> Iterator[Any]:
         return "error" if row.text.strip(f" \t{separator}") else "skip"
 
     names, separator = sheet.columns, sheet.layout.separator
-    reading = {"skip_rows": sheet.layout.skip, "encoding": sheet.layout.encoding}
+    skip = 0 if sheet.span and sheet.span.start else sheet.layout.skip
+    reading = {"skip_rows": skip, "encoding": sheet.layout.encoding}
     parsing = {"delimiter": separator, "quote_char": sheet.has_quotes and '"'}
     options = (
         csv.ReadOptions(use_threads=False, column_names=names, block_size=size, **reading),
         csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
-    with _opened(sheet.path) as stream, csv.open_csv(stream, *options) as reader:
-        for batch in reader:
-            columns = batch.columns if sheet.has_quotes else list(map(_unquoted, batch.columns))
-            yield pa.table(columns, names=list(names))
+    with _opened(sheet.path) as stream:
+        source = RangeStream(stream, sheet) if sheet.span else stream
+        with csv.open_csv(source, *options) as reader:
+            for batch in proven(reader) if sheet.goes_on else reader:
+                if not sheet.has_quotes:
+                    batch = pa.record_batch(list(map(_unquoted, batch.columns)), batch.schema)
+                yield pa.Table.from_batches([batch])
 
 
 def _unquoted(cells: Any) -> Any:

@@ -33,6 +33,7 @@ MIN_RISING_NAMES = 5
 MAX_TITLES = 30
 # A cell between tabs that opens a quote, and does not end by closing it.
 LOOSE_QUOTE = re.compile(r'(?<![^\t])(?!"([^"\t]|"")*"(\t|\r?$))"[^\t\r\n]*')
+PLAIN_NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?\s*")
 Record = Sequence[str]
 
 
@@ -79,7 +80,7 @@ def _quoted(cell: re.Match[str]) -> str:
     return '"' + cell[0].replace('"', '""') + '"'
 
 
-def is_blank(record: Record) -> bool:
+def is_blank(record: Iterable[str]) -> bool:
     return not any(cell.strip() for cell in record)
 
 
@@ -207,6 +208,24 @@ def _distinct(names: Iterable[str]) -> Iterator[str]:
             own = f"{name}.{copies}"
         seen.add(own)
         yield own
+
+
+def starts_with_data(records: Sequence[Record], row: Record) -> bool:
+    """Return whether the first record has numbers just where this row has, and is no header."""
+    is_numeral, expected = (
+        [bool(PLAIN_NUMBER.fullmatch(cell)) for cell in own] for own in (records[0], row)
+    )
+    is_alike = any(is_numeral) and is_numeral == expected
+    return is_alike and not _numbers_name_columns(records, np.array(is_numeral))
+
+
+def keeps_decimal(records: Sequence[Record], decimal: str | None, is_all: bool) -> bool:
+    """Return whether no cell speaks for another mark. If more rows follow, one must have this."""
+    text = "\n".join(map("\n".join, records))
+    others = (re.escape(mark) for mark in ".," if mark != decimal and mark in text)
+    # Digits with one mark, since a date has two.
+    lone = (rf"(?<![\d{mark}])(\d+{mark}\d*|{mark}\d+)(?![\d{mark}])" for mark in others)
+    return (is_all or (decimal or "") in text) and not any(re.search(own, text) for own in lone)
 
 
 def find_decimal(path: object, records: Sequence[Record]) -> str | None:

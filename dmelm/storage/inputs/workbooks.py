@@ -3,7 +3,7 @@
 import datetime
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice, zip_longest
@@ -22,8 +22,10 @@ from dmelm.storage.inputs.text_layout import Dialect, find_decimal
 MAX_NOTE_SHARE = 0.25
 
 
-def open_workbook(path: UPath, name: str | None, dialect: Dialect) -> tuple[Sheet, Any] | None:
-    """Return the named worksheet or the only visible table, and its first rows."""
+def open_workbook(
+    name: str | None, dialect: Dialect, path: UPath
+) -> tuple[Sheet, Callable[[], Any]] | None:
+    """Return the named worksheet or the only visible table, and what gives its first rows."""
     name, rows = _worksheet(path, name)
     _require_calculated(path, name)
     rows = rows[dialect.skip :]
@@ -43,7 +45,7 @@ def open_workbook(path: UPath, name: str | None, dialect: Dialect) -> tuple[Shee
     decimal = dialect.decimal or find_decimal(path, texts)
     layout = replace(dialect, decimal=decimal, skip=(dialect.skip or 0) + first)
     sheet = Sheet(path, names[:width], layout, _cells, len(rows) - first, notices, name)
-    return sheet, _table(sheet, rows[first:])[:HEAD_ROWS]
+    return sheet, lambda: _table(sheet, rows[first:])[:HEAD_ROWS]
 
 
 def _cells(sheet: Sheet) -> Iterator[Any]:

@@ -1,0 +1,136 @@
+"""The cells of text files and worksheets as numbers and words, many columns or files at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing import values as kinds
+from dmelm.kernels.preprocessing.values import CALL_CELLS, Spelling, end_to_end
+from dmelm.storage.inputs.findings import TOTAL, Findings
+from dmelm.storage.inputs.sheets import Sheet, empty_rows
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns to parse: as numbers, as trimmed text with gaps, and exactly as written."""
+
+    numbers: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
+
+
+def as_written(name: str) -> str:
+    """Return what the verbatim copy of a column is stored as."""
+    return f"{name} (as written)"
+
+
+def typed_batches(
+    sheets: Sequence[Sheet], needs: Needs, spelling: Spelling, found: Findings
+) -> Iterator[Any]:
+    """Yield Arrow tables of the needed columns of sheets that are laid out alike."""
+    paths = [str(sheet.path) for sheet in sheets]
+    keys = {name: pa.array([sheet.keys[name] for sheet in sheets]) for name in sheets[0].keys}
+    sums = np.zeros((len(sheets), len(needs.numbers)))
+    totals: list[Any] = [None] * len(sheets)
+    for text, owners, rows in _gathered(sheets):
+        written = text.columns
+        cells = dict(zip(sheets[0].columns, written, strict=True))
+        cells |= {name: values.take(owners) for name, values in keys.items()}
+        numbers, is_stray, is_code = _parsed([cells[n] for n in needs.numbers], len(text), spelling)
+        for place in np.flatnonzero(is_stray.any(axis=1)):
+            name, at = needs.numbers[place], int(is_stray[place].argmax())
+            word = str(cells[name][at].as_py())
+            found.words.setdefault(name, (paths[owners[at]], int(rows[at]), word))
+        found.codes |= {needs.numbers[at]: True for at in np.flatnonzero(is_code.any(axis=1))}
+        doubts: dict[str, Any] = {
+            "empty": np.flatnonzero(empty_rows(text)),
+            "quote": _swallowing(sheets[0], written),
+        }
+        for kind, places in doubts.items():
+            for at in places[:1]:
+                found.doubts.setdefault(kind, (paths[owners[at]], int(rows[at])))
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        finite = np.where(np.isfinite(numbers), numbers, 0)
+        sums[owners[starts]] += np.add.reduceat(finite, starts, axis=1).T
+        for last in np.append(starts[1:], len(text)) - 1:
+            found.heights[paths[owners[last]]] = int(rows[last])
+            says_so = any(TOTAL.fullmatch(str(own[last].as_py()).strip()) for own in written[:3])
+            totals[owners[last]] = numbers[:, last].tolist() if says_so else None
+        columns = dict(zip(needs.numbers, map(pa.array, numbers), strict=True))
+        for name in needs.texts:
+            is_date = pa.types.is_temporal(cells[name].type)
+            columns[name] = cells[name] if is_date else spelling.words(cells[name])
+        yield pa.table(columns | {as_written(n): kinds.as_text(cells[n]) for n in needs.verbatim})
+    for sheet, path, own, last_row in zip(sheets, paths, sums, totals, strict=True):
+        if last_row or sheet.goes_on:
+            found.sums[path] = own.tolist()
+        if last_row and not sheet.goes_on:
+            found.totals[path] = last_row
+
+
+def _gathered(sheets: Sequence[Sheet]) -> Iterator[tuple[Any, Array, Array]]:
+    """Yield cells enough to repay the calls, with each row's sheet and its number there."""
+
+    def together() -> tuple[Any, Array, Array]:
+        texts, owners, rows = zip(*waiting, strict=True)
+        text = pa.concat_tables(texts).combine_chunks() if len(texts) > 1 else texts[0]
+        return text, np.concatenate(owners), np.concatenate(rows)
+
+    waiting, n_cells = list[tuple[Any, Array, Array]](), 0
+    for place, sheet in enumerate(sheets):
+        first = 1
+        for text in sheet.filled():
+            waiting.append((text, np.full(len(text), place), first + np.arange(len(text))))
+            first, n_cells = first + len(text), n_cells + len(text) * text.num_columns
+            if n_cells >= CALL_CELLS:
+                yield together()
+                waiting, n_cells = [], 0
+    if waiting:
+        yield together()
+
+
+def _swallowing(sheet: Sheet, columns: Sequence[Any]) -> list[int]:
+    """Return a row with a quoted cell whose lines have as many separators as rows would, if any."""
+    if not (sheet.has_quotes and (separator := sheet.layout.separator)):
+        return []
+    for places, cells in end_to_end(columns):
+        # One look at all the bytes is many times faster than one at each cell.
+        if b"\n" not in cells.buffers()[2].to_pybytes():
+            continue
+        for place in np.flatnonzero(pc.match_substring(cells, "\n"))[:100]:
+            cell = cells[place].as_py().rstrip()
+            if cell.count(separator) == cell.count("\n") * (len(columns) - 1) > 0:
+                return [place % (len(cells) // len(places))]
+    return []
+
+
+def _parsed(columns: Sequence[Any], n_rows: int, spelling: Spelling) -> tuple[Array, Array, Array]:
+    """Return the columns as rows of floats, and which cells are stray words, and which codes."""
+    shape = (len(columns), n_rows)
+    values, is_stray, is_code = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
+    for places, cells in end_to_end(columns):
+        values[places], is_stray[places] = (
+            o.reshape(len(places), -1) for o in spelling.parse(cells, len(places))
+        )
+        if kinds.is_text(cells.type):
+            is_code[places] = kinds.is_code(cells).reshape(len(places), -1)
+    return values, is_stray, is_code
+
+
+def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:
+    """Return, by place, the floats of each column of text that is mostly numbers, or empty."""
+    texts = [place for place, kind in enumerate(head.schema.types) if kinds.is_text(kind)]
+    found = dict[int, Array]()
+    for places, cells in end_to_end([head[place] for place in texts]):
+        words = Spelling(spelling.missing).words(cells)
+        masks = (words.is_valid(), kinds.is_number(words), kinds.is_code(words))
+        n_filled, n_numbers, n_codes = (np.reshape(o, (len(places), -1)).sum(1) for o in masks)
+        numbers = spelling.parse(cells, len(places))[0].reshape(len(places), -1)
+        is_numeric = ((2 * n_numbers > n_filled) | (n_filled == 0)) & (n_codes == 0)
+        found |= {texts[places[at]]: numbers[at] for at in np.flatnonzero(is_numeric)}
+    return dict(sorted(found.items()))
