@@ -22,7 +22,7 @@ from dmelm.kernels.preprocessing.names import listed, look_alikes
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.encoding import cross_fitted, encode
-from dmelm.stages.preprocessing.inference import MAX_CATEGORIES, learn_rules
+from dmelm.stages.preprocessing.inference import MAX_CATEGORIES, table_rules
 from dmelm.stages.preprocessing.rules import learn, prepared
 from dmelm.stages.preprocessing.terms import Supervision, candidates
 from dmelm.storage.records import digest
@@ -142,7 +142,7 @@ class Features:
         """Guess the number of features from the first rows. Later ones may differ."""
         head = source.table.head.select(self.names)
         with suppress(InputError):
-            self._count(learn_rules(head, source.n_rows, self._options))
+            self._count(table_rules(head, source.n_rows, self._options)[0])
 
     def _count(self, rules: Rules) -> None:
         self.width = max(rules.width, 1)

@@ -176,8 +176,15 @@ class Rules:
         """Return the number columns as float64, with NaN for a gap."""
         if isinstance(block, pa.Table):
             cells = _columns(block, [rule.name for rule in self.numbers])
-            pairs = zip(self.numbers, cells, strict=True)
-            columns = [rule.read(text, self.spelling, start + 1) for rule, text in pairs]
+            known = dict[int, Array]()
+            for places, values in self.spelling.numeric_columns(cells):
+                known |= zip(places, values[:, :, None], strict=True)
+            columns = [
+                known[at]
+                if at in known and not rule.width
+                else rule.read(cells[at], self.spelling, start + 1)
+                for at, rule in enumerate(self.numbers)
+            ]
             return np.ascontiguousarray(np.hstack([np.empty((len(block), 0)), *columns]))
         self.check_array(block.shape[1])
         block = block if block.shape[1] == self.n_numbers else block[:, self.places]
@@ -202,7 +209,8 @@ def mostly_gaps(values: Array) -> Array:
 
 
 def _columns(table: Any, names: list[str]) -> list[Any]:
-    return [table[at] for at in require_places(names, table.column_names, "the model's column")]
+    places = require_places(names, table.column_names, "the model's column")
+    return list(table.select(places).columns)
 
 
 def _normalized(values: Array, how: str | None, start: int) -> Array:

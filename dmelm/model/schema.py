@@ -4,6 +4,8 @@ Any change to a released version needs a new `FORMAT_VERSION`, and a step in `mi
 """
 
 import re
+from collections.abc import Mapping
+from functools import cache
 from numbers import Integral, Real
 from types import NoneType
 from typing import Any
@@ -153,7 +155,8 @@ SCALARS: dict[str, Any] = {
 ARRAY_KINDS = {"float": "fiub", "int": "iu", "bool": "b"}
 
 
-def fields_of(tag: str) -> dict[str, str]:
+@cache
+def fields_of(tag: str) -> Mapping[str, str]:
     """Return the names of a record's stored fields, with their types."""
     return dict(field.split(": ") for field in SCHEMA[tag][1].split("; "))
 
@@ -168,6 +171,8 @@ def check(record: Any) -> None:
 
 def _is(value: Any, kind: str, sizes: dict[str, int]) -> bool:
     """Return whether `value` has this type. `sizes` holds those of the axes met so far."""
+    if kind in SCALARS:
+        return isinstance(value, SCALARS[kind])
     if kind.endswith(" list"):
         return isinstance(value, tuple) and all(_is(item, kind[:-5], sizes) for item in value)
     if "[" in kind:
@@ -183,7 +188,7 @@ def _is(value: Any, kind: str, sizes: dict[str, int]) -> bool:
     if type(value) in TAGS:
         check(value)
         return kind in ("any", TAGS[type(value)])
-    return kind == "any" or isinstance(value, SCALARS.get(kind, ()))
+    return kind == "any"
 
 
 def as_markdown() -> str:

@@ -48,7 +48,8 @@ def read_header(path: UPath) -> dict[str, Any]:
 def write_header(path: UPath, header: Mapping[str, Any], others: Mapping[str, Any] = {}) -> None:
     """Make `path` a group with this header, and with `others` as its other attributes."""
     group = {"attributes": {**others, ATTRIBUTE: header}, "zarr_format": 3, "node_type": "group"}
-    write_text(path / ZARR_MARKER, json.dumps(group, indent=2))
+    # Indenting takes ten times as long, and a model of a wide table has a record for each column.
+    write_text(path / ZARR_MARKER, json.dumps(group))
 
 
 def create_array(path: UPath, **form: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -115,31 +115,31 @@ def _array_hash(values: Array) -> str:
 
 def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     """Return the JSON for `value`. Its arrays go into `arrays`, named by their place in it."""
-
-    def encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
-        prefix = f"{name}." if name else ""
-        return {str(key): _encode(item, f"{prefix}{key}", arrays) for key, item in items.items()}
-
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, np.ndarray | sparse.sparray):
-        return _encode_array(value, name, arrays)
-    if dataclasses.is_dataclass(value):
-        tag = TAGS.get(type(value))
-        names = fields_of(tag) if tag else [field.name for field in dataclasses.fields(value)]
-        fields = {key: getattr(value, key) for key in names}
-        return {"kind": tag or type(value).__name__, "fields": encode_all(fields)}
-    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
-        return {"pairs": _encode(list(value.items()), name, arrays)}
-    if isinstance(value, Mapping):
-        return {"mapping": encode_all(value)}
-    if isinstance(value, tuple | list):
-        return list(encode_all(dict(enumerate(value))).values())
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, tuple | list):
+        return list(_encode_all(enumerate(value), name, arrays).values())
+    if dataclasses.is_dataclass(value):
+        tag = TAGS.get(type(value))
+        names = fields_of(tag) if tag else [field.name for field in dataclasses.fields(value)]
+        fields = _encode_all(((key, getattr(value, key)) for key in names), name, arrays)
+        return {"kind": tag or type(value).__name__, "fields": fields}
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"pairs": _encode(list(value.items()), name, arrays)}
+    if isinstance(value, Mapping):
+        return {"mapping": _encode_all(value.items(), name, arrays)}
+    if isinstance(value, np.ndarray | sparse.sparray):
+        return _encode_array(value, name, arrays)
     raise TypeError(f"{name} is a {type(value).__name__}, which is neither an array nor JSON")
+
+
+def _encode_all(items: Iterable[tuple[Any, Any]], name: str, arrays: Arrays) -> dict[str, Any]:
+    prefix = f"{name}." if name else ""
+    return {str(key): _encode(item, f"{prefix}{key}", arrays) for key, item in items}
 
 
 def _encode_array(values: Any, name: str, arrays: Arrays) -> Any:

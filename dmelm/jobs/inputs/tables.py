@@ -12,7 +12,7 @@ from dmelm.jobs import settings
 from dmelm.jobs.columns import Column, TableColumn
 from dmelm.jobs.inputs.base import PREPARING_COPIES, TABLE_KEYS, Input
 from dmelm.kernels.preprocessing.names import listed, places_of, require_places
-from dmelm.kernels.preprocessing.values import markers, vector_width
+from dmelm.kernels.preprocessing.values import is_vector, markers, vector_width
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import Files, has_known_suffix
@@ -39,6 +39,8 @@ class TableInput(Input):
         self.row_names = [name for name in named if name not in self.split(given.drop)]
         # Only the text of Parquet is left for the Preprocessor to read as numbers.
         self.is_typed = not (files.format == "parquet" and given.decimal)
+        vectors = (own.name for own in table.head.schema if is_vector(own.type))
+        self._vector_widths = {name: vector_width(table.head[name]) for name in vectors}
         self._loaded: Any = None
         self._numbers: Collection[str] = ()
         self._labels: Collection[str] = ()
@@ -63,7 +65,7 @@ class TableInput(Input):
         return self.n_rows * sum(map(vector_width, self.table.head.columns))
 
     def width_of(self, name: str) -> int:
-        return vector_width(self.table.head[name])
+        return self._vector_widths.get(name, 1)
 
     def find(self, flag: str, name: str) -> str:
         if places_of([name], self.names) == [None] and has_known_suffix(name):

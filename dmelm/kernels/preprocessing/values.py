@@ -1,7 +1,7 @@
 """What a column of text stands for: gaps, numbers, dates or words."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -98,6 +98,11 @@ class Spelling:
         values = np.where(matches(words, "%$"), values / 100, values)
         return self.masked(values), np.asarray(words.is_valid()) & ~is_read
 
+    def numeric_columns(self, columns: Sequence[Any]) -> Iterator[tuple[list[int], Array]]:
+        """Yield the places of a few columns that declare numbers, and those as rows of floats."""
+        for places, cells in end_to_end(columns, is_numeric):
+            yield places, self.masked(_floats(cells)).reshape(len(places), -1)
+
     def masked(self, values: Array) -> Array:
         """Return floats with NaN for the numbers that stand for a gap."""
         for marker in self.missing_numbers:
@@ -107,21 +112,19 @@ class Spelling:
         return values
 
 
-def end_to_end(columns: Sequence[Any]) -> Iterator[tuple[list[int], Any]]:
-    """Yield the places of a few columns of one type, and their cells as one Arrow array."""
-    runs = defaultdict[Any, list[int]](list)
+def end_to_end(
+    columns: Sequence[Any], takes: Callable[[Any], bool] = lambda _: True
+) -> Iterator[tuple[list[int], Any]]:
+    """Yield the places of a few columns of one type that it `takes`, and their cells in one."""
+    by_type = defaultdict[Any, list[int]](list)
     # Hashing a type is slow, and its neighbour's is mostly the same.
     for kind, places in groupby(range(len(columns)), lambda place: columns[place].type):
-        runs[kind] += places
-    for alike in runs.values():
-        step = CALL_CELLS // max(len(columns[0]), 1) + 1
+        by_type[kind] += places
+    for kind in filter(takes, by_type):
+        alike, step = by_type[kind], CALL_CELLS // max(len(columns[0]), 1) + 1
         for some in (alike[at : at + step] for at in range(0, len(alike), step)):
-            chunks = [own for at in some for own in _chunks(columns[at])]
-            yield some, pa.concat_arrays(chunks or [pa.nulls(0, columns[some[0]].type)])
-
-
-def _chunks(cells: Any) -> list[Any]:
-    return cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
+            chunks = [own for at in some for own in getattr(columns[at], "chunks", [columns[at]])]
+            yield some, pa.concat_arrays(chunks or [pa.nulls(0, kind)])
 
 
 def stray_word(column: str, row: int, cell: object) -> str:

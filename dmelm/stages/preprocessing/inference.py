@@ -1,7 +1,7 @@
 """Learning from a sample what each column is, and which columns are no features."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,7 +56,7 @@ class Options:
 def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
     """Return the rules for `sample`: a table or array drawn uniformly, in order, from `n_rows`."""
     if isinstance(sample, pa.Table):
-        rules, numbers = _table_rules(sample, n_rows, options)
+        rules, numbers = table_rules(sample, n_rows, options)
         values = rules.numbers_of(0, numbers) if rules.numbers else np.empty((len(sample), 0))
     else:
         if options.categorical:
@@ -81,21 +81,27 @@ def require_features(rules: Rules) -> Rules:
     return rules
 
 
-def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
-    """Return the rules, and the sample's number columns with any stray word as a gap.
+def table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
+    """Return the columns' rules, and the sample's number columns with any stray word as a gap.
 
     A stray word is reported later, by the pass that knows its row.
     """
     names, columns, spelling = sample.column_names, sample.columns, options.spelling
     labels = set(require_places(options.categorical, names, "--categorical"))
-    found: dict[int, Numbers | Categories | Dates | str] = {}
-    for place in options.chosen(names):
+    chosen = options.chosen(names)
+    unlabelled = [place for place in chosen if place not in labels]
+    for place in () if options.is_typed else unlabelled:
+        columns[place] = _with_numbers(columns[place], spelling)
+    found: dict[int, Numbers | Categories | Dates | str] = dict.fromkeys(chosen, "")
+    for some, values in spelling.numeric_columns([columns[place] for place in unlabelled]):
+        own = [unlabelled[at] for at in some]
+        judged = _number_rules(values, [names[at] for at in own], n_rows, bool(options.columns))
+        found |= zip(own, judged, strict=True)
+    for place in (place for place in chosen if not found[place]):
         cells, name = columns[place], names[place]
-        if place not in labels and not options.is_typed:
-            cells = columns[place] = _with_numbers(cells, spelling)
-        is_named = bool(options.columns) or place in labels
         found[place] = kind = _kind_of(cells, name, spelling, place in labels)
-        if not is_named and _is_id(cells, kind, spelling, n_rows):
+        is_named = bool(options.columns) or place in labels
+        if not is_named and isinstance(kind, Categories) and _is_mostly_distinct(cells, spelling):
             found[place] = AN_ID
         if options.encodes and kind == A_DATE:
             found[place] = fit_dates(name, cells, spelling) or "dates that no one layout reads"
@@ -119,7 +125,7 @@ def _table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any
 def _kind_of(
     cells: Any, name: str, spelling: Spelling, is_label: bool
 ) -> Numbers | Categories | str:
-    """Return the rule for a column, or the reason why it is no feature."""
+    """Return the rule for a column of anything but single numbers, or why it is no feature."""
     kind = cells.type
     if kinds.is_vector(kind):
         width = kinds.vector_width(cells)
@@ -128,9 +134,6 @@ def _kind_of(
         return "neither numbers nor text"
     if not is_label:
         words = spelling.words(cells) if kinds.is_text(kind) else None
-        if kinds.is_numeric(kind):
-            gaps = float(np.isnan(spelling.numbers(cells, name, 1)).mean())
-            return Numbers(name, None, gaps) if gaps < 1 else "empty"
         if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
             return A_DATE
     counts = pc.value_counts(spelling.words(cells).drop_null()).to_pylist()
@@ -152,15 +155,24 @@ def _with_numbers(cells: Any, spelling: Spelling) -> Any:
     return pa.array(np.where(is_stray & np.isnan(values).all(), 0.0, values))
 
 
-def _is_id(cells: Any, rule: Numbers | Categories | str, spelling: Spelling, n_rows: int) -> bool:
-    if isinstance(rule, Categories):
-        words = spelling.words(cells).drop_null()
-        return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
-    if isinstance(rule, str) or rule.width:
-        return False
-    values = spelling.numbers(cells, rule.name, 1)
-    is_whole = bool((np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all())
-    return is_whole and (bool(ID_NAME.search(rule.name)) or _counts_rows(values, n_rows))
+def _is_mostly_distinct(cells: Any, spelling: Spelling) -> bool:
+    words = spelling.words(cells).drop_null()
+    return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
+
+
+def _number_rules(
+    values: Array, names: Sequence[str], n_rows: int, are_named: bool
+) -> Iterator[Numbers | str]:
+    """Yield the rule for each column, which is a row of `values`, or why it is no feature."""
+    shares = np.isnan(values).mean(axis=1).tolist()
+    is_whole = (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all(axis=1)
+    for name, own, gaps, may_be_id in zip(names, values, shares, is_whole, strict=True):
+        if gaps == 1:
+            yield "empty"
+        elif may_be_id and not are_named and (ID_NAME.search(name) or _counts_rows(own, n_rows)):
+            yield AN_ID
+        else:
+            yield Numbers(name, None, gaps)
 
 
 def _counts_rows(values: Array, n_rows: int) -> bool:

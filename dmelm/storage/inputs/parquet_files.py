@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ from dmelm.storage.paths import replacing
 BATCH_VALUES = 2**19
 # Reading a block decodes its row group from the start, so taller groups are stored again.
 MAX_GROUP_VALUES = 2 * BLOCK_VALUES
+NOT_PLAIN = (pa.FixedSizeBinaryType, pa.BaseExtensionType)
 FINDINGS = "dmelm.findings"
 
 
@@ -36,12 +38,13 @@ def _opened(path: UPath) -> Iterator[Any]:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """One file. `heights` are its row groups', and `width` counts a row's values.
 
     `index` are the columns that hold pandas' row names, `keys` those that folders such as
-    ``year=2020`` stand for, and `findings` what parsing noted in a parsed copy.
+    ``year=2020`` stand for, and `findings` what parsing noted in a parsed copy. It `is_plain` if
+    it stores every column in the type that `schema` has.
     """
 
     path: UPath
@@ -50,9 +53,10 @@ class Part:
     width: int
     index: tuple[str, ...]
     findings: Mapping[str, Any]
+    is_plain: bool
     keys: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return (*self.schema.names, *self.keys)
 
@@ -75,12 +79,18 @@ class Part:
                 at, height = 0, min(max(BATCH_VALUES // self.width, 256), span.stop)
                 for batch in file.iter_batches(height, [group], stored, use_threads=False):
                     piece = batch[max(span.start - at, 0) : span.stop - at]
-                    cells = dict(zip(piece.schema.names, map(_plain, piece.columns), strict=True))
-                    for name in {*own} - cells.keys():
-                        cells[name] = pa.repeat(self.keys.get(name or ""), len(piece))
-                    yield pa.table([cells[name] for name in own], names=list(names))
+                    yield self._arranged(piece, own).rename_columns(list(names))
                     if (at := at + len(batch)) >= span.stop:
                         break
+
+    def _arranged(self, batch: Any, names: Sequence[str | None]) -> Any:
+        """Return these of a batch's columns and of the keys, with nulls for None."""
+        if self.is_plain and batch.schema.names == names:
+            return pa.Table.from_batches([batch])
+        cells = dict(zip(batch.schema.names, map(_plain, batch.columns), strict=True))
+        for name in {*names} - cells.keys():
+            cells[name] = pa.repeat(self.keys.get(name or ""), len(batch))
+        return pa.table([cells[name] for name in names], names=list(map(str, names)))
 
 
 def _plain(cells: Any) -> Any:
@@ -101,7 +111,10 @@ def open_part(path: UPath) -> Part | None:
         check_width(len(declared), MAX_TABLE_COLUMNS)
         if not about.num_rows or not len(declared):
             return None
-        schema = pa.schema([(own.name, _plain(pa.nulls(0, own.type)).type) for own in declared])
+        kinds = declared.types
+        if not (is_plain := not any(isinstance(kind, NOT_PLAIN) for kind in kinds)):
+            kinds = [_plain(pa.nulls(0, kind)).type for kind in kinds]
+        schema = pa.schema(zip(declared.names, kinds, strict=True))
         heights = tuple(about.row_group(at).num_rows for at in range(about.num_row_groups))
         width = len(schema)
         if lists := [own.name for own in schema if pa.types.is_nested(own.type)]:
@@ -111,10 +124,11 @@ def open_part(path: UPath) -> Part | None:
     index = (declared.pandas_metadata or {}).get("index_columns", ())
     findings = json.loads((about.metadata or {}).get(FINDINGS.encode(), "{}"))
     named = tuple(own for own in index if own in schema.names)
-    return Part(path, schema, heights, width, named, findings)
+    return Part(path, schema, heights, width, named, findings, is_plain)
 
 
-@dataclass(frozen=True)
+# dask hashes what a graph holds, which would visit each column of each file.
+@dataclass(frozen=True, eq=False)
 class ParquetTable:
     """Files one after another. A slice of it is an Arrow table."""
 

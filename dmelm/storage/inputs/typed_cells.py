@@ -124,13 +124,12 @@ def _parsed(columns: Sequence[Any], n_rows: int, spelling: Spelling) -> tuple[Ar
 
 def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:
     """Return, by place, the floats of each column of text that is mostly numbers, or empty."""
-    texts = [place for place, kind in enumerate(head.schema.types) if kinds.is_text(kind)]
     found = dict[int, Array]()
-    for places, cells in end_to_end([head[place] for place in texts]):
+    for places, cells in end_to_end(head.columns, kinds.is_text):
         words = Spelling(spelling.missing).words(cells)
         masks = (words.is_valid(), kinds.is_number(words), kinds.is_code(words))
         n_filled, n_numbers, n_codes = (np.reshape(o, (len(places), -1)).sum(1) for o in masks)
         numbers = spelling.parse(cells, len(places))[0].reshape(len(places), -1)
         is_numeric = ((2 * n_numbers > n_filled) | (n_filled == 0)) & (n_codes == 0)
-        found |= {texts[places[at]]: numbers[at] for at in np.flatnonzero(is_numeric)}
+        found |= {places[at]: numbers[at] for at in np.flatnonzero(is_numeric)}
     return dict(sorted(found.items()))
