@@ -88,21 +88,18 @@ def table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]
     """
     names, columns, spelling = sample.column_names, sample.columns, options.spelling
     labels = set(require_places(options.categorical, names, "--categorical"))
-    chosen = options.chosen(names)
+    chosen, are_named = options.chosen(names), bool(options.columns)
     unlabelled = [place for place in chosen if place not in labels]
     for place in () if options.is_typed else unlabelled:
         columns[place] = _with_numbers(columns[place], spelling)
     found: dict[int, Numbers | Categories | Dates | str] = dict.fromkeys(chosen, "")
     for some, values in spelling.numeric_columns([columns[place] for place in unlabelled]):
         own = [unlabelled[at] for at in some]
-        judged = _number_rules(values, [names[at] for at in own], n_rows, bool(options.columns))
+        judged = _number_rules(values, [names[at] for at in own], n_rows, are_named)
         found |= zip(own, judged, strict=True)
     for place in (place for place in chosen if not found[place]):
         cells, name = columns[place], names[place]
-        found[place] = kind = _kind_of(cells, name, spelling, place in labels)
-        is_named = bool(options.columns) or place in labels
-        if not is_named and isinstance(kind, Categories) and _is_mostly_distinct(cells, spelling):
-            found[place] = AN_ID
+        found[place] = kind = _kind_of(cells, name, spelling, place in labels, are_named)
         if options.encodes and kind == A_DATE:
             found[place] = fit_dates(name, cells, spelling) or "dates that no one layout reads"
     vectors = {place for place, rule in found.items() if getattr(rule, "width", None)}
@@ -123,7 +120,7 @@ def table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]
 
 
 def _kind_of(
-    cells: Any, name: str, spelling: Spelling, is_label: bool
+    cells: Any, name: str, spelling: Spelling, is_label: bool, is_named: bool
 ) -> Numbers | Categories | str:
     """Return the rule for a column of anything but single numbers, or why it is no feature."""
     kind = cells.type
@@ -132,18 +129,22 @@ def _kind_of(
         return Numbers(name, width) if width else "empty"
     if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
         return "neither numbers nor text"
-    if not is_label:
-        words = spelling.words(cells) if kinds.is_text(kind) else None
-        if pa.types.is_temporal(kind) or (words is not None and _holds_dates(words)):
-            return A_DATE
-    counts = pc.value_counts(spelling.words(cells).drop_null()).to_pylist()
+    if pa.types.is_temporal(kind) and not is_label:
+        return A_DATE
+    words = spelling.words(cells).drop_null()
+    if kinds.is_text(kind) and not is_label and _holds_dates(words):
+        return A_DATE
+    distinct = pc.value_counts(words)
+    if not (is_label or is_named) and len(distinct) > max(len(words) / 2, MIN_ID_VALUES):
+        return AN_ID
+    counts = distinct.to_pylist()
     counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
     labels = tuple(sorted(entry["values"] for entry in counts[:MAX_CATEGORIES]))
     return Categories(name, labels) if labels else "empty"
 
 
 def _holds_dates(words: Any) -> bool:
-    return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words) - words.null_count)
+    return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words))
 
 
 def _with_numbers(cells: Any, spelling: Spelling) -> Any:
@@ -153,11 +154,6 @@ def _with_numbers(cells: Any, spelling: Spelling) -> Any:
     values, is_stray = spelling.parse(cells)
     # Zeros keep the column in use, so that the pass over it says what is wrong with it.
     return pa.array(np.where(is_stray & np.isnan(values).all(), 0.0, values))
-
-
-def _is_mostly_distinct(cells: Any, spelling: Spelling) -> bool:
-    words = spelling.words(cells).drop_null()
-    return len(words.unique()) > max(len(words) / 2, MIN_ID_VALUES)
 
 
 def _number_rules(

@@ -78,7 +78,9 @@ def choosing(
 ) -> Delayed:
     """Return the task that makes a `Choice`. Numbers that the user has named are always kept."""
     few = tuple(rule for rule in rules.categories if len(rule.labels) <= MAX_ONE_HOT)
-    many = tuple((rule.name, UNTELLING) for rule in rules.categories if rule not in few)
+    many = tuple(
+        (rule.name, UNTELLING) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT
+    )
     plain = replace(rules, categories=few, left_out=rules.left_out + many)
     factors = (*(Factor(rule.name) for rule in few), *candidates(rules))
     size = sample_size(plain.width + len(factors))
