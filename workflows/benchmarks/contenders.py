@@ -46,9 +46,9 @@ def plain_elm(dtype):
     return dmelm.ELMRegressor(UNITS, dtype=dtype, random_state=0, **settings)
 
 
-def elm(dtype="float64", n_rows=200_000):
+def elm(dtype="float64", n_rows=200_000, solver="auto"):
     X, y = regression_rows(n_rows)
-    yield lambda: plain_elm(dtype).fit(X, y), fresh_r2
+    yield lambda: plain_elm(dtype).set_params(solver=solver).fit(X, y), fresh_r2
 
 
 def tuned_elm():
@@ -205,3 +205,12 @@ def start_up(*arguments):
         lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True),
         None,
     )
+
+
+def small_fit():
+    X, y = regression_rows(400)
+    with tempfile.TemporaryDirectory() as folder:
+        header = ",".join([*"abcdefgh", "y"])
+        np.savetxt(f"{folder}/rows.csv", np.c_[X[:, :8], y], "%.6g", ",", header=header)
+        fit = ("fit", f"{folder}/rows.csv", "--target", "y", "--out")
+        yield lambda: dmelm_command(*fit, tempfile.mkdtemp(dir=folder)), None

@@ -30,6 +30,7 @@ RACES = {
         "ELM fit in float64",
         {
             "dmelm": of.elm,
+            "dmelm, exact": partial(of.elm, solver="exact"),
             "bare Gram products": partial(of.gram, "float64"),
             "hpelm": partial(of.hpelm, "double"),
             "scikit-elm": of.scikit_elm,
@@ -41,19 +42,10 @@ RACES = {
         "ELM fit in float32",
         {
             "dmelm": partial(of.elm, "float32"),
+            "dmelm, exact": partial(of.elm, "float32", solver="exact"),
             "bare Gram products": partial(of.gram, "float32"),
             "hpelm": partial(of.hpelm, "single"),
             "scikit-elm, which has only float64": of.scikit_elm,
-        },
-    ),
-    "workers": (
-        "ELM fit of 2 million rows",
-        {
-            "from zarr, 2 workers": partial(of.elm_on_workers, 2),
-            "from zarr, 1 worker": partial(of.elm_on_workers, 1),
-            "in memory": partial(of.elm, n_rows=2_000_000),
-            "a tenth, in memory": of.elm,
-            "a tenth from zarr, 2 workers": partial(of.elm_on_workers, 2, 200_000),
         },
     ),
     "predict": (
@@ -102,6 +94,15 @@ RACES = {
         "Placing MNIST's other 10,000",
         {name: partial(of.digits, name, "transform") for name in ("ManifoldELM", "UMAP")},
     ),
+    "small": (
+        "A whole small command",
+        {
+            "dmelm fit of 400 rows": of.small_fit,
+            "import sklearn.ensemble, pandas": partial(
+                of.start_up, "-c", "import sklearn.ensemble, pandas"
+            ),
+        },
+    ),
     "start": (
         "Start-up",
         {
@@ -148,7 +149,7 @@ class Result:
 
     def cells(self, first):
         _, peak, quality = max(self.counted, key=lambda turn: turn[1])
-        shown = "" if quality is None else f"{quality:.3f}"
+        shown = "" if quality is None else f"{quality:.4f}"
         # With no quality there is no result, and the memory would be only that of the imports.
         size = "" if quality is None else f"{peak / 1e6:,.0f}"
         return f"{self.seconds:.3g} | {self.seconds / first.seconds:.2f} | {size} | {shown}"

@@ -88,7 +88,9 @@ class Solver:
             if n_steps > 1 and not costs.favours_more_steps(gain, residual):
                 break
             # An even sketch that fails gives way to one by leverage, which then serves on.
-            given, draws = step.following, n_steps == 1 and not draws
+            draws = n_steps == 1 and not draws
+            # After a step that overshot, the guess before it is the better one.
+            given = given if draws and residual > min(gain, 1) else step.following
         logger.info("the sketch converges too slowly, so the exact Gram matrix is formed")
         return None
 
