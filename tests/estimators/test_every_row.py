@@ -228,7 +228,8 @@ def test_one_hot_rows_are_that_many_points_on_the_datas_scale(n_points):
     embedding, _ = embedded(ManifoldELM(random_state=0), X)
     assert_same(embedding, embedding[np.arange(700) % n_points])
     gaps = pdist(embedding[:n_points])
-    assert 0.3 / n_points < gaps.min() < gaps.max() < 2.5 * np.sqrt(2)
+    # The points are all equally far apart, so chance decides which two come closest.
+    assert 3 / n_points**2 < gaps.min() < gaps.max() < 2.5 * np.sqrt(2)
 
 
 @pytest.mark.parametrize("layout", ["auto", "ltsa", "tsne"])

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from itertools import product
@@ -155,6 +156,15 @@ def tiny_jobs():
                 yield f"  {name} on {store}", trials.Job(storage, name)
 
 
+def outcome(job, place, lasting, replacing):
+    """A trial's exit status, or None if it broke a promise. A long sweep goes on after that."""
+    try:
+        return job.fail(place, lasting, replacing)
+    except Exception:
+        print(f"  at call {place}: {traceback.format_exc()}", flush=True)
+        return None
+
+
 def each_call():
     """A lasting outage, or one fault, at each storage call in turn. On S3 it takes hours."""
     for title, job in tiny_jobs():
@@ -163,10 +173,11 @@ def each_call():
             # A single fault on S3 comes after the request has had its effect.
             job.storage.loses_answers, replacing = kind == "fault", start == "replacing"
             places = range(0, n_calls := len(job.calls(replacing)), int(*picked("STEP", 1)))
-            exits = Counter(job.fail(place, kind == "outage", replacing) for place in places)
+            exits = Counter(outcome(job, own, kind == "outage", replacing) for own in places)
             print(
                 f"{title}, {start}: {kind} at {len(places)} of {n_calls} calls; "
-                f"{exits[0]} finished, {exits[1]} exited 1 and then finished",
+                f"{exits[0]} finished, {exits[1]} exited 1 and then finished, "
+                f"{exits[None]} broke a promise",
                 flush=True,
             )
 

@@ -69,18 +69,37 @@ class Layout(Protocol):
 
 
 def grid_search(
-    context: Context, name: str, trial: Callable[[Context, LandmarkPlan, int], Delayed]
+    context: Context,
+    name: str,
+    trial: Callable[[Context, LandmarkPlan, int], Delayed],
+    is_enough: Callable[[list[Candidate]], bool] | None = None,
 ) -> list[Entry]:
     """Return the candidates of `trial` on each set of the sample's landmarks, as parallel tasks.
 
-    ``trial(context, plan, n_neighbors)`` is the task that makes a `Layouts`.
+    ``trial(context, plan, n_neighbors)`` is the task that makes a `Layouts`. With `is_enough`,
+    small patches of the two finest sets go first, which suit clean data, and may end the search.
     """
-    spec, trials = context.spec, []
-    for plan in context.landmarks:
+    spec, trials, first = context.spec, [], []
+    for place, plan in enumerate(context.landmarks):
         grid = neighbor_grid(spec.n_components, plan.count)
         # Among many landmarks a solve is dear, and small patches are sure to hinge somewhere.
         grid = grid if plan.count <= MANY_LANDMARKS else [grid[-2]]
-        trials += [(plan, size) for size in ([spec.n_neighbors] if spec.n_neighbors else grid)]
+        own = [(plan, size) for size in ([spec.n_neighbors] if spec.n_neighbors else grid)]
+        trials += own
+        first += own[1:2] if is_enough and place < 2 else []
+    entries = _tried(context, name, trial, first) if first else []
+    if entries and is_enough and is_enough([entry.candidate for entry in entries]):
+        return entries
+    return entries + _tried(context, name, trial, [own for own in trials if own not in first])
+
+
+def _tried(
+    context: Context,
+    name: str,
+    trial: Callable[[Context, LandmarkPlan, int], Delayed],
+    trials: list[tuple[LandmarkPlan, int]],
+) -> list[Entry]:
+    spec = context.spec
     work = [
         context.store.get_or_compute(
             CANDIDATES,

@@ -52,6 +52,7 @@ EXTRA_VECTORS = (0, 2, 5)
 LONG_SHEET_VECTORS = (2, 12, 22)
 # A layout with more may still hold a bridge between layers, which finer cells would not.
 SETTLED_DISTORTION = 0.05
+FLAWLESS = 0.003
 MAX_STRETCH = 2.0
 
 
@@ -61,7 +62,7 @@ class LTSALayout(Layout):
 
     def search(self, context: Context) -> list[Entry]:
         """Align the sample's landmarks, and then ever finer cells, until a layout is isometric."""
-        entries, spec = grid_search(context, self.name, _trial), context.spec
+        entries, spec = grid_search(context, self.name, _trial, _is_flawless), context.spec
         if spec.n_landmarks or not spec.metric_fit or _is_simple([e.candidate for e in entries]):
             return entries
         memory = context.runner.capacity().memory
@@ -96,6 +97,14 @@ def _is_simple(candidates: list[Candidate]) -> bool:
     finest = max((candidate.n_landmarks for candidate in candidates), default=0)
     coarser = [one for one in candidates if one.n_landmarks < finest / 2 and is_isometric(one)]
     return bool(coarser) and is_isometric(candidates[choose(candidates)])
+
+
+def _is_flawless(candidates: list[Candidate]) -> bool:
+    """Return whether no other landmarks or patches could do visibly better."""
+    best = candidates[choose(candidates)]
+    is_whole = best.n_connected == 1 and not best.n_outliers
+    is_true = best.distortion < FLAWLESS and best.trustworthiness > 1 - FLAWLESS / 4
+    return is_whole and is_true and _is_simple(candidates)
 
 
 def _trial(context: Context, plan: LandmarkPlan, n_neighbors: int) -> Delayed:
