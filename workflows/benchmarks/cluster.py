@@ -12,14 +12,13 @@ from pathlib import Path
 from unittest import mock
 
 import pandas as pd
-from dask.delayed import Delayed
-from distributed import SchedulerPlugin
+from distributed import SchedulerPlugin, futures_of
 
 from dmelm.cli.cluster import connected
 from dmelm.engine import passes
 from dmelm.engine.dispatch import run_length
 from dmelm.engine.passes import Pass
-from dmelm.engine.running import Runner, shared
+from dmelm.engine.running import Runner
 from dmelm.engine.runs import Run
 from dmelm.jobs.settings import Cluster
 
@@ -63,10 +62,11 @@ class Ledger(SchedulerPlugin):
 
 @dataclass
 class Recorded:
-    """A pass that can be run again on another cluster, and what it took."""
+    """A pass, the values that it found on the workers, and what it took."""
 
     name: str
     again: Pass
+    held: dict
     result_bytes: int | None
     n_blocks: int
     result: object
@@ -87,15 +87,13 @@ def recorded(command, data):
         with Ledger() as ledger:
             result = method(self, runner, stage, *arguments, **options)
         if (n_blocks := self._array.numblocks[0]) > 16:
-            others = [
-                shared(own.compute()) if isinstance(own, Delayed) else own for own in self._others
-            ]
-            again = Pass(self._function, self._array, *others, name=self._name)
+            held = {own.key: own.result() for own in futures_of([self._array, *self._others])}
             size = options.get("result_bytes", 0) if method.__name__ == "reduce" else None
             costs = {"tasks": len(ledger.runs + ledger.adds), "serial s": ledger.serial}
             costs |= {"worker s": sum(ledger.runs + ledger.adds), "real s": ledger.seconds}
-            one, add = again.tasks()[0].compute(), statistics.median(ledger.adds or [0])
-            found.append(Recorded(f"{stage}: {self._name}", again, size, n_blocks, one, costs, add))
+            one, add = self.tasks()[0].compute(), statistics.median(ledger.adds or [0])
+            title = f"{stage}: {self._name}"
+            found.append(Recorded(title, self, held, size, n_blocks, one, costs, add))
             inside.append(time.perf_counter() - started)
         return result
 
@@ -138,12 +136,14 @@ def replayed(found, n_workers):
 
         for own in found:
             client.run(wait_instead, own.block_seconds, own.add_seconds, own.result)
+            held = client.scatter(own.held) if own.held else {}
             with Ledger() as ledger:
                 if own.result_bytes is None:
                     own.again.each(Runner(), own.name)
                 else:
                     own.again.reduce(Runner(), own.name, added, result_bytes=own.result_bytes)
             ledgers.append(ledger)
+            del held
     return ledgers
 
 
@@ -164,7 +164,7 @@ def report(commands, n_rows, counts):
     with tempfile.TemporaryDirectory() as folder:
         data = stored_roll(Path(folder, "roll.zarr"), n_rows, 32)
         runs = {command: recorded(command, data) for command in commands}
-    show(runs, n_rows, counts)
+        show(runs, n_rows, counts)
 
 
 def show(runs, n_rows, counts):
@@ -172,6 +172,7 @@ def show(runs, n_rows, counts):
     index = [(command, own.name) for command, (passes_, _) in runs.items() for own in passes_]
     table = pd.DataFrame([own.ledger for own in found], pd.MultiIndex.from_tuples(index))
     for n_workers in counts:
+        print(f"  replaying on {n_workers} workers", flush=True)
         ledgers = replayed(found, n_workers)
         table[f"s on {n_workers}"] = [ledger.seconds for ledger in ledgers]
     each = sum(own.serial for own in ledgers) / sum(len(own.runs + own.adds) for own in ledgers)
