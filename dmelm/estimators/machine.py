@@ -9,7 +9,6 @@ from dmelm.estimators import base
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
-from dmelm.kernels.devices import DEVICES
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.tuning import Design, StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
@@ -39,8 +38,6 @@ SHARED_DOCS = """
     solver : {"auto", "exact"}, default="auto"
         "exact" forms the Gram matrix of all rows. Where it is cheaper, "auto" forms that of a
         sample and corrects it by the gradient, to within 0.5% of the squared error.
-    device : {"cpu", "cuda"}, default="cpu"
-        Where a fit forms the hidden layer and its Gram matrix. "cuda" needs CuPy on every worker.
     random_state : int, RandomState or None, default=None
 
     Attributes
@@ -63,7 +60,6 @@ class SingleMachine(Predicting):
     split: str = "random"
     dtype: Any = AUTO
     solver: str = AUTO
-    device: str = "cpu"
     random_state: Any = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -106,7 +102,6 @@ class SingleMachine(Predicting):
             base.auto_or_number("alpha", self.alpha),
             base.flag("center", self.center),
             base.tile_precision(self.dtype),
-            base.one_of("device", self.device, DEVICES),
         )
         by_time = base.one_of("split", self.split, ("random", "time")) == "time"
         class_weight = getattr(self, "class_weight", None)

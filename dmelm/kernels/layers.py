@@ -24,7 +24,7 @@ class Features(Protocol):
 
 def hidden(features: Features, rows: Array, dtype: str = "float64") -> Array:
     """Return the features of a few rows, as a new array."""
-    out = np.empty((len(rows), features.width), dtype, like=rows)
+    out = np.empty((len(rows), features.width), dtype)
     features.fill(rows, out)
     return out
 
@@ -42,7 +42,7 @@ class RandomUnits:
 
     def fill(self, rows: Array, out: Array) -> None:
         # A column of ones lets the product add the biases, which saves a pass over the tile.
-        padded = np.ones((len(rows), len(self.weights)), out.dtype, like=out)
+        padded = np.ones((len(rows), len(self.weights)), out.dtype)
         padded[:, :-1] = rows
         np.matmul(padded, self.weights.astype(out.dtype, copy=False), out=out)
         ACTIVATIONS[self.activation](out)
@@ -72,13 +72,13 @@ class KernelUnits:
         """The weights that turn ``[x, |x|^2, 1]`` into the kernel's argument."""
         exemplars = (self.exemplars - self.centre) / self.length
         if self.kernel not in RADIAL_KERNELS:
-            return np.vstack([exemplars.T, np.zeros((2, self.width), like=exemplars)])
+            return np.vstack([exemplars.T, np.zeros((2, self.width))])
         norms = squared_norms(exemplars)
         return np.vstack([-2 * exemplars.T, np.ones_like(norms), norms])
 
     def _arguments(self, rows: Array, out: Array) -> Array:
         scaled: Array = (rows - self.centre) / self.length
-        padded = np.column_stack([scaled, squared_norms(scaled), np.ones(len(rows), like=rows)])
+        padded = np.column_stack([scaled, squared_norms(scaled), np.ones(len(rows))])
         np.matmul(padded, self._weights, out=out)
         if self.kernel in RADIAL_KERNELS:
             # At an exemplar only rounding is left, which a square root would magnify.

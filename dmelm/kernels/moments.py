@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, spans, tile_height
-from dmelm.kernels.devices import gram_of, on_device, on_host
 from dmelm.kernels.layers import Features, hidden
 
 # A square matrix of this side takes 2 GB, and a solve holds several.
@@ -16,7 +15,6 @@ TILE_ROWS = 8192
 MAX_TILE_BYTES = 2**26
 # A tile is filled in strips that stay in a core's own cache from product to activation.
 STRIP_ROWS = 128
-GPU_ROWS = 2**15
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ def accumulate(
     targets: Array,
     weights: Array | None = None,
     dtype: str = "float64",
-    device: str = "cpu",
 ) -> Moments:
     """Return the moments of ``[features(rows), targets]``, holding one tile of features at a time.
 
@@ -72,15 +69,12 @@ def accumulate(
     if len(rows) == 0 or (weights is not None and not weights.any()):
         return Moments(n_hidden, 0.0, np.zeros(width), np.zeros((width, width)))
     weight = float(len(rows) if weights is None else weights.sum(dtype=np.float64))
-    features, rows, targets, weights = on_device((features, rows, targets, weights), device)
     most = np.clip(MAX_TILE_BYTES // (width * np.dtype(dtype).itemsize), 256, TILE_ROWS)
-    # A GPU needs far more rows at once to be busy.
-    most, strip = (most, strip_rows(n_hidden)) if device == "cpu" else (GPU_ROWS, GPU_ROWS)
     tile_rows = math.ceil(len(rows) / math.ceil(len(rows) / most))
     # A column of ones makes the one product yield the sums too. Zeros align rows to cache lines.
-    buffer = np.zeros((tile_rows, 16 * (width // 16 + 1)), dtype, like=rows)
-    scratch = np.empty((min(strip, tile_rows), n_hidden), dtype, like=rows)
-    products = np.zeros((buffer.shape[1],) * 2, like=rows)
+    buffer = np.zeros((tile_rows, 16 * (width // 16 + 1)), dtype)
+    scratch = np.empty((min(strip_rows(n_hidden), tile_rows), n_hidden), dtype)
+    products = np.zeros((buffer.shape[1],) * 2)
     # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.
     target_pilot = targets[:tile_rows].mean(axis=0, dtype=np.float64)
     hidden_pilot = hidden(features, rows[:STRIP_ROWS], dtype).mean(axis=0)
@@ -94,8 +88,8 @@ def accumulate(
         tile[:, width] = 1
         if weights is not None:
             tile *= np.sqrt(weights[span], dtype=dtype)[:, None]
-        products += gram_of(tile)
+        products += tile.T @ tile
     offset = products[width, :width] / weight
     cross = products[:width, :width] - np.outer(weight * offset, offset)
     mean = np.concatenate([hidden_pilot, target_pilot]) + offset
-    return Moments(n_hidden, weight, on_host(mean), on_host(cross))
+    return Moments(n_hidden, weight, mean, cross)

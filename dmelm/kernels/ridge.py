@@ -28,7 +28,6 @@ class ReadoutSpec:
     alpha: float | None
     center: bool
     dtype: str
-    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def tally(features: Features, examples: Examples, spec: ReadoutSpec) -> AnyTally
         if spec.alpha == 0:
             return tsqr(features, part.rows, part.targets, part.weights, spec.dtype)
         weights = None if (part.weights == 1).all() else part.weights
-        return accumulate(features, part.rows, part.targets, weights, spec.dtype, spec.device)
+        return accumulate(features, part.rows, part.targets, weights, spec.dtype)
 
     return Tally(summarise(examples[~examples.aside]), summarise(examples[examples.aside]))
 
@@ -98,8 +97,7 @@ def solve_examples(
     if spec.alpha == 0 or examples.has_fold:
         total = tally(features, examples, spec)
         return solve_tally(features, total, validation_part(examples).rows, spec, penalty)
-    given = (examples.rows, examples.targets, examples.weights)
-    moments = accumulate(features, *given, spec.dtype, spec.device)
+    moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
     path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
     examples = examples[first_scored:]
 

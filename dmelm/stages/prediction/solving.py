@@ -57,7 +57,7 @@ class Solver:
         """Return whether a sketch is cheaper, and sure to have kept rows and held-out ones."""
         aside = self.training.sample.aside
         n_rarer = min(aside.sum(), (~aside).sum()) * costs.share * costs.n_rows / len(aside)
-        is_wanted = not self.is_exact and self.spec.alpha != 0 and self.spec.device == "cpu"
+        is_wanted = not self.is_exact and self.spec.alpha != 0
         return is_wanted and costs.favours_sketch and bool(n_rarer >= costs.width)
 
     def _sketched(self, costs: Costs) -> tuple[Delayed, Delayed] | None:
