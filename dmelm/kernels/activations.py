@@ -3,20 +3,39 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from dmelm.kernels.arrays import Array
 
+# With AVX2 and no AVX-512, NumPy's float64 tanh gathers from tables, at four times the cost of exp.
+TANH_IS_SLOW = any(
+    loop["current"].endswith(("AVX2", "X86_V3"))
+    for loop in opt_func_info("^tanh$", "float64").get("tanh", {}).values()
+)
+
+
+def _tanh(tile: Array) -> None:
+    if not (TANH_IS_SLOW and tile.dtype == np.float64):
+        np.tanh(tile, out=tile)
+        return
+    tile *= 2
+    with np.errstate(over="ignore", under="ignore"):
+        np.exp(tile, out=tile)
+        tile += 1
+        np.divide(-2, tile, out=tile)
+    tile += 1
+
 
 def _sigmoid(tile: Array) -> None:
-    # Several times faster than scipy.special.expit, since NumPy vectorises tanh.
+    # scipy.special.expit is not vectorised.
     tile *= 0.5
-    np.tanh(tile, out=tile)
+    _tanh(tile)
     tile *= 0.5
     tile += 0.5
 
 
 ACTIVATIONS: dict[str, Callable[[Array], object]] = {
-    "tanh": lambda tile: np.tanh(tile, out=tile),
+    "tanh": _tanh,
     "sigmoid": _sigmoid,
     "relu": lambda tile: np.maximum(tile, 0, out=tile),
     "sine": lambda tile: np.sin(tile, out=tile),

@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from dmelm.engine.passes import total
+from dmelm.kernels import activations
 from dmelm.kernels.ensembles import member_weights
 from dmelm.kernels.layers import NormalizedGaussians, draw_units, hidden
 from dmelm.kernels.moments import accumulate
@@ -37,6 +38,14 @@ def test_units_follow_their_formula(activation):
     units = draw_units(X[:100], 9, scale=2, seed=1, activation=activation)
     expected = FORMULAS[activation](X[100:] @ units.weights[:-1] + units.weights[-1])
     np.testing.assert_allclose(hidden(units, X[100:]), expected, atol=1e-12)
+
+
+def test_tanh_by_way_of_exp_is_exact_to_rounding_at_any_size(monkeypatch):
+    monkeypatch.setattr(activations, "TANH_IS_SLOW", True)
+    values = np.outer([-1, 0, 1], np.geomspace(1e-300, 1e300, 6001))
+    with np.errstate(all="raise"):
+        activations.ACTIVATIONS["tanh"](tile := values.copy())
+    np.testing.assert_allclose(tile, np.tanh(values), rtol=0, atol=5e-16)
 
 
 @pytest.mark.parametrize("weights", ["random", "pairs"])
