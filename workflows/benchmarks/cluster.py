@@ -128,6 +128,7 @@ def added(*parts):
 
 def replayed(found, n_workers):
     """Return each pass's ledger on a real scheduler, and workers that only wait."""
+    print(f"  replaying on {n_workers} workers", flush=True)
     ledgers = []
     with connected(Cluster(workers=n_workers, memory_limit="2GB")) as client:
         # Real workers have long since imported what the tasks need.
@@ -171,23 +172,23 @@ def show(runs, n_rows, counts):
     found = [own for passes_, _ in runs.values() for own in passes_]
     index = [(command, own.name) for command, (passes_, _) in runs.items() for own in passes_]
     table = pd.DataFrame([own.ledger for own in found], pd.MultiIndex.from_tuples(index))
-    for n_workers in counts:
-        print(f"  replaying on {n_workers} workers", flush=True)
-        ledgers = replayed(found, n_workers)
+    replays = {n_workers: replayed(found, n_workers) for n_workers in counts}
+    for n_workers, ledgers in replays.items():
         table[f"s on {n_workers}"] = [ledger.seconds for ledger in ledgers]
+    ledgers = replays[max(counts)]
     each = sum(own.serial for own in ledgers) / sum(len(own.runs + own.adds) for own in ledgers)
     table["projected"] = [projected(own, each, 10**9 // n_rows) for own in found]
     totals = table.groupby(level=0, sort=False).sum()
     totals["outside passes"] = [seconds for _, seconds in runs.values()]
     totals["serial %"] = 100 * totals["serial s"] / totals["worker s"]
-    totals["gain"] = totals[f"s on {counts[0]}"] / totals[f"s on {counts[-1]}"]
+    totals["gain"] = totals[f"s on {min(counts)}"] / totals[f"s on {max(counts)}"]
     print(table.round(2).to_string(), totals.round(2).to_string(), sep="\n")
     print(f"  a task costs the driver and the scheduler {1000 * each:.1f} ms", flush=True)
 
 
 def main_passes():
     """100 million x 32 rows on 2 workers, then on 2 and 64 that wait; a billion on 1,000."""
-    report(("embed", "fit"), N_ROWS, (2, 64))
+    report(("embed", "fit"), N_ROWS, (64, 2))
 
 
 def cell_passes():
