@@ -2,11 +2,10 @@
 
 import errno
 import os
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
-
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from dmelm.errors import InputError, StorageError
 
@@ -53,22 +52,19 @@ def named(path: object, error: BaseException, kind: type[OSError] = OSError) -> 
 
 
 def _retried(path: object, call: Callable[[], T], applies: Callable[[BaseException], bool]) -> T:
-    def may_pass(error: BaseException) -> bool:
-        is_final = isinstance(error, StorageError) or getattr(error, "errno", None) in _LASTING
-        return isinstance(error, Exception) and applies(error) and not is_final
-
-    attempts = Retrying(
-        retry=retry_if_exception(may_pass),
-        stop=stop_after_attempt(ATTEMPTS),
-        wait=wait_exponential(FIRST_WAIT_SECONDS),
-        reraise=True,
-    )
-    try:
-        return attempts(call)
-    except Exception as error:
-        if isinstance(error, StorageError) or not applies(error):
-            raise
-        raise named(path, error, StorageError) from error
+    # Not tenacity: each call of it leaves a `threading.local` to the garbage collector, and on
+    # Python 3.11 freeing one inside dask's profiler hangs the worker (CPython issue 106883).
+    n_failed = 0
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            if isinstance(error, StorageError) or not applies(error):
+                raise
+            n_failed += 1
+            if n_failed >= ATTEMPTS or getattr(error, "errno", None) in _LASTING:
+                raise named(path, error, StorageError) from error
+        time.sleep(FIRST_WAIT_SECONDS * 2 ** (n_failed - 1))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
