@@ -27,6 +27,7 @@ def test_a_read_leaves_nothing_to_the_garbage_collector():
     """Such garbage would hold each block in memory, and can hang a worker on Python 3.11."""
     gc.disable()
     try:
-        assert weakref.ref(retries.reread("rows.zarr", np.zeros, 3))() is None
+        block = weakref.ref(retries.reread("rows.zarr", np.zeros, 3))
+        assert block() is None
     finally:
         gc.enable()
