@@ -1,8 +1,7 @@
 import errno
 import gc
-import weakref
+import threading
 
-import numpy as np
 import pytest
 
 from dmelm.errors import StorageError
@@ -23,11 +22,12 @@ def test_waits_double_unless_the_fault_is_one_that_lasts(code, waits, monkeypatc
     assert waited == waits
 
 
-def test_a_read_leaves_nothing_to_the_garbage_collector():
-    """Such garbage would hold each block in memory, and can hang a worker on Python 3.11."""
-    gc.disable()
-    try:
-        block = weakref.ref(retries.reread("rows.zarr", np.zeros, 3))
-        assert block() is None
-    finally:
-        gc.enable()
+def test_a_read_makes_no_thread_local_state():
+    """Freeing it inside dask's profiler hangs a worker on Python 3.11."""
+
+    def count():
+        return sum(type(own) is threading.local for own in gc.get_objects())
+
+    gc.collect()
+    before = count()
+    assert retries.reread("rows.zarr", count) <= before
