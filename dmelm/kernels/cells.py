@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.neighbors import MAX_TREE_COLUMNS, NeighborIndex, Neighbors, TreeIndex, nearest
 
 # Up to this many points, comparing a query with all is as quick as another level of centres.
@@ -110,10 +110,15 @@ def fit_cells(points: Array, n_cells: int) -> CellIndex:
 
 def k_means(rows: Array, seeds: Array, n_rounds: int = 6) -> Array:
     """Return the centres after Lloyd's method with an exact search, less those with no rows."""
-    centres = seeds
-    for _ in range(n_rounds):
-        owners = nearest(rows, centres, 1).positions[:, 0]
-        centres = sums_by_cell(owners, rows, len(centres)).means()
+    centres, owners = seeds, nearest(rows, seeds, 1).positions[:, 0]
+    for rounds_left in reversed(range(n_rounds)):
+        sums = sums_by_cell(owners, rows, len(centres))
+        centres, owners = sums.means(), np.cumsum(sums.counts > 0)[owners] - 1
+        if rounds_left:
+            # A row within half of its centre's gap to the next one stays with it (Elkan, 2003).
+            gaps = nearest(centres, centres, 2).distances[owners, -1]
+            may_move = np.sqrt(squared_norms(rows - centres[owners])) >= gaps / 2
+            owners[may_move] = nearest(rows[may_move], centres, 1).positions[:, 0]
     return centres
 
 

@@ -10,6 +10,7 @@ from dmelm.kernels.cells import (
     build_index,
     fit_cells,
     gather_by_cell,
+    k_means,
     sums_by_cell,
 )
 
@@ -66,3 +67,15 @@ def test_each_cell_keeps_its_rows_of_least_key_however_they_arrive():
     ]
     np.testing.assert_array_equal(kept.positions, expected)
     np.testing.assert_array_equal(kept.values, 2.0 * kept.positions)
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 20])
+@pytest.mark.parametrize("n_seeds", [1, 60])
+def test_k_means_equals_lloyds_method_searched_in_full(n_columns, n_seeds):
+    rows = np.random.default_rng(n_columns).standard_t(3, (2000, n_columns))
+    # The first seed is too far away to get a row.
+    centres = seeds = np.vstack([np.full(n_columns, 1e4), rows[:n_seeds]])
+    for _ in range(6):
+        owners = cdist(rows, centres).argmin(axis=1)
+        centres = np.array([rows[owners == own].mean(axis=0) for own in np.unique(owners)])
+    np.testing.assert_allclose(k_means(rows, seeds, 6), centres, atol=1e-12)
