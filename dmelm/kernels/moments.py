@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array, spans, tile_height
+from dmelm.kernels.arrays import Array, spans, tile_height, tiles
 from dmelm.kernels.layers import Features, hidden
 
 # A square matrix of this side takes 2 GB, and a solve holds several.
@@ -32,9 +32,8 @@ class Moments:
             return other if self.weight == 0 else self
         weight = self.weight + other.weight
         step = other.mean - self.mean
-        cross = np.outer(step * (self.weight * other.weight / weight), step)
-        cross += self.cross
-        cross += other.cross
+        pull = step * (self.weight * other.weight / weight)
+        cross = _outer_plus(pull, step, self.cross, other.cross)
         return Moments(self.n_hidden, weight, self.mean + step * (other.weight / weight), cross)
 
     def uncentred(self) -> "Moments":
@@ -47,6 +46,16 @@ class Moments:
         at = self.n_hidden + places
         cross = np.insert(np.insert(self.cross, at, 0, axis=0), at, 0, axis=1)
         return Moments(self.n_hidden, self.weight, np.insert(self.mean, at, 0), cross)
+
+
+def _outer_plus(left: Array, right: Array, *matrices: Array) -> Array:
+    """Return the outer product plus the matrices, in strips that stay in cache meanwhile."""
+    total = np.empty((len(left), len(right)))
+    for span in tiles(*total.shape):
+        strip = np.multiply(left[span, None], right, out=total[span])
+        for matrix in matrices:
+            strip += matrix[span]
+    return total
 
 
 def strip_rows(width: int) -> int:
@@ -74,7 +83,6 @@ def accumulate(
     # A column of ones makes the one product yield the sums too. Zeros align rows to cache lines.
     buffer = np.zeros((tile_rows, 16 * (width // 16 + 1)), dtype)
     scratch = np.empty((min(strip_rows(n_hidden), tile_rows), n_hidden), dtype)
-    products = np.zeros((buffer.shape[1],) * 2)
     # Shifting by a pilot mean keeps the centring from cancelling the tiles' few digits.
     target_pilot = targets[:tile_rows].mean(axis=0, dtype=np.float64)
     hidden_pilot = hidden(features, rows[:STRIP_ROWS], dtype).mean(axis=0)
@@ -88,8 +96,11 @@ def accumulate(
         tile[:, width] = 1
         if weights is not None:
             tile *= np.sqrt(weights[span], dtype=dtype)[:, None]
-        products += tile.T @ tile
+        if span.start == 0:
+            products = (tile.T @ tile).astype(np.float64, copy=False)
+        else:
+            products += tile.T @ tile
     offset = products[width, :width] / weight
-    cross = products[:width, :width] - np.outer(weight * offset, offset)
+    cross = _outer_plus(-weight * offset, offset, products[:width, :width])
     mean = np.concatenate([hidden_pilot, target_pilot]) + offset
     return Moments(n_hidden, weight, mean, cross)

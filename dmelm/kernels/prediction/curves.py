@@ -60,8 +60,9 @@ class _Smoother:
 
     def __init__(self, column: Array, knots: Array, shares: Array) -> None:
         self.hats = _hats(column, knots)
-        self._weighted = sparse.csr_array(self.hats.multiply(shares)).T
-        gram = (self._weighted @ self.hats).toarray()
+        entries = (self.hats.data * np.repeat(shares, 2), self.hats.indices, self.hats.indptr)
+        self._weighted = sparse.csc_array(entries, self.hats.shape[::-1])
+        gram = self._weighted @ self.hats.toarray()
         # Repeated knots are tied together, so that a run of equal values has one height.
         steps = np.diff(np.eye(len(knots)), axis=0) * np.where(np.diff(knots) > 0, 1, 30)[:, None]
         whitening = np.linalg.inv(np.linalg.cholesky(gram + steps.T @ steps))
@@ -82,5 +83,5 @@ def _hats(column: Array, knots: Array) -> sparse.csr_array:
     below = np.clip(np.searchsorted(knots, column, "right") - 1, 0, len(knots) - 2)
     runs = np.diff(knots)[below]
     along = (np.clip(column, knots[0], knots[-1]) - knots[below]) / np.where(runs > 0, runs, np.inf)
-    entries = (np.c_[1 - along, along].ravel(), np.c_[below, below + 1].ravel())
+    entries = (np.stack(pair, 1).ravel() for pair in ((1 - along, along), (below, below + 1)))
     return sparse.csr_array((*entries, 2 * np.arange(len(column) + 1)), (len(column), len(knots)))
