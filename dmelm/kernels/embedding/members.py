@@ -1,5 +1,6 @@
 """One ELM of the embedding's ensemble: choosing its hyperparameters, and fitting it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -80,27 +81,30 @@ def fit_member(
     )
 
 
-def tune_members(
-    training: TrainingSet,
-    *,
-    n_hidden: int | None,
-    manifold_penalty: float | None,
-    dtype: str,
-    seed: int,
-) -> Hyperparameters:
-    """Pick the units and scale, then the width, then the penalty, each by a pilot's error."""
+def pilot_error(
+    training: TrainingSet, *, hyperparameters: Hyperparameters, dtype: str, seed: int
+) -> float:
     count = len(training.inputs)
     # Taken from the end, where the placed rows are: they show the noise that new rows will have.
     pilot = np.arange(max(count - PILOT_ROWS, 0), count)
+    units = _draw(training, hyperparameters, derive_seed(seed, "pilot"))
+    return _fit(training, pilot, units, hyperparameters, dtype, seed).error
+
+
+def tune_members(
+    pilot_errors: Callable[[list[Hyperparameters]], list[float]],
+    n_rows: int,
+    has_placed_rows: bool,
+    *,
+    n_hidden: int | None,
+    manifold_penalty: float | None,
+) -> Hyperparameters:
+    """Pick the units and scale, then the width, then the penalty, each by a round of pilots."""
     errors: dict[Hyperparameters, float] = {}
 
     def ranked(choices: list[Hyperparameters]) -> list[Hyperparameters]:
-        for hyperparameters in choices:
-            if hyperparameters not in errors:
-                units = _draw(training, hyperparameters, derive_seed(seed, "pilot"))
-                errors[hyperparameters] = _fit(
-                    training, pilot, units, hyperparameters, dtype, seed
-                ).error
+        untried = [choice for choice in choices if choice not in errors]
+        errors.update(zip(untried, pilot_errors(untried), strict=True))
         return sorted(choices, key=lambda hyperparameters: float(f"{errors[hyperparameters]:.4g}"))
 
     width, penalty = min(n_hidden or NARROW, WIDE), manifold_penalty or 0.0
@@ -108,13 +112,13 @@ def tune_members(
     best = ranked(
         [Hyperparameters(kind, width, scale, penalty) for kind in kinds for scale in SCALES[kind]]
     )
-    if n_hidden is None and errors[best[0]] > CLOSE_ENOUGH and count > NARROW:
+    if n_hidden is None and errors[best[0]] > CLOSE_ENOUGH and n_rows > NARROW:
         best = ranked(
             [best[0], *(replace(hyperparameters, n_hidden=WIDE) for hyperparameters in best[:3])]
         )
     if manifold_penalty is None:
         best = [replace(best[0], manifold_penalty=weight) for weight in PENALTIES]
-        best = ranked(best) if training.has_placed_rows else best
+        best = ranked(best) if has_placed_rows else best
     return replace(best[0], n_hidden=n_hidden or best[0].n_hidden)
 
 

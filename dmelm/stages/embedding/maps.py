@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
-from dmelm.engine.running import task
+from dmelm.engine.running import shared, task
 from dmelm.kernels.arrays import Array, rms_radius
 from dmelm.kernels.cells import CellIndex
 from dmelm.kernels.embedding.blend import SCALE, Blend, blend_of, local_slopes
@@ -18,6 +20,7 @@ from dmelm.kernels.embedding.members import (
     Hyperparameters,
     Member,
     fit_member,
+    pilot_error,
     relative_error,
     tune_members,
 )
@@ -85,12 +88,11 @@ def fit_maps(context: Context, entry: Entry, spec: EnsembleSpec) -> Delayed:
         return task(_local_maps, *(work.value for work in inputs), index=entry.index)
     training, seed = training_work(context, entry), context.spec.seed
     common = {"dtype": spec.dtype, "seed": seed}
-    given = {"n_hidden": spec.n_hidden, "manifold_penalty": spec.manifold_penalty}
     patches = {"n_neighbors": entry.candidate.n_neighbors, "seed": seed}
     tuned, backward = context.runner.finish(
         "tuning",
         [
-            context.work(TUNING, tune_members, training, **given, **common),
+            _tuning_work(context, training, spec),
             context.work(INVERSE, fit_trust_and_inverse, context.prepared, training, **patches),
         ],
     )
@@ -100,6 +102,22 @@ def fit_maps(context: Context, entry: Entry, spec: EnsembleSpec) -> Delayed:
     ]
     parts = (training, tuned, backward, *context.runner.finish("members", members))
     return task(_ensemble_maps, *(work.value for work in parts), dtype=spec.dtype)
+
+
+def _tuning_work(context: Context, training: Work, spec: EnsembleSpec) -> Work:
+    """Return the work of the `Hyperparameters`. The pilots of a round run side by side."""
+    runner, common = context.runner, {"dtype": spec.dtype, "seed": context.spec.seed}
+    given: dict[str, Any] = {"n_hidden": spec.n_hidden, "manifold_penalty": spec.manifold_penalty}
+
+    def errors(choices: list[Hyperparameters]) -> list[float]:
+        pilot = partial(task, pilot_error, training.value, **common)
+        return runner.compute("tuning", [pilot(hyperparameters=choice) for choice in choices])
+
+    def tuning() -> Delayed:
+        shape, placed = runner.fetch(training.value.inputs.shape, training.value.has_placed_rows)
+        return shared(tune_members(errors, shape[0], placed, **given))
+
+    return context.store.get_or_compute(TUNING, ([training.key], given | common), tuning)
 
 
 def _ensemble_maps(

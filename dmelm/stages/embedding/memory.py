@@ -3,6 +3,7 @@
 from dmelm.engine.memory import SOLVE_MATRICES, Blocks, Need
 from dmelm.engine.running import Capacity
 from dmelm.kernels.embedding.limits import MIN_LANDMARKS
+from dmelm.kernels.embedding.members import SCALES, WIDE
 from dmelm.kernels.embedding.quality import VALIDATION_ROWS
 from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS, most_components
 
@@ -33,11 +34,15 @@ def embedding_needs(
     axes = 4 * width * (width if width <= MAX_COVARIANCE_COLUMNS else 2 * USUAL_COMPONENTS)
     projection = 8 * max(axes, 2 * validation * width + 3 * validation**2) + 3 * points
     layout = LTSA_BYTES_PER_ROW * n_landmarks + (0 if is_exact else 2 * 8 * n_landmarks**2)
-    member = 8 * (SOLVE_MATRICES + 3) * n_hidden**2 + 2 * points
+    pilot, member = (
+        8 * (SOLVE_MATRICES + 3) * units**2 + 2 * points
+        for units in (min(n_hidden, WIDE), n_hidden)
+    )
     return [
         blocks.sampling("sample", sample_size),
         Need("projection", 1, projection, sample),
         Need("layouts", 8, layout + 2 * points, sample + points),
+        Need("tuning", sum(map(len, SCALES.values())), pilot, sample + points),
         Need("members", 4, member, sample + points),
         blocks.applying(n_components, sample + points),
     ]
