@@ -14,7 +14,7 @@ from dmelm.engine.running import Progress
 from dmelm.engine.runs import Cutter, Run
 
 # What a run and the adding of its result cost the driver and the scheduler.
-TASK_SECONDS = 0.005
+TASK_SECONDS = 0.01
 # A stop loses the runs that are under way, and progress shows only when one ends.
 LONGEST_SECONDS = 8.0
 # A run takes this share of a thread's part of what is left, so that all end together.
@@ -34,7 +34,6 @@ def run_length(start: int, n_blocks: int, n_threads: int, block_seconds: float, 
 class _Started:
     span: range
     worker: str | None
-    at: float
 
 
 class Dispatch:
@@ -61,8 +60,6 @@ class Dispatch:
         self._lead = 2 * most
         self._running, self._load = dict[Any, _Started](), Counter[str | None]()
         self._ended = SimpleQueue[Any]()
-        self._n_done, self._thread_seconds, self._timed_at = 0, 0.0, time.monotonic()
-        self._block_seconds = math.inf
 
     def __iter__(self) -> Iterator[tuple[range, Any]]:
         start = 0
@@ -70,9 +67,12 @@ class Dispatch:
             threads = self._pool.threads()
             worker = min(threads, key=lambda own: self._load[own] / threads[own])
             n_threads, n_left = sum(threads.values()), self._n_blocks - start
-            length = run_length(start, self._n_blocks, n_threads, self._block_seconds, self._most)
+            seconds = self._pool.pace.block_seconds
+            length = run_length(start, self._n_blocks, n_threads, seconds, self._most)
             # A second task in hand hides the round trip, and makes an adaptive cluster grow.
-            is_early = self._pool.is_remote and self._n_done and n_left > 2 * n_threads * length
+            is_early = (
+                self._pool.is_remote and seconds < math.inf and n_left > 2 * n_threads * length
+            )
             is_free = self._load[worker] < (2 if is_early else 1) * threads[worker]
             slowest = next((own.span.start for own in self._running.values()), start)
             is_near = start - slowest < self._lead * n_threads
@@ -80,42 +80,42 @@ class Dispatch:
                 span, start = range(start, start + length), start + length
                 yield span, self._start(span, worker)
             else:
-                self._wait(n_threads)
+                self._wait()
 
     def _start(self, span: range, worker: str | None) -> Any:
         run, inputs = self._cutter.cut(span)
-        work = partial(_work, run, self._finish, self._pool.heed)
+        work = partial(_work, run, self._finish, self._pool.heed, self._pool.note)
         place = None if self._follows_rows else worker
         future = self._pool.start(self._name, work, *inputs, worker=place)
-        self._running[future] = _Started(span, worker, time.monotonic())
+        self._running[future] = _Started(span, worker)
         self._load[worker] += 1
         future.add_done_callback(self._ended.put)
         return future
 
-    def _wait(self, n_threads: int) -> None:
+    def _wait(self) -> None:
         """Wait until a run ends, or until it is time to look for new workers."""
         try:
             future = self._ended.get(timeout=CENSUS_SECONDS)
         except Empty:
             return
         self._pool.check(future)
-        now, n_busy = time.monotonic(), min(n_threads, len(self._running))
         started = self._running.pop(future)
         self._load[started.worker] -= 1
-        self._n_done += len(started.span)
-        self._thread_seconds += n_busy * (now - self._timed_at)
-        self._timed_at = now
-        # Each overstates: the first counts runs that are under way, and the second time in a queue.
-        bounds = (self._thread_seconds / self._n_done, (now - started.at) / len(started.span))
-        self._block_seconds = max(min(bounds), 1e-6)
         self._progress.advance(len(started.span))
 
 
 def _work(
-    run: Run, finish: Callable[[Iterator[Any]], Any], heed: Callable[[], None], *inputs: Any
+    run: Run,
+    finish: Callable[[Iterator[Any]], Any],
+    heed: Callable[[], None],
+    note: Callable[[int, float], None],
+    *inputs: Any,
 ) -> Any:
     def heeding(result: Any) -> Any:
         heed()
         return result
 
-    return finish(map(heeding, run.results(*inputs)))
+    began = time.perf_counter()
+    result = finish(map(heeding, run.results(*inputs)))
+    note(len(run.blocks), time.perf_counter() - began)
+    return result

@@ -1,5 +1,6 @@
 """Starting single tasks on threads or on a cluster, through one small interface."""
 
+import math
 import threading
 import time
 import uuid
@@ -9,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
@@ -18,12 +20,37 @@ from dmelm.engine.running import Runner, one_blas_thread
 
 # How soon a worker that joins is given work.
 CENSUS_SECONDS = 2.0
+TOPIC = "dmelm-runs"
+
+
+class Pace:
+    """The seconds that a block takes, as the workers time it.
+
+    The driver's own clock would count a busy scheduler's delays, and answer them with more tasks.
+    """
+
+    def __init__(self) -> None:
+        self.block_seconds, self._seconds, self._n_blocks = math.inf, 0.0, 0
+
+    def note(self, n_blocks: int, seconds: float) -> None:
+        self._seconds, self._n_blocks = self._seconds + seconds, self._n_blocks + n_blocks
+        # The first runs also compile and fill caches, which the latest no longer does.
+        self.block_seconds = max(min(self._seconds / self._n_blocks, seconds / n_blocks), 1e-6)
+
+
+# A client has one handler for a topic, and may run several passes at once.
+_paces = WeakValueDictionary[str, Pace]()
 
 
 class Pool(Protocol):
     """Its futures have `done`, `result` and `add_done_callback`, and may be inputs of tasks."""
 
     is_remote: bool
+    pace: Pace
+
+    @property
+    def note(self) -> Callable[[int, float], None]:
+        """A function for tasks to tell `pace` of their blocks and seconds."""
 
     @property
     def heed(self) -> Callable[[], None]:
@@ -70,6 +97,10 @@ class _Threads:
     def __init__(self, runner: Runner) -> None:
         self._get, self._count = runner.local_scheduler(), runner.capacity().all_threads
         self._executor, self._stopped = ThreadPoolExecutor(self._count, "dmelm"), threading.Event()
+        self.pace = Pace()
+
+    def note(self, n_blocks: int, seconds: float) -> None:
+        self.pace.note(n_blocks, seconds)
 
     def heed(self) -> None:
         if self._stopped.is_set():
@@ -132,6 +163,13 @@ class _Cluster:
     def __init__(self, client: Any) -> None:
         self._client, self._started = client, set[Any]()
         self._threads, self._counted_at = dict[str | None, int](), -CENSUS_SECONDS
+        self._name = uuid.uuid4().hex
+        self.pace = _paces[self._name] = Pace()
+        client.subscribe_topic(TOPIC, _receive_timing)
+
+    @property
+    def note(self) -> Callable[[int, float], None]:
+        return partial(_send_timing, self._name)
 
     @property
     def heed(self) -> Callable[[], None]:
@@ -175,6 +213,18 @@ class _Cluster:
         pending = [future for future in list(self._started) if not future.done()]
         if waiting and pending and self._client.status == "running":
             self._client.cancel(pending)
+
+
+def _send_timing(*timing: object) -> None:
+    from distributed import get_worker
+
+    get_worker().log_event(TOPIC, timing)
+
+
+def _receive_timing(event: tuple[float, tuple[str, int, float]]) -> None:
+    name, n_blocks, seconds = event[1]
+    if pace := _paces.get(name):
+        pace.note(n_blocks, seconds)
 
 
 def _end_if_cancelled() -> None:

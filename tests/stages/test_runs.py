@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import weakref
+from functools import partial
 
 import dask
 import dask.array as da
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 from dmelm.engine import dispatch, passes
 from dmelm.engine.passes import Pass
+from dmelm.engine.pools import pool_of
 from dmelm.engine.running import Runner, shared
 from dmelm.storage.work import Stage, WorkStore
 
@@ -79,6 +81,13 @@ def test_quick_blocks_share_tasks(cluster, client):
     finally:
         cluster.scheduler.remove_plugin("counter")
     assert 64 <= counter.count < 1024
+
+
+def test_passes_that_share_a_client_each_get_their_own_timings(client):
+    with pool_of(Runner()) as slow, pool_of(Runner()) as quick:
+        for pool, seconds in ((slow, 8.0), (quick, 2.0)):
+            pool.start("timed", partial(pool.note, 4, seconds)).result()
+        assert (slow.pace.block_seconds, quick.pace.block_seconds) == (2, 0.5)
 
 
 @pytest.mark.parametrize("beside", [3, 25, 130, 1000])
