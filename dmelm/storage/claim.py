@@ -72,17 +72,17 @@ class _Lock(Claim):
                         Path(self.path.path).parent.rmdir()
 
     def _take(self) -> ExitStack:
-        # A run that is ending removes the file and the folder, perhaps in mid-call.
-        with suppress(FileExistsError):
-            make_folder(self.path.parent)
-        with ExitStack() as stack:
-            with suppress(Timeout, FileNotFoundError, FileExistsError):
+        # A run that is ending removes the file and then the folder, each perhaps in mid-try.
+        for _ in range(3):
+            with suppress(FileExistsError):
+                make_folder(self.path.parent)
+            with ExitStack() as stack, suppress(Timeout, FileNotFoundError, FileExistsError):
                 self._file = stack.enter_context(Path(self.path.path).open("ab"))
                 stack.enter_context(FileLock(self.path.path).acquire(blocking=False))
                 # A lock on a file that has been removed keeps nobody out.
                 if self._is_held():
                     return stack.pop_all()
-            raise self._in_use()
+        raise self._in_use()
 
     def _is_held(self) -> bool:
         try:

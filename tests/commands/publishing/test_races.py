@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import Context
 from pathlib import Path
 
@@ -81,3 +82,13 @@ def test_a_commit_that_the_next_claim_has_ended_stands(disk, monkeypatch):
     monkeypatch.setattr(publishing, "move", take_over)
     assert command(*job.arguments(0)).exit_code == 0
     job.assert_whole(0)
+
+
+def test_a_claim_that_ends_while_another_is_asked_for_passes_on(tmp_path, monkeypatch):
+    folder, lock = absolute(tmp_path / "run"), claim.FileLock
+    with ExitStack() as first:
+        first.enter_context(claim.claiming(folder))
+        monkeypatch.setattr(claim, "FileLock", lambda path: first.close() or lock(path))
+        with claim.claiming(folder) as second:
+            second.confirm()
+    assert not folder.exists()
