@@ -201,6 +201,14 @@ def test_a_workbooks_types_are_kept_and_notes_passed_over(tmp_path, notes):
     assert found == {"x": [1.125, 1.5] * 6, "day": days, "n": list(range(12))}
 
 
+@pytest.mark.parametrize("n_titles", [1, 2, 5])
+def test_title_lines_above_a_column_of_text_are_passed_over(tmp_path, n_titles):
+    titles = [[f"Exported by branch {line}"] for line in range(n_titles)]
+    rows = [*titles, ["city", "x", "n"], *[["Oslo", 0.5, n] for n in range(12)]]
+    found = columns(workbook(tmp_path / "t.xlsx", rows))
+    assert found == {"city": ["Oslo"] * 12, "x": [0.5] * 12, "n": list(range(12))}
+
+
 def test_formulas_that_were_never_calculated_are_refused(tmp_path):
     workbook(tmp_path / "none.xlsx", [["a", "b"], [1, "=A2*2"]])
     for name, value in {"zero": 0, "known": 2}.items():

@@ -131,8 +131,10 @@ def find_body(
     while dialect.skip is None and first < later.start:
         fullest = n_filled[first + 1 :][:3].max()
         is_above_words = n_words[first + 1 :][:3].max() > 0 and n_filled[first] < fullest
+        below = first + np.argmax(n_filled[first:] > 1)
+        leads_to_header = n_filled[below] > 2 and n_words[below] > n_numerals[below]
         is_lone = n_filled[first] == 1 and (
-            len(records[first]) < width or (fullest > 2 and n_words[first] > 0)
+            len(records[first]) < width or (fullest > 2 and n_words[first] > 0) or leads_to_header
         )
         if not (is_lone or (is_above_words and n_words[first + 1] > n_numerals[first + 1])):
             break
