@@ -5,6 +5,7 @@
 
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -76,11 +77,10 @@ def test_an_input_that_is_away_for_a_while_is_no_mistake(
     np.save(rows := Path(disk.root, "rows.npy"), X)
     away, waits = rows.with_name("away"), []
 
-    def wait(_attempt):
+    def wait(_seconds):
         waits.append(is_back_in_time and len(waits) == 4 and away.rename(rows))
-        return 0
 
-    monkeypatch.setattr(retries, "wait_exponential", lambda _: wait)
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=wait))
     arguments = (*applied.arguments(0)[:2], rows, "--out", applied.out, "--overwrite", *LOCAL)
     with during("apply", lambda: rows.rename(away), done=16):
         result = command(*arguments)
