@@ -49,7 +49,8 @@ def block_moments(_start, rows, targets):
     return accumulate(UNITS, rows, targets)
 
 
-def test_progress_counts_each_block_on_workers(client):
+def test_progress_counts_each_block_on_workers(client, monkeypatch):
+    monkeypatch.setattr("dmelm.engine.dispatch.LONGEST_SECONDS", 0)
     seen = []
     with watching(seen.append):
         sample_of(ragged(X), 50)

@@ -131,8 +131,8 @@ def find_body(
     while dialect.skip is None and first < later.start:
         fullest = n_filled[first + 1 :][:3].max()
         is_above_words = n_words[first + 1 :][:3].max() > 0 and n_filled[first] < fullest
-        below = first + np.argmax(n_filled[first:] > 1)
-        leads_to_header = n_filled[below] > 2 and n_words[below] > n_numerals[below]
+        ahead = first + np.argmax(n_filled[first:] > 1)
+        leads_to_header = n_filled[ahead] > 2 and n_words[ahead] > n_numerals[ahead]
         is_lone = n_filled[first] == 1 and (
             len(records[first]) < width or (fullest > 2 and n_words[first] > 0) or leads_to_header
         )
