@@ -34,7 +34,7 @@ class Pace:
 
     def note(self, n_blocks: int, seconds: float) -> None:
         self._seconds, self._n_blocks = self._seconds + seconds, self._n_blocks + n_blocks
-        # The first runs also compile and fill caches, which the latest no longer does.
+        # Compiling and filling caches inflate the mean, so a quicker latest run overrides it.
         self.block_seconds = max(min(self._seconds / self._n_blocks, seconds / n_blocks), 1e-6)
 
 
@@ -98,9 +98,7 @@ class _Threads:
         self._get, self._count = runner.local_scheduler(), runner.capacity().all_threads
         self._executor, self._stopped = ThreadPoolExecutor(self._count, "dmelm"), threading.Event()
         self.pace = Pace()
-
-    def note(self, n_blocks: int, seconds: float) -> None:
-        self.pace.note(n_blocks, seconds)
+        self.note = self.pace.note
 
     def heed(self) -> None:
         if self._stopped.is_set():
@@ -163,13 +161,10 @@ class _Cluster:
     def __init__(self, client: Any) -> None:
         self._client, self._started = client, set[Any]()
         self._threads, self._counted_at = dict[str | None, int](), -CENSUS_SECONDS
-        self._name = uuid.uuid4().hex
-        self.pace = _paces[self._name] = Pace()
+        name = uuid.uuid4().hex
+        self.pace = _paces[name] = Pace()
+        self.note = partial(_send_timing, name)
         client.subscribe_topic(TOPIC, _receive_timing)
-
-    @property
-    def note(self) -> Callable[[int, float], None]:
-        return partial(_send_timing, self._name)
 
     @property
     def heed(self) -> Callable[[], None]:
