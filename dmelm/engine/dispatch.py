@@ -13,19 +13,20 @@ from dmelm.engine.pools import CENSUS_SECONDS, Pool
 from dmelm.engine.running import Progress
 from dmelm.engine.runs import Cutter, Run
 
-# What a run and the adding of its result cost the driver and the scheduler.
-TASK_SECONDS = 0.01
 # A stop loses the runs that are under way, and progress shows only when one ends.
 LONGEST_SECONDS = 8.0
 # A run takes this share of a thread's part of what is left, so that all end together.
 TAPER = 0.25
 
 
-def run_length(start: int, n_blocks: int, n_threads: int, block_seconds: float, most: int) -> int:
+def run_length(
+    start: int, n_blocks: int, n_threads: int, block_seconds: float, overhead: float, most: int
+) -> int:
     """Return the next run's blocks: a power of two that divides `start`, so a whole subtree."""
-    # At this length, starting all the runs takes as long as waiting for the last.
-    least = math.sqrt(n_blocks * TASK_SECONDS / block_seconds)
-    wanted = max(TAPER * (n_blocks - start) / n_threads, min(least, n_blocks / n_threads))
+    # Starting all the runs should take as long as waiting for the last, even if workers then idle.
+    # The factor centres the rounding down.
+    least = math.sqrt(2 * n_blocks * overhead / block_seconds)
+    wanted = max(TAPER * (n_blocks - start) / n_threads, least)
     limits = (LONGEST_SECONDS / block_seconds, most, start & -start or most, n_blocks - start)
     return 1 << (max(int(min(wanted, *limits)), 1).bit_length() - 1)
 
@@ -51,9 +52,11 @@ class Dispatch:
         name: str,
         finish: Callable[[Iterator[Any]], Any],
         progress: Progress,
+        result_bytes: int = 0,
     ) -> None:
         self._pool, self._cutter, self._n_blocks = pool, cutter, n_blocks
         self._name, self._finish, self._progress = name, finish, progress
+        self._overhead = pool.overhead(result_bytes)
         self._follows_rows = pool.is_remote and cutter.holds_rows
         self._most = 1 if self._follows_rows else most
         # How far each thread may get ahead of a slow run. The results between must wait for it.
@@ -68,7 +71,9 @@ class Dispatch:
             worker = min(threads, key=lambda own: self._load[own] / threads[own])
             n_threads, n_left = sum(threads.values()), self._n_blocks - start
             seconds = self._pool.pace.block_seconds
-            length = run_length(start, self._n_blocks, n_threads, seconds, self._most)
+            length = run_length(
+                start, self._n_blocks, n_threads, seconds, self._overhead, self._most
+            )
             # A second task in hand hides the round trip, and makes an adaptive cluster grow.
             is_early = (
                 self._pool.is_remote and seconds < math.inf and n_left > 2 * n_threads * length
@@ -79,8 +84,11 @@ class Dispatch:
             if n_left and is_free and is_near and self._ended.empty():
                 span, start = range(start, start + length), start + length
                 yield span, self._start(span, worker)
+                # Single blocks go no faster than the scheduler takes them, until one is timed.
+                if seconds == math.inf and self._most > 1:
+                    self._wait(self._pool.overhead())
             else:
-                self._wait()
+                self._wait(CENSUS_SECONDS)
 
     def _start(self, span: range, worker: str | None) -> Any:
         run, inputs = self._cutter.cut(span)
@@ -92,10 +100,10 @@ class Dispatch:
         future.add_done_callback(self._ended.put)
         return future
 
-    def _wait(self) -> None:
-        """Wait until a run ends, or until it is time to look for new workers."""
+    def _wait(self, seconds: float) -> None:
+        """Wait until a run ends, or for so long."""
         try:
-            future = self._ended.get(timeout=CENSUS_SECONDS)
+            future = self._ended.get(timeout=seconds)
         except Empty:
             return
         self._pool.check(future)

@@ -56,8 +56,8 @@ class Blocks:
         return min(n_rows, self.n_rows) * self.n_columns * self.itemsize
 
     def sampling(self, stage: str, size: int) -> Need:
-        """Return the need of drawing a sample, which is held twice while it is joined."""
-        return Need(stage, self.count, self.reading_bytes, 2 * self.bytes_of(size))
+        """Return the need of drawing a sample, of which joining holds up to three copies."""
+        return Need(stage, self.count, self.reading_bytes, 3 * self.bytes_of(size))
 
     def applying(self, n_outputs: int, kept_bytes: int = 0) -> Need:
         results = 4 * 8 * n_outputs * min(self.height, self.n_rows)

@@ -20,6 +20,8 @@ from dmelm.engine.running import Runner, one_blas_thread
 
 # How soon a worker that joins is given work.
 CENSUS_SECONDS = 2.0
+# What a task costs on a thread and on a cluster, and how fast a result moves between workers.
+THREAD_SECONDS, TASK_SECONDS, BYTES_PER_SECOND = 0.0005, 0.01, 250e6
 TOPIC = "dmelm-runs"
 
 
@@ -59,6 +61,9 @@ class Pool(Protocol):
     def threads(self) -> Mapping[str | None, int]:
         """Return each worker's number of threads."""
 
+    def overhead(self, result_bytes: int = 0) -> float:
+        """Return the seconds that it costs to start a task, and to move its result."""
+
     def start(
         self, name: str, function: Callable[..., Any], *inputs: Any, worker: str | None = None
     ) -> Any:
@@ -72,6 +77,9 @@ class Pool(Protocol):
 
     def check(self, future: Any) -> None:
         """Raise the error of a future that is done, if it has one."""
+
+    def fetch(self, futures: list[Any]) -> list[Any]:
+        """Return the results, in this process."""
 
     def settled(self, future: Any) -> Delayed:
         """Wait for the result, and return it as it lies."""
@@ -107,6 +115,9 @@ class _Threads:
     def threads(self) -> Mapping[str | None, int]:
         return {None: self._count}
 
+    def overhead(self, result_bytes: int = 0) -> float:
+        return THREAD_SECONDS
+
     def start(
         self, name: str, function: Callable[..., Any], *inputs: Any, worker: str | None = None
     ) -> Any:
@@ -137,6 +148,9 @@ class _Threads:
 
     def check(self, future: Any) -> None:
         future.result()
+
+    def fetch(self, futures: list[Any]) -> list[Any]:
+        return [future.result() for future in futures]
 
     def settled(self, future: Any) -> Delayed:
         key = f"total-{uuid.uuid4().hex}"
@@ -176,6 +190,9 @@ class _Cluster:
         # An adaptive cluster starts workers only for tasks that wait.
         return self._threads or {None: 1}
 
+    def overhead(self, result_bytes: int = 0) -> float:
+        return TASK_SECONDS + result_bytes / BYTES_PER_SECOND
+
     def start(
         self, name: str, function: Callable[..., Any], *inputs: Any, worker: str | None = None
     ) -> Any:
@@ -198,6 +215,9 @@ class _Cluster:
         # A lost result is being made again.
         if future.status in ("error", "cancelled"):
             future.result()
+
+    def fetch(self, futures: list[Any]) -> list[Any]:
+        return list(self._client.gather(futures))
 
     def settled(self, future: Any) -> Delayed:
         future.exception()

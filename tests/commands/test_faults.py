@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 from dmelm import ELMRegressor, ManifoldELM, datasets, load, read
-from dmelm.engine import passes
+from dmelm.engine import adding, passes
 from dmelm.engine.running import current_client, watching
 from dmelm.errors import DamagedError
 from dmelm.stages.prediction import training
@@ -97,7 +97,7 @@ def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(
 
 
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
-    monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(passes, "MOST_HELD", 2)
     monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")

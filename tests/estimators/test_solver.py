@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dmelm import ELMClassifier, ELMRegressor, load
-from dmelm.engine import passes
+from dmelm.engine import adding
 from dmelm.errors import InputError
 from dmelm.kernels.prediction.costs import Costs
 from dmelm.kernels.prediction.pilot import widest_auto
@@ -108,7 +108,7 @@ def test_partial_fit_goes_on_from_a_sketched_fit():
 def test_a_stopped_gradient_pass_goes_on_and_the_run_reports_its_residual(tmp_path, monkeypatch):
     monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 1000)
     monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
-    monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
     np.savez(tmp_path / "rows.npz", X=X, y=Y)
     flags = [f"--set={key}={LAYER[key]}" for key in ("n_hidden", "activation", "scale")]
     arguments = ("fit", tmp_path / "rows.npz", "--target", "y", "--model", "elm", *flags, *LOCAL)

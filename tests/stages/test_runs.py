@@ -14,7 +14,7 @@ from distributed import LocalCluster, SchedulerPlugin, get_worker
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmelm.engine import dispatch, passes
+from dmelm.engine import adding, dispatch
 from dmelm.engine.passes import Pass
 from dmelm.engine.pools import pool_of
 from dmelm.engine.running import Runner, shared
@@ -37,7 +37,7 @@ def summed(array, *others, **options):
 def test_runs_are_whole_subtrees_that_cover_every_block(n_blocks, n_threads, seconds, height):
     start = 0
     while start < n_blocks:
-        length = dispatch.run_length(start, n_blocks, n_threads, seconds, 2**height)
+        length = dispatch.run_length(start, n_blocks, n_threads, seconds, 0.01, 2**height)
         assert start % length == 2**height % length == 0
         assert length == 1 or length * seconds <= dispatch.LONGEST_SECONDS
         start += length
@@ -57,7 +57,7 @@ def test_sums_agree_to_the_last_bit_however_runs_are_cut(cluster, monkeypatch):
 
 
 def test_checkpoints_change_no_bit_and_only_the_latest_stays(tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
     array = da.from_array(X, chunks=(7, 3))
     checkpoints = WorkStore.open(tmp_path).checkpoints(Stage("sum", 1), ())
     first = summed(array, checkpoints=checkpoints)
@@ -70,17 +70,31 @@ def test_checkpoints_change_no_bit_and_only_the_latest_stays(tmp_path, monkeypat
 
 def test_quick_blocks_share_tasks(cluster, client):
     class Counter(SchedulerPlugin):
-        name, count = "counter", 0
+        name, runs, adds = "counter", 0, 0
 
-        def transition(self, _key, start, finish, *_, **__):
-            self.count += (start, finish) == ("processing", "memory")
+        def transition(self, key, start, finish, *_, **__):
+            if (start, finish) == ("processing", "memory"):
+                self.adds += str(key).startswith("add-")
+                self.runs += str(key).startswith("column_sums")
 
     cluster.scheduler.add_plugin(counter := Counter())
     try:
         assert summed(da.ones((4096, 1), chunks=(1, 1))) == 4096
     finally:
         cluster.scheduler.remove_plugin("counter")
-    assert 64 <= counter.count < 1024
+    assert 64 <= counter.runs < 512
+    assert 0 < counter.adds < counter.runs / 4
+
+
+@pytest.mark.parametrize("result_bytes", [0, 2**21, 2**23])
+def test_sums_that_share_a_task_keep_their_order(client, monkeypatch, result_bytes):
+    def bracketed(left, right):
+        return f"({left} {right})"
+
+    monkeypatch.setattr(dispatch, "LONGEST_SECONDS", 0)
+    starts = Pass(lambda start, _: start, da.ones(11, chunks=1))
+    found = starts.reduce(Runner(), "order", bracketed, result_bytes=result_bytes).compute()
+    assert found == "((((0 1) (2 3)) ((4 5) (6 7))) ((8 9) 10))"
 
 
 def test_passes_that_share_a_client_each_get_their_own_timings(client):

@@ -1,5 +1,6 @@
 """What the driver and the scheduler cost, and what more workers bring. Name cases to run those."""
 
+import math
 import multiprocessing
 import os
 import statistics
@@ -18,6 +19,7 @@ from dmelm.cli.cluster import connected
 from dmelm.engine import passes
 from dmelm.engine.dispatch import run_length
 from dmelm.engine.passes import Pass
+from dmelm.engine.pools import BYTES_PER_SECOND, TASK_SECONDS
 from dmelm.engine.running import Runner
 from dmelm.engine.runs import Run
 from dmelm.jobs.settings import Cluster
@@ -91,7 +93,9 @@ def recorded(command, data):
             size = options.get("result_bytes", 0) if method.__name__ == "reduce" else None
             costs = {"tasks": len(ledger.runs + ledger.adds), "serial s": ledger.serial}
             costs |= {"worker s": sum(ledger.runs + ledger.adds), "real s": ledger.seconds}
-            one, add = self.tasks()[0].compute(), statistics.median(ledger.adds or [0])
+            # One task may do several of the additions, of which there is one for each run.
+            add = statistics.median(ledger.adds or [0]) * len(ledger.adds) / len(ledger.runs)
+            one = self.tasks()[0].compute()
             title = f"{stage}: {self._name}"
             found.append(Recorded(title, self, held, size, n_blocks, one, costs, add))
             inside.append(time.perf_counter() - started)
@@ -148,16 +152,17 @@ def replayed(found, n_workers):
     return ledgers
 
 
-def projected(own, task_seconds, growth, n_workers=1000):
+def projected(own, ledger, task_seconds, growth, n_workers=1000):
     """Return a pass's seconds: the scheduler starts its tasks in turn, and the last one runs."""
     n_blocks, seconds = own.n_blocks * growth, own.block_seconds + own.add_seconds
     most = passes.tree_blocks(n_blocks, own.result_bytes or 0)
-    start, lengths = n_workers, [1] * n_workers
+    size, start = own.result_bytes or 0, min(math.ceil(seconds / TASK_SECONDS), n_workers)
+    lengths, overhead = [1] * start, TASK_SECONDS + size / BYTES_PER_SECOND
     while start < n_blocks:
-        lengths.append(run_length(start, n_blocks, n_workers, seconds, most))
+        lengths.append(run_length(start, n_blocks, n_workers, seconds, overhead, most))
         start += lengths[-1]
-    serial = len(lengths) * (1 if own.result_bytes is None else 2) * task_seconds
-    chain = own.add_seconds * n_blocks / most
+    serial = len(lengths) * (1 + len(ledger.adds) / len(ledger.runs)) * task_seconds
+    chain = (own.add_seconds + size / BYTES_PER_SECOND) * n_blocks / most
     return max(serial, n_blocks * seconds / n_workers) + max(lengths) * seconds + chain
 
 
@@ -177,7 +182,8 @@ def show(runs, n_rows, counts):
         table[f"s on {n_workers}"] = [ledger.seconds for ledger in ledgers]
     ledgers = replays[max(counts)]
     each = sum(own.serial for own in ledgers) / sum(len(own.runs + own.adds) for own in ledgers)
-    table["projected"] = [projected(own, each, 10**9 // n_rows) for own in found]
+    pairs = zip(found, ledgers, strict=True)
+    table["projected"] = [projected(*pair, each, 10**9 // n_rows) for pair in pairs]
     totals = table.groupby(level=0, sort=False).sum()
     totals["outside passes"] = [seconds for _, seconds in runs.values()]
     totals["serial %"] = 100 * totals["serial s"] / totals["worker s"]

@@ -172,7 +172,8 @@ def each_call():
         for start, kind in product(starts, kinds):
             # A single fault on S3 comes after the request has had its effect.
             job.storage.loses_answers, replacing = kind == "fault", start == "replacing"
-            places = range(0, n_calls := len(job.calls(replacing)), int(*picked("STEP", 1)))
+            n_calls = len(job.calls(replacing))
+            places = range(int(*picked("FIRST", 0)), n_calls, int(*picked("STEP", 1)))
             exits = Counter(outcome(job, own, kind == "outage", replacing) for own in places)
             print(
                 f"{title}, {start}: {kind} at {len(places)} of {n_calls} calls; "

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from dmelm.engine.passes import tree_reduce
+from dmelm.engine.adding import tree_reduce
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.embedding.patches import Patches, fit_patches
