@@ -122,8 +122,13 @@ def _explaining_losses(client: Any) -> Iterator[None]:
             f"task {error.task} killed every worker that ran it, most likely for lack of memory"
         ) from error
     except Exception as error:
-        if client.status == "running" and not isinstance(error, CommClosedError | CancelledError):
+        is_running, reason = client.status == "running", getattr(error, "reason", None)
+        if is_running and not isinstance(error, CommClosedError | CancelledError):
             raise
+        if is_running and reason not in (None, "scheduler-connection-lost"):
+            raise ConnectionError(
+                f"the scheduler at {address} cancelled a task: {reason}"
+            ) from error
         raise ConnectionError(f"the scheduler at {address} was lost") from error
 
 

@@ -67,7 +67,7 @@ class EmbedJob(RunJob):
         source, model = self.input, self.estimator
         beside = [*self.colors, *self.guides]
         numbers = list(filter(source.holds_numbers, beside))
-        fingerprint = self.features.load(store, beside, numbers, self.kept).fingerprint
+        fingerprint = self.features.load(store, beside, numbers, self.kept)
         fingerprint = digest([fingerprint, self.guides]) if self.guides else fingerprint
         summary["plan"] = self._final_plan()
         rows = replace(self.features.rows(), fingerprint=fingerprint)

@@ -91,8 +91,11 @@ class Features:
         beside: Sequence[str],
         numbers: Sequence[str],
         kept: Sequence[str] = (),
-    ) -> Rows:
-        """Parse and learn what is needed. `beside` are other columns, some of them `numbers`."""
+    ) -> str:
+        """Parse and learn what is needed, and return its fingerprint.
+
+        `beside` are other columns, some of them `numbers`.
+        """
         source = self.input
         numeric = [
             name for name in self.names if name not in self.labels and source.holds_numbers(name)
@@ -101,7 +104,7 @@ class Features:
         fingerprint = digest([source.describe(), self.places])
         if self.preprocessor is not None:
             self._adopt(self._rules(store, fingerprint))
-        return replace(self.rows(), fingerprint=fingerprint)
+        return fingerprint
 
     @property
     def rules(self) -> Rules | None:

@@ -80,7 +80,7 @@ class FitJob(RunJob):
         numeric = filter(source.holds_numbers, named if self.split.by_time else self.targets)
         numbers = [name for name in numeric if name not in features.labels]
         numbers += self.targets if step.task == "regression" else []
-        fingerprint = features.load(store, named, numbers).fingerprint
+        fingerprint = features.load(store, named, numbers)
         task, guesses = _task_of(step.task, list(map(source.column, self.targets)))
         self.estimator = model = predictor_for(step, task)
         spec = predictor_spec(model)

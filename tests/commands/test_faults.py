@@ -13,9 +13,11 @@ import pytest
 import zarr
 
 from dmelm import ELMRegressor, ManifoldELM, datasets, load, read
+from dmelm.cli.cluster import connected
 from dmelm.engine import adding, passes
 from dmelm.engine.running import current_client, watching
 from dmelm.errors import DamagedError
+from dmelm.jobs.settings import Cluster
 from dmelm.stages.prediction import training
 from dmelm.storage.claim import claiming
 from dmelm.storage.outputs import Chunks
@@ -205,6 +207,17 @@ def test_workers_that_are_all_replaced_midway_change_nothing(data, run, expected
     assert (result.exit_code, pending) == (0, set())
     assert "was lost; its tasks wait" in result.stderr
     assert_same(expected, read(run / "embedding.zarr"))
+
+
+def test_a_cancelled_task_is_not_called_a_lost_scheduler(cluster):
+    @connected(Cluster(scheduler=cluster.scheduler_address))
+    def run():
+        waiting = current_client().submit(int, resources={"none has this": 1})
+        waiting.cancel(reason="maintenance")
+        waiting.result()
+
+    with pytest.raises(ConnectionError, match="cancelled a task: maintenance"):
+        run()
 
 
 @pytest.mark.slow

@@ -85,6 +85,12 @@ def clean(tmp_path_factory):
     return run, summary, predictions(run, folder / "sales.csv")
 
 
+def test_a_table_of_only_ids_is_refused_by_the_name_of_its_column(tmp_path):
+    TABLE[["id", "price"]].to_csv(path := tmp_path / "ids.csv", index=False)
+    message = refusal("fit", path, "--target", "price", "--out", tmp_path / "run", *QUICK)
+    assert "no column is left as a feature: 'id' is an id" in message
+
+
 def test_the_rules_are_learnt_stored_and_shown(clean):
     run, summary, predicted = clean
     assert summary["preparation"]["left_out"] == {"id": "an id"}
