@@ -12,7 +12,9 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
+import zarr
 from distributed import SchedulerPlugin, futures_of
 
 from dmelm.cli.cluster import connected
@@ -25,13 +27,14 @@ from dmelm.engine.runs import Run
 from dmelm.jobs.settings import Cluster
 
 import contenders as of
+import planted
 from harness import dmelm_here, run_cases, stored_roll, timed
 
 N_ROWS = int(float(os.environ.get("ROWS", "1e8")))
 COMMANDS = {
     "embed": ("embed",),
     "fit": ("fit", "--target", "y", "--model", "elm", "--hidden", 1024, "--set", "dtype=float32"),
-    "long sheet": ("embed", "--landmarks", 20_000, "--layout", "ltsa"),
+    "long sheet": ("embed",),
     "clusters": ("embed", "--layout", "tsne"),
     "experts": ("fit", "--target", "y", "--set", "n_cells=2000"),
 }
@@ -108,6 +111,7 @@ def recorded(command, data):
     flags += ["--out", data.with_name(command), "--workers", 2, "--memory-limit", "4GB"]
     with mock.patch.multiple(Pass, each=patched(Pass.each), reduce=patched(Pass.reduce)):
         seconds, _ = timed(partial(dmelm_here, name, data, *flags))
+    print(f"  {command}: {seconds:.0f} s, {len(found)} passes", flush=True)
     return found, seconds - sum(inside)
 
 
@@ -166,10 +170,20 @@ def projected(own, ledger, task_seconds, growth, n_workers=1000):
     return max(serial, n_blocks * seconds / n_workers) + max(lengths) * seconds + chain
 
 
+def stored_long_roll(path, n_rows, n_columns):
+    """A zarr group with a roll of 5 turns as X, which a sample cannot resolve."""
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((n_columns, 3)))[0].T
+    X = planted.long_roll(n_rows, 5, 100)[0].astype("f4") @ axes.astype("f4")
+    zarr.create_group(path).create_array("X", data=X, chunks=(125_000, n_columns), compressors=None)
+    return path
+
+
 def report(commands, n_rows, counts):
     with tempfile.TemporaryDirectory() as folder:
-        data = stored_roll(Path(folder, "roll.zarr"), n_rows, 32)
-        runs = {command: recorded(command, data) for command in commands}
+        inputs = dict.fromkeys(commands, stored_roll(Path(folder, "roll.zarr"), n_rows, 32))
+        if "long sheet" in commands:
+            inputs["long sheet"] = stored_long_roll(Path(folder, "long.zarr"), n_rows, 32)
+        runs = {command: recorded(command, data) for command, data in inputs.items()}
         show(runs, n_rows, counts)
 
 
@@ -187,7 +201,8 @@ def show(runs, n_rows, counts):
     totals = table.groupby(level=0, sort=False).sum()
     totals["outside passes"] = [seconds for _, seconds in runs.values()]
     totals["serial %"] = 100 * totals["serial s"] / totals["worker s"]
-    totals["gain"] = totals[f"s on {min(counts)}"] / totals[f"s on {max(counts)}"]
+    if len(counts) > 1:
+        totals["gain"] = totals[f"s on {min(counts)}"] / totals[f"s on {max(counts)}"]
     print(table.round(2).to_string(), totals.round(2).to_string(), sep="\n")
     print(f"  a task costs the driver and the scheduler {1000 * each:.1f} ms", flush=True)
 

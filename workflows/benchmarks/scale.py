@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -35,21 +36,27 @@ def on_workers(label, work, memory_limit="2GB"):
     return result
 
 
-def billion():
-    """Ten million and a billion lazy roll rows, on 2 workers of 2 GB."""
-    fresh, truth = datasets.swiss_roll(50_000, random_state=1)
+def fitted_on_rolls(model):
+    """Yield fresh rows and their truth after each fit: on ten million rows, and on a billion."""
     for n_rows in (10**7, 10**9):
         X, y = datasets.swiss_roll(n_rows, dtype="float32", chunks=500_000)
-        for model in (
-            ManifoldELM(random_state=0),
-            ELMRegressor(128, dtype="float32", random_state=0),
-        ):
-            on_workers(f"{model}, {n_rows:,} rows", lambda m=model, X=X, y=y: m.fit(X, y))
-            if isinstance(model, ManifoldELM):
-                print(f"    R² {affine_r2(truth, model.transform(fresh)).round(5)}")
-            else:
-                errors = np.mean((model.predict(fresh) - truth) ** 2, axis=0)
-                print(f"    R² {(1 - errors / truth.var(axis=0)).round(5)}")
+        on_workers(f"{model}, {n_rows:,} rows", partial(model.fit, X, y))
+        yield datasets.swiss_roll(50_000, random_state=1)
+
+
+def billion():
+    """An embedding of ten million and a billion lazy roll rows, on 2 workers of 2 GB."""
+    for fresh, truth in fitted_on_rolls(model := ManifoldELM(random_state=0)):
+        print(f"    R² {affine_r2(truth, model.transform(fresh)).round(5)}")
+
+
+def billion_fit():
+    """An ELM of 128 units on the same rows."""
+    for fresh, truth in fitted_on_rolls(
+        model := ELMRegressor(128, dtype="float32", random_state=0)
+    ):
+        errors = np.mean((model.predict(fresh) - truth) ** 2, axis=0)
+        print(f"    R² {(1 - errors / truth.var(axis=0)).round(5)}")
 
 
 def wide():
@@ -136,4 +143,4 @@ def plan():
 
 
 if __name__ == "__main__":
-    run_cases(billion, wide, tables, plan)
+    run_cases(billion, billion_fit, wide, tables, plan)
