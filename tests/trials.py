@@ -20,7 +20,8 @@ import typer
 from dmelm import ELMRegressor, datasets, load, read, save
 from dmelm.cli import messages
 from dmelm.cli.app import app
-from dmelm.storage import claim, retries
+from dmelm.errors import ClaimError
+from dmelm.storage import claim, publishing, retries
 
 from helpers import LOCAL, command, summary_of
 from storages import Bucket, Disk
@@ -173,7 +174,7 @@ class Job:
         Return what the loser said.
         """
         self.storage.restore("out", NEIGHBOURS)
-        turns, said = Turns(seed), {}
+        turns, said, ousted, confirm = Turns(seed), {}, [], claim.Claim.confirm
 
         def run(variant):
             with turns.taking_part(variant):
@@ -184,7 +185,20 @@ class Job:
             said[turns.whose()] = message
             return typer.Exit(status)
 
+        def confirming(own):
+            try:
+                confirm(own)
+            except ClaimError:
+                ousted.append(own)
+                raise
+
+        def waiting(is_done):
+            turns.let_the_other_finish()
+            claim.wait_for_holder(is_done)
+
         with pytest.MonkeyPatch.context() as patch, self._switching(turns, patch):
+            patch.setattr(claim.Claim, "confirm", confirming)
+            patch.setattr(publishing, "wait_for_holder", waiting)
             patch.setattr(messages, "_exit", note)
             patch.setattr(messages.stderr, "quiet", True)
             patch.setattr(typer, "echo", lambda *_, **__: None)
@@ -193,6 +207,9 @@ class Job:
                 statuses = list(pool.map(run, (0, 1)))
         assert sorted(statuses) == [0, 2], said
         self.assert_whole(winner := statuses.index(0))
+        if ousted:
+            # A run that was paused until its lease lapsed may not tidy up, but the next one does.
+            summary_of(*self.arguments(winner), "--overwrite")
         assert self.storage.files("out").keys() == self.states[winner].keys()
         assert any(own in said[1 - winner] for own in ("another run", "--overwrite")), said
         return said[1 - winner]
@@ -243,6 +260,11 @@ class Turns:
         racer = self.whose()
         if racer is not None and len(self._left) == 2 and self._random.random() < self._chance:
             self._give_turn(1 - racer)
+
+    def let_the_other_finish(self):
+        self._chance = 0
+        if len(self._left) == 2:
+            self._give_turn(1 - self.whose())
 
     def _give_turn(self, other):
         with self._changed:

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -50,6 +50,14 @@ class Claim:
 
     def _in_use(self) -> ClaimError:
         return ClaimError(f"another run is using {self._subject}; wait for it, or write elsewhere")
+
+
+def wait_for_holder(is_done: Callable[[], bool]) -> None:
+    """Give the run that holds a claim as long as a lease lasts to do something."""
+    for _ in range(PATIENCE):
+        if is_done():
+            return
+        time.sleep(BEAT_SECONDS)
 
 
 def claiming(folder: UPath, subject: UPath | None = None) -> AbstractContextManager[Claim]:

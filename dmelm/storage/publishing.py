@@ -13,7 +13,7 @@ from typing import Any
 from upath import UPath
 
 from dmelm.errors import ClaimError, InputError
-from dmelm.storage.claim import claiming
+from dmelm.storage.claim import claiming, wait_for_holder
 from dmelm.storage.groups import read_header, read_json
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import (
@@ -92,7 +92,8 @@ class Publication:
         try:
             self._carry_out(journal)
         except ClaimError:
-            # The run that took the claim over may have ended this commit, which then stands.
+            # A run that takes the claim over ends this commit first, which then stands.
+            wait_for_holder(lambda: read_json(self._journal) != journal)
             if read_json(self._journal) != journal | {"moves": []}:
                 raise
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import Context
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -68,15 +69,22 @@ def test_a_run_that_has_lost_its_claim_stops(storage, monkeypatch):
     job.assert_whole(1)
 
 
-def test_a_commit_that_the_next_claim_has_ended_stands(disk, monkeypatch):
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_commit_that_the_next_claim_ends_stands(disk, monkeypatch, is_late):
     job, move = Job(disk, "apply.zarr"), publishing.move
     disk.restore("out", NEIGHBOURS)
+
+    def run_the_other(_seconds=None):
+        with ThreadPoolExecutor(1) as pool:
+            assert "exists" in pool.submit(refusal, *job.arguments(1)).result()
 
     def take_over(*arguments):
         monkeypatch.setattr(publishing, "move", move)
         Path(disk.root, "out/.p[1].zarr.staged/.claim").unlink()
-        with ThreadPoolExecutor(1) as pool:
-            assert "exists" in pool.submit(refusal, *job.arguments(1)).result()
+        if is_late:
+            monkeypatch.setattr(claim, "time", Mock(wraps=claim.time, sleep=run_the_other))
+        else:
+            run_the_other()
         move(*arguments)
 
     monkeypatch.setattr(publishing, "move", take_over)
