@@ -1,6 +1,6 @@
 """What a release stored must open, and answer as it did, in every later one.
 
-The archives were written by the release of format 1, commit 80fd250.
+The archives were written by the releases of format 1, commit 80fd250, and format 2, commit d9a7ae9.
 """
 
 import json
@@ -16,37 +16,62 @@ from dmelm import load, read, save
 
 from helpers import LOCAL, r2, summary_of
 
-MODELS, RUNS = (Path(__file__).with_name(f"format_1{kind}.zip") for kind in ("", "_runs"))
-NAMES = sorted(name[:-4] for name in zipfile.ZipFile(MODELS).namelist() if name.endswith(".npz"))
+
+def archive(version, kind=""):
+    return zipfile.ZipFile(Path(__file__).with_name(f"format_{version}{kind}.zip"))
+
+
+VERSIONS = (1, 2)
+MODELS = [
+    (version, name.removesuffix(".npz"))
+    for version in VERSIONS
+    for name in sorted(archive(version).namelist())
+    if name.endswith(".npz")
+]
 EMBED = "embed rows.csv --drop length --neighbors 8 --layout ltsa --members 2 --set n_hidden=24"
 FIT = "fit rows.csv --target length --hidden 24"
 
 
 def assert_as_stored(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+    if expected.dtype.kind == "U":
+        np.testing.assert_array_equal(found, expected)
+    else:
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    zipfile.ZipFile(MODELS).extractall(folder := tmp_path_factory.mktemp("format_1"))
-    return folder
+def folders(tmp_path_factory):
+    folders = {version: tmp_path_factory.mktemp(f"format_{version}") for version in VERSIONS}
+    for version, folder in folders.items():
+        archive(version).extractall(folder)
+    return folders
 
 
-@pytest.fixture
-def runs(tmp_path, monkeypatch):
-    zipfile.ZipFile(RUNS).extractall(tmp_path)
+@pytest.fixture(params=VERSIONS)
+def runs(request, tmp_path, monkeypatch):
+    archive(request.param, "_runs").extractall(tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
-def test_the_models_hold_all_forty_classes_of_the_format(models):
-    texts = [path.read_text("utf-8") for path in models.glob("*.zarr/zarr.json")]
-    assert len({kind for text in texts for kind in re.findall(r'"kind": "(\w+)"', text)}) == 40
+def kinds_in(folder):
+    texts = [path.read_text("utf-8") for path in folder.glob("*.zarr/zarr.json")]
+    return {kind for text in texts for kind in re.findall(r'"kind": "(\w+)"', text)}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_stored_model_gives_its_stored_answers_and_again_once_saved_anew(models, name, tmp_path):
+def test_the_models_hold_every_record_of_their_format(folders, tmp_path):
+    assert len(kinds_in(folders[1])) == 40
+    declared = json.loads(Path(__file__).with_name("schema_2.json").read_text())
+    archive(2, "_runs").extractall(tmp_path)
+    assert kinds_in(folders[2]) | kinds_in(tmp_path) == set(declared)
+
+
+@pytest.mark.parametrize(("version", "name"), MODELS)
+def test_a_stored_model_gives_its_stored_answers_and_again_once_saved_anew(
+    folders, version, name, tmp_path
+):
     """Beside each model are its input, and its methods' answers or attributes by name."""
+    models = folders[version]
     answers, table = dict(np.load(models / f"{name}.npz")), models / f"{name}.csv"
     X = answers.pop("X")
     X = pd.read_csv(table) if table.exists() else X
@@ -60,7 +85,9 @@ def test_a_stored_model_gives_its_stored_answers_and_again_once_saved_anew(model
             assert_as_stored(found, expected)
 
 
-def test_stored_streams_go_on(models):
+@pytest.mark.parametrize("version", VERSIONS)
+def test_stored_streams_go_on(folders, version):
+    models = folders[version]
     model, X = load(models / "stream.zarr"), np.load(models / "stream.npz")["X"]
     assert list(model.partial_fit(X, np.full(len(X), 7)).classes_) == [0, 1, 7]
     model, X = load(models / "tsqr.zarr"), np.load(models / "tsqr.npz")["X"]
@@ -88,4 +115,18 @@ def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words):
     assert summary["status"] == "complete"
     assert not older & set(summary["work"])
     summary_of("apply", folder, "rows.csv", "--out", "found.npy", *LOCAL)
-    assert r2(pd.read_csv("rows.csv")["length"], np.load("found.npy").reshape(200, -1)) > 0.98
+    lengths = pd.read_csv("rows.csv")["length"]
+    assert r2(lengths, np.load("found.npy").reshape(len(lengths), -1)) > 0.98
+
+
+@pytest.mark.parametrize("runs", [2], indirect=True)
+def test_a_stored_output_verifies_and_reads(runs):
+    assert "verified" in summary_of("info", "output.zarr", "--verify")
+    assert_as_stored(read("output.zarr", "prediction"), np.load("answers_fit.npy"))
+    assert_as_stored(read("output.zarr", "length"), pd.read_csv("rows.csv")["length"].to_numpy())
+
+
+@pytest.mark.parametrize("runs", [2], indirect=True)
+def test_a_stored_model_of_named_genes_applies(runs):
+    summary_of("apply", "genes.zarr", "cells.h5ad", "--out", "again.npy", *LOCAL)
+    assert_as_stored(np.load("again.npy"), np.load("answers_genes.npy"))
