@@ -25,7 +25,7 @@ from dmelm.model.estimator import SavedEstimator
 from dmelm.model.schema import FORMAT_VERSION, check
 from dmelm.storage.groups import read_header
 from dmelm.storage.paths import PathLike, absolute, exists, is_vacant, replacing
-from dmelm.storage.publishing import readable, refuse_strangers
+from dmelm.storage.publishing import check_no_foreign_files, readable
 from dmelm.storage.records import read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
@@ -45,7 +45,7 @@ def save(model: Any, path: PathLike) -> None:
     folder = absolute(path)
     if not is_vacant(folder) and "format_version" not in read_header(folder):
         raise InputError(f"{path} exists and is no dmelm model; save to a new path")
-    refuse_strangers(folder)
+    check_no_foreign_files(folder)
     with replacing(folder) as scratch:
         write_model(model, scratch)
 

@@ -127,7 +127,7 @@ class Pass:
             return Work(stage.key(content), result)
         about = (stage, (rows.fingerprint, settings))
         work = store.get_or_compute(*about, lambda: reduce(store.checkpoints(*about)))
-        return runner.settle(title, work)
+        return runner.persist_pass(title, work)
 
     def _mapped(self, array: da.Array) -> da.Array:
         like = np.empty(0, object)

@@ -95,7 +95,7 @@ def _sparse_rows(matrix: Any) -> Rows:
     heights = tuple(span.stop - span.start for span in spans(matrix.shape[0], height))
     blocks = map_with_starts(
         _sparse_block,
-        ruler(heights),
+        row_placeholder(heights),
         shared(matrix),
         like=np.empty((0, matrix.shape[1]), matrix.dtype),
     )
@@ -228,7 +228,7 @@ def _unwrapped(argument: Any) -> Any:
     return _unwrapped(argument[0]) if isinstance(argument, list) else argument
 
 
-def ruler(heights: tuple[int, ...]) -> da.Array:
+def row_placeholder(heights: tuple[int, ...]) -> da.Array:
     """Return empty blocks of these heights, for tasks that need only their rows' positions."""
     blocks: da.Array = da.zeros(sum(heights), chunks=(heights,), dtype=bool)
     return blocks

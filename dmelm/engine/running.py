@@ -151,19 +151,19 @@ class Runner:
         """Return a runner that lets BLAS use every core, for a stage that is one large solve."""
         return replace(self, one_thread_each=False)
 
-    def finish(self, stage: str, work: Sequence[Work]) -> list[Work]:
+    def persist_stage(self, stage: str, work: Sequence[Work]) -> list[Work]:
         """Compute the work and leave the results where they are, for later stages to use."""
         n_reused = sum(item.reused for item in work)
         values = self._stage(stage, [item.value for item in work], n_reused)
         return [replace(item, value=value) for item, value in zip(work, values, strict=True)]
 
-    def settle(self, stage: str, work: Work) -> Work:
+    def persist_pass(self, stage: str, work: Work) -> Work:
         """Finish the result of a pass, which has reported its own progress if it ran."""
         if work.reused:
-            return self.finish(stage, [work])[0]
-        return replace(work, value=self.keep(work.value))
+            return self.persist_stage(stage, [work])[0]
+        return replace(work, value=self.persist(work.value))
 
-    def keep(self, value: Delayed) -> Delayed:
+    def persist(self, value: Delayed) -> Delayed:
         """Compute a task that is no stage of its own, and leave its result where it is."""
         return self._persist([value], lambda: None)[0]
 

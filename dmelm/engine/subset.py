@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.rows import Rows, map_with_starts, may_skip, ruler
+from dmelm.engine.rows import Rows, map_with_starts, may_skip, row_placeholder
 from dmelm.engine.running import shared
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
@@ -46,7 +46,7 @@ def complete_rows(
         return rows, list(beside), Census(np.zeros((0, 2), int))
 
     def counting() -> Any:
-        counts = Pass(_count, ruler(heights), *deciding).each(rows.runner, "count")
+        counts = Pass(_count, row_placeholder(heights), *deciding).each(rows.runner, "count")
         return shared(Census(np.array(counts)))
 
     store = store if rows.fingerprint else WorkStore()
@@ -55,7 +55,7 @@ def complete_rows(
     kept = np.array(heights) - census.counts.sum(axis=1)
     if not kept.any():
         raise InputError("every row is mostly gaps or has no target")
-    is_used = map_with_starts(_is_used, ruler(heights), *deciding)
+    is_used = map_with_starts(_is_used, row_placeholder(heights), *deciding)
 
     def subset(array: da.Array) -> da.Array:
         like = np.empty((0, *array.shape[1:]), array.dtype)

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.rows import may_skip, ruler
+from dmelm.engine.rows import may_skip, row_placeholder
 from dmelm.engine.running import Runner
 from dmelm.kernels.arrays import Array
 from dmelm.storage.outputs import Chunks, Grid, Output
@@ -40,7 +40,7 @@ def write_rows(
         output.write(name, box, coordinates[name][box])
     chunks = output.chunks()
     arrays = (results[name] for name in chunks.names)
-    rows, flags = ruler(chunks.heights), flags or {}
+    rows, flags = row_placeholder(chunks.heights), flags or {}
     writing = Pass(partial(_write, chunks), rows, *arrays, *flags.values())
     counts = writing.each(Runner(), "apply", lacking)
     output.mark("complete")
@@ -53,7 +53,7 @@ def write_rows(
 def faults_of(output: Output) -> list[str | None]:
     """Return each chunk's fault, or None where it is whole."""
     chunks = output.chunks()
-    return Pass(partial(_check, chunks), ruler(chunks.heights)).each(Runner(), "check")
+    return Pass(partial(_check, chunks), row_placeholder(chunks.heights)).each(Runner(), "check")
 
 
 def _nan_for_masked(result: da.Array) -> da.Array:
@@ -63,15 +63,15 @@ def _nan_for_masked(result: da.Array) -> da.Array:
     return filled
 
 
-def _write(chunks: Chunks, start: int, _ruler: Array, *blocks: Array) -> list[Array]:
+def _write(chunks: Chunks, start: int, _placeholder: Array, *blocks: Array) -> list[Array]:
     for name, block in zip(chunks.names, blocks, strict=False):
         chunks.write(name, start, block)
-    return _count(start, _ruler, *blocks[len(chunks.names) :])
+    return _count(start, _placeholder, *blocks[len(chunks.names) :])
 
 
-def _count(_start: int, _ruler: Array, *flags: Array) -> list[Array]:
+def _count(_start: int, _placeholder: Array, *flags: Array) -> list[Array]:
     return [block.sum(axis=0) for block in flags]
 
 
-def _check(chunks: Chunks, start: int, _ruler: Array) -> str | None:
+def _check(chunks: Chunks, start: int, _placeholder: Array) -> str | None:
     return chunks.fault(start)

@@ -56,7 +56,7 @@ class _HFSR(SingleMachine):
         rows. It tries none with a given `n_hidden` or ``alpha=0``. `n_cells_` is the number kept.
     max_units : int or "auto", default="auto"
         The most units of all experts together, which bounds the model's size. A row is a unit of
-        three cells; further rows count through sums by unit. "auto" is 2,097,152, or less if memory
+        three regions; further rows count through sums by unit. "auto" is 2,097,152, or less if memory
         is short. `n_units_` is the number in use."""
 
     n_hidden: int | str = AUTO

@@ -13,7 +13,7 @@ from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, Rand
 from dmelm.kernels.prediction.tuning import Design, StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
 from dmelm.model.prediction import Stream
-from dmelm.stages.prediction.fit import Fit, PredictorSpec
+from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec
 from dmelm.stages.prediction.online import expecting
 from dmelm.stages.prediction.stream import stream_of, take_in
 from dmelm.storage.work import WorkStore
@@ -111,8 +111,8 @@ class SingleMachine(Predicting):
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
-    ) -> Fit:
-        self._last_fit: Fit = super()._fit(X, y, weights, groups, spec, store)
+    ) -> PredictorFit:
+        self._last_fit: PredictorFit = super()._fit(X, y, weights, groups, spec, store)
         return self._last_fit
 
     def _stream(self, spec: PredictorSpec) -> Stream:

@@ -14,7 +14,7 @@ from dmelm.estimators.base import Estimator
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.targets import Labels
 from dmelm.model.prediction import Predictor
-from dmelm.stages.prediction.fit import Fit, PredictorSpec, fit_predictor
+from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec, fit_predictor
 from dmelm.stages.prediction.scoring import score_table
 from dmelm.stages.prediction.table import Table, as_table
 from dmelm.storage.work import WorkStore
@@ -59,7 +59,7 @@ class Predicting(Estimator[Predictor]):
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
-    ) -> Fit:
+    ) -> PredictorFit:
         check_split(spec, groups)
         table = self._table(X, y, weights, groups, reset=True)
         fit = fit_predictor(table, spec, store)

@@ -25,7 +25,7 @@ from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
 from dmelm.storage.outputs import ROW_AXIS, Output
 from dmelm.storage.paths import absolute, exists, read_bytes, write_text
-from dmelm.storage.publishing import Publication, refuse_strangers
+from dmelm.storage.publishing import Publication, check_no_foreign_files
 from dmelm.storage.records import digest
 from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
@@ -86,7 +86,7 @@ class ApplyJob(StoredModelJob):
             or self.publication.has_committed(self.out.name)
         ):
             raise InputError(f"{self.out} exists; add --overwrite to replace it")
-        refuse_strangers(self.out)
+        check_no_foreign_files(self.out)
 
     def _check_cells(self) -> None:
         """Refuse an .h5ad output unless there is one such file to copy, with a result a cell."""

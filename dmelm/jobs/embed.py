@@ -80,7 +80,7 @@ class EmbedJob(RunJob):
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
         # One copy on each worker serves every later pass, and builds its search tables once.
-        held = rows.runner.keep(shared(manifold))
+        held = rows.runner.persist(shared(manifold))
         kept = source.kept_arrays(self.kept)
         results = {"embedding": lazily_applied(manifold, rows, held)} | kept
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)

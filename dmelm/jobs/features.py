@@ -15,7 +15,7 @@ from dmelm.engine.running import Runner
 from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record, set_fitted_record
 from dmelm.estimators.preprocessor import Preprocessor, preprocessor_options
-from dmelm.jobs.inputs import ArrayInput, Input, TableInput
+from dmelm.jobs.inputs import ArrayInput, OpenInput, TableInput
 from dmelm.kernels.preprocessing.dates import ISO
 from dmelm.kernels.preprocessing.factors import terms_of
 from dmelm.kernels.preprocessing.names import listed, look_alikes
@@ -37,7 +37,7 @@ class Features:
 
     def __init__(
         self,
-        source: Input,
+        source: OpenInput,
         never: Sequence[str] = (),
         unless_named: Sequence[str] = (),
         **encoding: str,

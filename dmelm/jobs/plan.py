@@ -10,7 +10,7 @@ from dmelm.engine.memory import USABLE_SHARE, Need
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
 from dmelm.jobs.features import Features
-from dmelm.jobs.inputs import Input
+from dmelm.jobs.inputs import OpenInput
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
 from dmelm.kernels.prediction.tuning import MAX_LINKED_COLUMNS
 from dmelm.stages.embedding import fit as embedding
@@ -83,14 +83,14 @@ def prediction_plan(
     return _plan(features.input, capacity, needs, (n_units, n_local), lighter)
 
 
-def applying_plan(source: Input, width: int, capacity: Capacity) -> Plan:
+def applying_plan(source: OpenInput, width: int, capacity: Capacity) -> Plan:
     def needs(n_outputs: int) -> list[Need]:
         return [source.shape(width, is_prepared=True).applying(n_outputs)]
 
     return _plan(source, capacity, needs, USUAL_OUTPUTS, {})
 
 
-def log_plan(plan: Plan, source: Input) -> None:
+def log_plan(plan: Plan, source: OpenInput) -> None:
     stage = next(
         name for name, need in plan["stages"].items() if need["peak_bytes"] == plan["peak_bytes"]
     )
@@ -101,7 +101,7 @@ def log_plan(plan: Plan, source: Input) -> None:
 
 
 def _plan(
-    source: Input,
+    source: OpenInput,
     capacity: Capacity,
     needs: Callable[[Setting], list[Need]],
     wanted: Setting,

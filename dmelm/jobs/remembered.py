@@ -6,7 +6,7 @@ from typing import Any
 
 from dmelm.errors import InputError
 from dmelm.jobs import settings
-from dmelm.jobs.inputs import TABLE_KEYS, Input, open_input
+from dmelm.jobs.inputs import TABLE_KEYS, OpenInput, open_input
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.preprocessing import Rules
 from dmelm.storage.groups import read_header
@@ -37,8 +37,8 @@ def open_as_fitted(
     fit: Mapping[str, Any],
     rules: Rules | None = None,
     axes: tuple[Axis, ...] = (),
-    check: Callable[[Input], None] = lambda _: None,
-) -> Input:
+    check: Callable[[OpenInput], None] = lambda _: None,
+) -> OpenInput:
     """Return the input, opened with as many of the `fit`'s settings as let it pass `check`.
 
     Those in `given` are never replaced. If nothing passes, the error is that of all together.

@@ -12,7 +12,7 @@ from dmelm.engine.running import Runner
 from dmelm.engine.sample import gather_together
 from dmelm.errors import InputError
 from dmelm.jobs.columns import Column
-from dmelm.jobs.inputs import Input
+from dmelm.jobs.inputs import OpenInput
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.dates import DAY, Dates, fit_dates
 from dmelm.kernels.preprocessing.values import Spelling
@@ -60,7 +60,7 @@ def times_of(column: Column, spelling: Spelling, known: Sequence[Dates]) -> da.A
     return map_with_starts(_seconds, column.lazy(), rule, spelling, like=np.empty(0))
 
 
-def order_warnings(source: Input, dates: Sequence[Dates]) -> list[str]:
+def order_warnings(source: OpenInput, dates: Sequence[Dates]) -> list[str]:
     """Return a warning if there are dates, and by none of them the last rows are the latest."""
     times = [times_of(source.column(rule.name), source.spelling, dates) for rule in dates]
     shares, samples = {}, gather_together(Runner(), "order", times, CHECKED_ROWS, 0)

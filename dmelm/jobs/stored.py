@@ -13,7 +13,7 @@ from dmelm.estimators.base import feature_axes, fitted_record
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
-from dmelm.jobs.inputs import ArrayInput, Input, TableInput
+from dmelm.jobs.inputs import ArrayInput, OpenInput, TableInput
 from dmelm.jobs.plan import applying_plan
 from dmelm.jobs.remembered import open_as_fitted, settings_of_fit
 from dmelm.kernels.preprocessing.axes import Axis
@@ -53,7 +53,7 @@ class StoredModelJob:
         self.input = open_as_fitted(step.input, fit, self.rules[0], axes, self._check_columns)
         self.command = step.command
 
-    def _check_columns(self, source: Input) -> None:
+    def _check_columns(self, source: OpenInput) -> None:
         """Raise if the input, as it was opened, cannot hold the model's columns."""
         [rules], given = self.rules, source.given
         if not isinstance(source, ArrayInput):
@@ -86,7 +86,7 @@ class StoredModelJob:
         if hasattr(self.first, "feature_names_in_"):
             del self.first.feature_names_in_
 
-    def _by_name(self, rules: Rules, source: Input) -> Rules:
+    def _by_name(self, rules: Rules, source: OpenInput) -> Rules:
         """Return the rules, with their columns spelled as the input spells them."""
         assert self.preprocessor is not None
         names, fitted = list(source.names), list(self.preprocessor.feature_names_in_)

@@ -13,7 +13,7 @@ from dmelm.jobs import settings
 from dmelm.jobs.apply import ApplyJob
 from dmelm.jobs.embed import EmbedJob, embedder_for
 from dmelm.jobs.fit import FitJob, predictor_for
-from dmelm.jobs.inputs import Input
+from dmelm.jobs.inputs import OpenInput
 from dmelm.jobs.remembered import open_as_fitted
 from dmelm.jobs.score import ScoreJob
 from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
@@ -28,7 +28,7 @@ CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
 
 
 class Job(Protocol):
-    input: Input
+    input: OpenInput
 
     def plan(self, capacity: Capacity) -> dict[str, Any]: ...
 
@@ -110,7 +110,7 @@ class Steps:
         elif isinstance(step, Apply):
             check_output(absolute(str(step.out)), ())
 
-    def _count(self, source: Input) -> None:
+    def _count(self, source: OpenInput) -> None:
         self.n_values = max(self.n_values, source.n_values)
 
     def _paths(self, name: str, step: Step) -> dict[str, Any]:

@@ -33,13 +33,13 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 @compiled
-def scan_cells(
+def scan_regions(
     queries: Array, probes: Array, table: Array, starts: Array, count: int
 ) -> tuple[Array, Array]:
-    """Return the slots of each query's nearest references in its cells, and squared distances.
+    """Return the slots of each query's nearest references in its regions, and squared distances.
 
-    `table` has shape (n_blocks, n_columns, LANES), with infinity in unused slots, and cell c has
-    the blocks from ``starts[c]``. Other cells are searched if those probed hold too few.
+    `table` has shape (n_blocks, n_columns, LANES), with infinity in unused slots, and region c has
+    the blocks from ``starts[c]``. Other regions are searched if those probed hold too few.
     """
     slots = np.zeros((len(queries), count), np.intp)
     squares = np.full((len(queries), count), np.inf, np.float32)
@@ -47,12 +47,12 @@ def scan_cells(
     for row in range(len(queries)):
         best, found = squares[row], slots[row]
         for turn in range(n_probes + len(starts) - 1):
-            cell = probes[row, turn] if turn < n_probes else turn - n_probes
+            region = probes[row, turn] if turn < n_probes else turn - n_probes
             if turn >= n_probes and best[-1] < np.inf:
                 break
-            if turn >= n_probes and cell in probes[row]:
+            if turn >= n_probes and region in probes[row]:
                 continue
-            for block in range(starts[cell], starts[cell + 1]):
+            for block in range(starts[region], starts[region + 1]):
                 nearer = _compare(table, block, queries, row, sums, best[count - 1])
                 while nearer:
                     lane = _lowest_bit(nearer)

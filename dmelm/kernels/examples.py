@@ -15,7 +15,7 @@ class Examples:
     rows: Array
     targets: Array
     weights: Array
-    aside: Array
+    is_validation: Array
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -25,7 +25,7 @@ class Examples:
 
     @property
     def has_fold(self) -> bool:
-        return bool(self.aside.any() and not self.aside.all())
+        return bool(self.is_validation.any() and not self.is_validation.all())
 
 
 def join_examples(*parts: Examples) -> Examples:
@@ -39,11 +39,11 @@ def canonical(examples: Examples) -> Examples:
     So a weight of 2 is exactly a repeated row, and no row is validated by its own copy.
     """
     examples = examples[examples.weights > 0]
-    hashes = row_hashes(examples.rows, np.column_stack([examples.targets, examples.aside]))
+    hashes = row_hashes(examples.rows, np.column_stack([examples.targets, examples.is_validation]))
     _, firsts, owners = np.unique(hashes, return_index=True, return_inverse=True)
     distinct, weights = examples[firsts], np.bincount(owners, examples.weights)
     direction = generator(0, "order").standard_normal(distinct.rows.shape[1])
     low, high = (edge.astype(np.float64) for edge in (distinct.rows.min(0), distinct.rows.max(0)))
     keys = np.einsum("ij,j->i", distinct.rows, direction / np.where(high > low, high - low, np.inf))
-    merged = Examples(distinct.rows, distinct.targets, weights, distinct.aside)
+    merged = Examples(distinct.rows, distinct.targets, weights, distinct.is_validation)
     return merged[np.argsort(keys, kind="stable")]

@@ -6,7 +6,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.layers import Features
+from dmelm.kernels.layers import FeatureMap
 from dmelm.kernels.moments import strip_rows
 from dmelm.kernels.readout import Readout
 
@@ -33,7 +33,7 @@ class Gradient:
 
 
 def gradient_at(
-    features: Features, examples: Examples, readout: Readout, dtype: str
+    features: FeatureMap, examples: Examples, readout: Readout, dtype: str
 ) -> tuple[Gradient, Array]:
     """Return these rows' sums, and their probes: the outputs of `readout` beyond their targets."""
     n_targets, coefficients = examples.targets.shape[1], readout.coefficients.astype(dtype)

@@ -11,7 +11,7 @@ from dmelm.kernels.arrays import Array, rms_radius, squared_norms
 from dmelm.kernels.randomness import generator
 
 
-class Features(Protocol):
+class FeatureMap(Protocol):
     """Anything that turns rows into hidden features, a tile at a time."""
 
     @property
@@ -22,7 +22,7 @@ class Features(Protocol):
         """Write the features of `rows` into `out`, of shape (n_rows, width), in its precision."""
 
 
-def hidden(features: Features, rows: Array, dtype: str = "float64") -> Array:
+def hidden(features: FeatureMap, rows: Array, dtype: str = "float64") -> Array:
     """Return the features of a few rows, as a new array."""
     out = np.empty((len(rows), features.width), dtype)
     features.fill(rows, out)
@@ -47,7 +47,7 @@ class RandomUnits:
         np.matmul(padded, self.weights.astype(out.dtype, copy=False), out=out)
         ACTIVATIONS[self.activation](out)
 
-    def pull_back(self, rows: Array, upstream: Array) -> Array:
+    def input_gradient(self, rows: Array, upstream: Array) -> Array:
         """Return each row's gradient of ``upstream . features`` with respect to that row."""
         inputs = rows @ self.weights[:-1] + self.weights[-1]
         slopes = slope(ACTIVATIONS[self.activation], inputs, 0.05)
@@ -89,7 +89,7 @@ class KernelUnits:
         self._arguments(rows, out)
         KERNELS[self.kernel](out)
 
-    def pull_back(self, rows: Array, upstream: Array) -> Array:
+    def input_gradient(self, rows: Array, upstream: Array) -> Array:
         """Return each row's gradient of ``upstream . features`` with respect to that row."""
         arguments = np.empty((len(rows), self.width))
         scaled = self._arguments(rows, arguments)

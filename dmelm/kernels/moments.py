@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, spans, tile_height, tiles
-from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.layers import FeatureMap, hidden
 
 # A square matrix of this side takes 2 GB, and a solve holds several.
 MAX_HIDDEN = 16_384
@@ -63,7 +63,7 @@ def strip_rows(width: int) -> int:
 
 
 def accumulate(
-    features: Features,
+    features: FeatureMap,
     rows: Array,
     targets: Array,
     weights: Array | None = None,

@@ -36,12 +36,12 @@ class Projection:
         return len(self.mean) if self.axes is None else int(self.axes.shape[1])
 
     def __call__(self, rows: Any) -> Array:
-        return self.split(rows, wants_leftovers=False)[0]
+        return self.split(rows, wants_residuals=False)[0]
 
-    def split(self, rows: Any, wants_leftovers: bool = True) -> tuple[Array, Array]:
+    def split(self, rows: Any, wants_residuals: bool = True) -> tuple[Array, Array]:
         """Return the projected points, and the squared length that each row loses."""
         points, squares = np.empty((rows.shape[0], self.width)), np.zeros(rows.shape[0])
-        wants_leftovers = wants_leftovers and self.width < len(self.mean)
+        wants_residuals = wants_residuals and self.width < len(self.mean)
         if sparse.issparse(rows) and self.axes is not None:
             rows, mean = self.uncentred(rows), self.scaled_mean
             points = rows @ self.axes - mean @ self.axes
@@ -53,11 +53,11 @@ class Projection:
                 if self.scale is not None:
                     tile /= self.scale
                 points[span] = tile if self.axes is None else tile @ self.axes
-                if wants_leftovers:
+                if wants_residuals:
                     squares[span] = squared_norms(tile)
-        if not wants_leftovers:
+        if not wants_residuals:
             return points, np.zeros(len(points))
-        # The squares of a wild row may both overflow.
+        # The squares of an extreme outlier may both overflow.
         with np.errstate(invalid="ignore"):
             return points, np.fmax(squares - squared_norms(points), 0)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, spans, tile_height
-from dmelm.kernels.layers import Features
+from dmelm.kernels.layers import FeatureMap
 from dmelm.kernels.moments import Moments
 
 # The least ridge, as a share of the largest eigenvalue. A smaller one magnifies tile rounding.
@@ -25,7 +25,7 @@ class Readout:
         coefficients = np.hstack([self.coefficients, other.coefficients])
         return Readout(coefficients, np.r_[self.intercept, other.intercept])
 
-    def predict(self, features: Features, rows: Array, dtype: str = "float64") -> Array:
+    def predict(self, features: FeatureMap, rows: Array, dtype: str = "float64") -> Array:
         """Return outputs of shape (n_rows, n_targets), from one cache-sized tile of H at a time."""
         coefficients = self.coefficients.astype(dtype, copy=False)
         outputs = np.empty((len(rows), len(self.intercept)))

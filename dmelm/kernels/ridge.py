@@ -10,7 +10,7 @@ from dmelm.kernels.arrays import Array, first_near_minimum, spans, squared_norms
 from dmelm.kernels.dual import DualPath
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.gradients import Gradient
-from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.layers import FeatureMap, hidden
 from dmelm.kernels.moments import Moments, accumulate
 from dmelm.kernels.readout import Readout, RidgePath, ridge_grid, solve_readout
 from dmelm.kernels.tsqr import TSQR, tsqr
@@ -54,35 +54,39 @@ Part = TypeVar("Part", Moments, TSQR, Gradient)
 
 
 @dataclass(frozen=True)
-class Tally(Generic[Part]):
+class SufficientStatistics(Generic[Part]):
     """Sufficient statistics for a readout, of the kept rows and of the held-out fold."""
 
     kept: Part
     fold: Part
 
-    def __add__(self, other: "Tally[Part]") -> "Tally[Part]":
-        return Tally(self.kept + other.kept, self.fold + other.fold)
+    def __add__(self, other: "SufficientStatistics[Part]") -> "SufficientStatistics[Part]":
+        return SufficientStatistics(self.kept + other.kept, self.fold + other.fold)
 
 
-AnyTally = Tally[Any]
+AnyStatistics = SufficientStatistics[Any]
 
 
 def validation_part(examples: Examples) -> Examples:
-    return examples[examples.aside] if examples.has_fold else examples
+    return examples[examples.is_validation] if examples.has_fold else examples
 
 
-def tally(features: Features, examples: Examples, spec: ReadoutSpec) -> AnyTally:
+def sufficient_statistics(
+    features: FeatureMap, examples: Examples, spec: ReadoutSpec
+) -> AnyStatistics:
     def summarise(part: Examples) -> Any:
         if spec.alpha == 0:
             return tsqr(features, part.rows, part.targets, part.weights, spec.dtype)
         weights = None if (part.weights == 1).all() else part.weights
         return accumulate(features, part.rows, part.targets, weights, spec.dtype)
 
-    return Tally(summarise(examples[~examples.aside]), summarise(examples[examples.aside]))
+    return SufficientStatistics(
+        summarise(examples[~examples.is_validation]), summarise(examples[examples.is_validation])
+    )
 
 
 def solve_examples(
-    features: Features,
+    features: FeatureMap,
     examples: Examples,
     spec: ReadoutSpec,
     penalty: Array | None = None,
@@ -95,8 +99,8 @@ def solve_examples(
     if spec.alpha != 0 and len(examples) <= features.width and penalty is None:
         return _solve_dual(features, examples, spec)
     if spec.alpha == 0 or examples.has_fold:
-        total = tally(features, examples, spec)
-        return solve_tally(features, total, validation_part(examples).rows, spec, penalty)
+        total = sufficient_statistics(features, examples, spec)
+        return solve_statistics(features, total, validation_part(examples).rows, spec, penalty)
     moments = accumulate(features, examples.rows, examples.targets, examples.weights, spec.dtype)
     path = RidgePath.solve(moments if spec.center else moments.uncentred(), penalty)
     examples = examples[first_scored:]
@@ -114,15 +118,15 @@ def solve_examples(
     return _best_ridge(path, residuals_at, examples, spec)
 
 
-def solve_tally(
-    features: Features,
-    total: AnyTally,
+def solve_statistics(
+    features: FeatureMap,
+    total: AnyStatistics,
     validation_rows: Array,
     spec: ReadoutSpec,
     penalty: Array | None = None,
     path: RidgePath | None = None,
 ) -> Solution:
-    """Return the readout of all rows, with its ridge tuned on the tally's held-out fold.
+    """Return the readout of all rows, with its ridge tuned on the statistics's held-out fold.
 
     `path` is that of the kept rows, if it is known.
     """
@@ -157,7 +161,7 @@ def tuned_ridge(path: RidgePath, fold: Moments, spec: ReadoutSpec) -> tuple[floa
     return alphas[_pick(alphas, errors, spec)], alphas, errors
 
 
-def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> Solution:
+def _solve_dual(features: FeatureMap, examples: Examples, spec: ReadoutSpec) -> Solution:
     def path_of(part: Examples) -> DualPath:
         values = hidden(features, part.rows, spec.dtype)
         return DualPath.solve(values, part.targets, part.weights, spec.center)
@@ -165,7 +169,10 @@ def _solve_dual(features: Features, examples: Examples, spec: ReadoutSpec) -> So
     path, fold = path_of(examples), validation_part(examples)
     if not examples.has_fold:
         return _best_ridge(path, path.leave_one_out, fold, spec)
-    values, kept = hidden(features, fold.rows, spec.dtype), path_of(examples[~examples.aside])
+    values, kept = (
+        hidden(features, fold.rows, spec.dtype),
+        path_of(examples[~examples.is_validation]),
+    )
     solution = _best_ridge(
         path, lambda alphas: fold.targets[:, None] - kept.predictions(values, alphas), fold, spec
     )

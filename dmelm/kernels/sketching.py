@@ -14,11 +14,18 @@ import numpy as np
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.gradients import Gradient, gradient_at
-from dmelm.kernels.layers import Features
+from dmelm.kernels.layers import FeatureMap
 from dmelm.kernels.moments import Moments
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.readout import RIDGE_FLOOR, Readout, RidgePath
-from dmelm.kernels.ridge import ReadoutSpec, Solution, Tally, solve_tally, tally, tuned_ridge
+from dmelm.kernels.ridge import (
+    ReadoutSpec,
+    Solution,
+    SufficientStatistics,
+    solve_statistics,
+    sufficient_statistics,
+    tuned_ridge,
+)
 
 N_PROBES = 8
 # Probes are whitened under a smaller ridge than the guess has, since the step may choose one.
@@ -51,12 +58,12 @@ class Guess:
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """A tally with a `share` of the rows' weight, the path of its kept rows, and the next guess.
+    """A statistics with a `share` of the rows' weight, the path of its kept rows, and the next guess.
 
     It `has_gaps` if its held-out rows show that it lacks rows like some of them.
     """
 
-    sketch: Tally[Moments]
+    sketch: SufficientStatistics[Moments]
     share: float
     path: RidgePath
     guess: Guess
@@ -67,8 +74,8 @@ class Preconditioner:
 class Sums:
     """What a pass at a guess gives: the gradient, and perhaps a sketch drawn by leverage."""
 
-    gradient: Tally[Gradient]
-    sketch: Tally[Moments] | None
+    gradient: SufficientStatistics[Gradient]
+    sketch: SufficientStatistics[Moments] | None
 
     def __add__(self, other: "Sums") -> "Sums":
         sketch = self.sketch + other.sketch if self.sketch and other.sketch else None
@@ -77,18 +84,20 @@ class Sums:
 
 @dataclass(frozen=True)
 class Step:
-    """A Newton step's solution, the tally that it solves exactly, and the start of another.
+    """A Newton step's solution, the statistics that it solves exactly, and the start of another.
 
     `gain` is the share of the squared error that the step removed.
     """
 
     solution: Solution
-    total: Tally[Moments]
+    total: SufficientStatistics[Moments]
     gain: float
     following: Preconditioner
 
 
-def precondition(sketch: Tally[Moments], share: float, spec: ReadoutSpec) -> Preconditioner:
+def precondition(
+    sketch: SufficientStatistics[Moments], share: float, spec: ReadoutSpec
+) -> Preconditioner:
     kept, fold = (own if spec.center else own.uncentred() for own in (sketch.kept, sketch.fold))
     path = RidgePath.solve(kept)
     alpha = spec.alpha or tuned_ridge(path, fold, spec)[0]
@@ -107,7 +116,11 @@ def precondition(sketch: Tally[Moments], share: float, spec: ReadoutSpec) -> Pre
 
 
 def _starting_at(
-    readout: Readout, alpha: float, sketch: Tally[Moments], share: float, path: RidgePath
+    readout: Readout,
+    alpha: float,
+    sketch: SufficientStatistics[Moments],
+    share: float,
+    path: RidgePath,
 ) -> Preconditioner:
     ridge, vectors = alpha / RIDGE_MARGIN, path.eigenvectors
     values = path.eigenvalues * (1 + sketch.fold.weight / sketch.kept.weight) / share
@@ -129,33 +142,37 @@ class Draw:
 
 
 def sums_at(
-    features: Features, examples: Examples, guess: Guess, spec: ReadoutSpec, draw: Draw | None
+    features: FeatureMap, examples: Examples, guess: Guess, spec: ReadoutSpec, draw: Draw | None
 ) -> Sums:
     gradients, leverages = [], np.empty(len(examples))
-    for part in (~examples.aside, examples.aside):
+    for part in (~examples.is_validation, examples.is_validation):
         gradient, probed = gradient_at(features, examples[part], guess.readout, spec.dtype)
         leverages[part] = examples.weights[part] * squared_norms(probed) / N_PROBES
         gradients.append(gradient)
     if draw is None:
-        return Sums(Tally(*gradients), None)
+        return Sums(SufficientStatistics(*gradients), None)
     chances = np.minimum(draw.size * (leverages / guess.rank + UNIFORM_PART / draw.n_rows), 1)
     drawn = replace(examples, weights=examples.weights / chances)[draw.keys < chances]
-    return Sums(Tally(*gradients), tally(features, drawn, spec))
+    return Sums(SufficientStatistics(*gradients), sufficient_statistics(features, drawn, spec))
 
 
 def newton_step(
-    features: Features, given: Preconditioner, sums: Sums, validation_rows: Array, spec: ReadoutSpec
+    features: FeatureMap,
+    given: Preconditioner,
+    sums: Sums,
+    validation_rows: Array,
+    spec: ReadoutSpec,
 ) -> Step:
-    """Return the step from the guess. Its ridge is tuned on the fold, as for an exact tally."""
+    """Return the step from the guess. Its ridge is tuned on the fold, as for an exact statistics."""
     guess, gradient, sketch = given.guess, sums.gradient, sums.sketch or given.sketch
-    total = Tally(
+    total = SufficientStatistics(
         _moments(sketch.kept, gradient.kept, guess), _moments(sketch.fold, gradient.fold, guess)
     )
     if spec.center and sums.sketch is None:
         path = given.path.rescaled(total.kept)
     else:
         path = RidgePath.solve(total.kept if spec.center else total.kept.uncentred())
-    solution = solve_tally(features, total, validation_rows, spec, path=path)
+    solution = solve_statistics(features, total, validation_rows, spec, path=path)
     step = solution.readout.coefficients - guess.coefficients
     n_hidden, n_targets = step.shape
     mismatch, before, gain, variance = np.zeros((N_PROBES, n_targets)), *np.zeros((3, n_targets))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.layers import FeatureMap, hidden
 from dmelm.kernels.moments import TILE_ROWS
 from dmelm.kernels.readout import Readout
 
@@ -35,7 +35,7 @@ class TSQR:
 
 
 def tsqr(
-    features: Features, rows: Array, targets: Array, weights: Array, dtype: str = "float64"
+    features: FeatureMap, rows: Array, targets: Array, weights: Array, dtype: str = "float64"
 ) -> TSQR:
     total = TSQR(features.width, np.empty((0, 1 + features.width + targets.shape[1])))
     for span in spans(len(rows), TILE_ROWS):

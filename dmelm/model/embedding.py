@@ -59,7 +59,7 @@ class Embedder:
 
     def __call__(self, rows: Array) -> Array:
         coordinates = np.empty((rows.shape[0], len(self.origin)))
-        # Tall tiles let the rows that share a cell be searched together.
+        # Tall tiles let the rows that share a region be searched together.
         for span in tiles(len(coordinates), max(self.projection.width // 8, 4), min_rows=256):
             coordinates[span] = self.ensemble(self.projection(rows[span])) - self.origin
         return coordinates

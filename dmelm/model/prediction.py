@@ -19,7 +19,7 @@ from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.targets import Labels, Values, shaped
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.readout import Readout
-from dmelm.kernels.ridge import AnyTally
+from dmelm.kernels.ridge import AnyStatistics
 
 Part = TypeVar("Part")
 
@@ -38,9 +38,9 @@ class Machine:
 
 @dataclass(frozen=True)
 class Stream:
-    """The state of `partial_fit`: the rows' tally, their count, and a few held-out rows."""
+    """The state of `partial_fit`: the rows' statistics, their count, and a few held-out rows."""
 
-    total: AnyTally
+    total: AnyStatistics
     n_rows: int
     validation: Examples
 

@@ -83,7 +83,7 @@ class Publication:
     def commit(self, results: Mapping[str, UPath], removals: Sequence[str] = ()) -> None:
         """Remove `removals`, then move each staged result to its name, in order."""
         for name in filter(_is_group, (*results, *removals)):
-            refuse_strangers(self._into / name)
+            check_no_foreign_files(self._into / name)
         moves = [[staged.name, name] for name, staged in results.items()]
         size = facts_of(self.work / moves[-1][0])["size"]
         journal = {"key": self.key, "size": size, "moves": moves, "removals": list(removals)}
@@ -159,7 +159,7 @@ def readable(path: UPath) -> UPath:
     return path
 
 
-def refuse_strangers(group: UPath) -> None:
+def check_no_foreign_files(group: UPath) -> None:
     """Refuse to replace a group of dmelm's in which someone has put something else."""
     if not (names := set(entries(group)) - {ZARR_MARKER}):
         return

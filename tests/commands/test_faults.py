@@ -105,11 +105,15 @@ def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, mo
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)
-    n_kept = max(int(own.name.rpartition("-")[2]) for own in run.glob("work.zarr/tally-*"))
+    n_kept = max(int(own.name.rpartition("-")[2]) for own in run.glob("work.zarr/statistics-*"))
     assert 0 < n_kept < len(X)
     monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 700)
-    heights, tally = [], training.tally
-    monkeypatch.setattr(training, "tally", lambda *own: heights.append(len(own[1])) or tally(*own))
+    heights, statistics = [], training.sufficient_statistics
+    monkeypatch.setattr(
+        training,
+        "sufficient_statistics",
+        lambda *own: heights.append(len(own[1])) or statistics(*own),
+    )
     assert summary_of(*arguments)["timings"]["sample"]["reused"] == 1
     assert sum(heights) == len(X) - n_kept
     assert_same(

@@ -99,7 +99,7 @@ def test_a_stopped_fit_goes_on_from_its_store(atlas, tmp_path, stopped_in):
     reused = set()
     with watching(lambda progress: progress.reused and reused.add(progress.stage)):
         assert_same(embedded(small_budget(store=tmp_path), atlas[0])[0], atlas[3])
-    assert ("cells" if stopped_in == "gather" else stopped_in) in reused
+    assert ("regions" if stopped_in == "gather" else stopped_in) in reused
 
 
 def test_small_workers_get_fewer_landmarks_and_a_warning(atlas, monkeypatch):

@@ -13,8 +13,8 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction import metric
-from dmelm.kernels.prediction.cell_ridge import Problem, solve_cells
 from dmelm.kernels.prediction.experts import LOCAL_KERNELS, Partition
+from dmelm.kernels.prediction.region_ridge import Problem, solve_regions
 
 from helpers import LOCAL, assert_same, interrupted, ragged, summary_of
 
@@ -70,7 +70,7 @@ KERNEL_FORMULAS = {
 
 
 @pytest.mark.parametrize("kernel", LOCAL_KERNELS)
-def test_a_cell_is_the_weighted_kernel_ridge_with_and_without_its_held_out_rows(rng, kernel):
+def test_a_region_is_the_weighted_kernel_ridge_with_and_without_its_held_out_rows(rng, kernel):
     points, targets, weights = X[:30], rng.random((30, 2)), rng.random(30) + 0.5
     units, ends, lengths = np.arange(30), np.array([0, 30]), np.array([0.7])
     partition = Partition(np.eye(3), points[:1], points, units, ends, lengths, kernel)
@@ -82,7 +82,7 @@ def test_a_cell_is_the_weighted_kernel_ridge_with_and_without_its_held_out_rows(
         coefficients[used] = np.linalg.solve(system, targets[used, column])
         return coefficients
 
-    solved = solve_cells(problem, range(1))
+    solved = solve_regions(problem, range(1))
     assert_same(np.c_[ridge(units < 24, 0), ridge(units, 1)], solved.coefficients, 1e-4)
     held_out = gram[24:] @ ridge(units < 24, 0)
     left_out = [gram[row] @ ridge(units != row, 0) for row in units[24:]]
@@ -149,18 +149,18 @@ def test_rows_past_max_units_still_count_whatever_the_blocks_and_workers(client,
     assert_same(many.predict(FRESH), lazy.predict(ragged(FRESH)))
 
 
-def test_a_stopped_fit_solves_only_the_cells_that_are_missing(tmp_path):
+def test_a_stopped_fit_solves_only_the_regions_that_are_missing(tmp_path):
     member, seen = HFSRRegressor(30, n_cells=48, **QUICK), {}
     model = EnsembleRegressor(member, n_members=2, store=tmp_path, random_state=0)
     expected = model.fit(X[:2000], Y[:2000]).predict(FRESH)
     shutil.rmtree(next(tmp_path.glob("experts-*")))
     with watching(lambda progress: seen.update({progress.stage: progress})):
         model.fit(X[:2000], Y[:2000])
-    assert (seen["experts"].reused, seen["experts"].total, seen["cells"].reused) == (2, 3, 1)
+    assert (seen["experts"].reused, seen["experts"].total, seen["regions"].reused) == (2, 3, 1)
     np.testing.assert_array_equal(model.predict(FRESH), expected)
 
 
-def test_a_command_stopped_among_the_cells_goes_on_to_the_same_predictions(tmp_path):
+def test_a_command_stopped_among_the_regions_goes_on_to_the_same_predictions(tmp_path):
     np.savez(data := tmp_path / "rows.npz", X=X[:3000], y=Y[:3000])
     flags = ("--hidden", 30, "--set", "n_cells=64", "--set", "max_units=3000", *LOCAL)
     arguments = ("fit", data, "--target", "y", "--out", tmp_path / "run", *flags)

@@ -15,6 +15,7 @@ from dmelm import ELMRegressor, load, save
 from dmelm.errors import DamagedError
 from dmelm.kernels.readout import Readout
 from dmelm.model import schema
+from dmelm.model.estimator import SavedEstimator
 from dmelm.storage.groups import read_header
 from dmelm.storage.paths import absolute
 from dmelm.storage.records import read_record, write_record
@@ -62,7 +63,7 @@ def test_renaming_every_class_changes_no_stored_byte(model, tmp_path, request):
 
 def test_a_model_that_breaks_the_schema_is_refused(model, tmp_path):
     save(model, path := absolute(tmp_path / "model"))
-    record = read_record(path, schema.SavedEstimator)
+    record = read_record(path, SavedEstimator)
     readout = Readout(np.zeros((10, 1)), np.zeros(3))
     machines = (dataclasses.replace(record.state.machines[0], readout=readout),)
     state = dataclasses.replace(record.state, machines=machines)

@@ -212,8 +212,8 @@ def main_passes():
     report(("embed", "fit"), N_ROWS, (64, 2))
 
 
-def cell_passes():
-    """The passes by cell on a tenth of those rows, and on 64 that wait; a billion on 1,000."""
+def region_passes():
+    """The passes by region on a tenth of those rows, and on 64 that wait; a billion on 1,000."""
     report(("long sheet", "clusters", "experts"), N_ROWS // 10, (64,))
 
 
@@ -240,4 +240,4 @@ def second_worker():
 
 
 if __name__ == "__main__":
-    run_cases(main_passes, cell_passes, second_worker)
+    run_cases(main_passes, region_passes, second_worker)

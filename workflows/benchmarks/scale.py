@@ -65,15 +65,15 @@ def wide():
     with tempfile.TemporaryDirectory() as folder:
 
         def counted(block):
-            with Path(folder, str(os.getpid())).open("a") as tally:
-                print(len(block), file=tally)
+            with Path(folder, str(os.getpid())).open("a") as counts:
+                print(len(block), file=counts)
             return block
 
         rows = da.map_blocks(counted, X, meta=np.empty((0, 0), X.dtype))
         found = on_workers(
             "embed", lambda: ManifoldELM(random_state=0).fit_transform(rows).compute()
         )
-        n_read = sum(np.loadtxt(tally).sum() for tally in Path(folder).iterdir())
+        n_read = sum(np.loadtxt(counts).sum() for tally in Path(folder).iterdir())
     print(f"    R² {affine_r2(truth.compute(), found).round(5)}, {n_read / len(X):.2f} passes")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dmelm.jobs import settings
 from dmelm.jobs.inputs.arrays import ArrayInput
-from dmelm.jobs.inputs.base import TABLE_KEYS, Input
+from dmelm.jobs.inputs.base import TABLE_KEYS, OpenInput
 from dmelm.jobs.inputs.tables import TableInput
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.preprocessing import Rules
@@ -19,7 +19,7 @@ def open_input(
     model: Rules | None = None,
     axes: Sequence[Axis] = (),
     files: Files | None = None,
-) -> Input:
+) -> OpenInput:
     """Return the opened input. For a stored `model`, it has that model's gaps and feature axes."""
     assert given is not None
     files = files or find_files(given.path)

@@ -11,7 +11,7 @@ from dmelm.engine.rows import as_matrix
 from dmelm.errors import InputError
 from dmelm.jobs import settings
 from dmelm.jobs.columns import ArrayColumn
-from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, Input
+from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, OpenInput
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered
 from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
@@ -24,7 +24,7 @@ from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
 from dmelm.storage.outputs import ROW_AXIS, Grid
 
 
-class ArrayInput(Input):
+class ArrayInput(OpenInput):
     """A `cube`, whose coordinates name its rows and features, and the matrix `source` of its rows.
 
     `features` is that matrix with the columns of a stored model, where they are matched by name.

@@ -28,7 +28,7 @@ MAX_DOUBTS = 3
 TABLE_KEYS = ("separator", "decimal", "header", "skip", "encoding")
 
 
-class Input:
+class OpenInput:
     """An opened input with the columns `names`. To get one: `find`, `load`, then `column`.
 
     `index` are the columns that hold row names. `row_names` are the columns or arrays that pass

@@ -10,7 +10,7 @@ from dmelm.engine.memory import Blocks
 from dmelm.errors import InputError
 from dmelm.jobs import settings
 from dmelm.jobs.columns import Column, TableColumn
-from dmelm.jobs.inputs.base import PREPARING_COPIES, TABLE_KEYS, Input
+from dmelm.jobs.inputs.base import PREPARING_COPIES, TABLE_KEYS, OpenInput
 from dmelm.kernels.preprocessing.names import listed, places_of, require_places
 from dmelm.kernels.preprocessing.values import is_vector, markers, vector_width
 from dmelm.model.preprocessing import Rules
@@ -23,7 +23,7 @@ from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.work import WorkStore
 
 
-class TableInput(Input):
+class TableInput(OpenInput):
     def __init__(self, given: settings.Input, files: Files, model: Rules | None) -> None:
         super().__init__(given, files)
         if given.feature_axes:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.cells import CellIndex
 from dmelm.kernels.neighbors import NeighborIndex, Neighbors, exact_index, nearest
+from dmelm.kernels.regions import RegionIndex
 
 SCALE = 2.0
 # Landmarks more than about this many spacings apart in the layout are in different places.
@@ -34,7 +34,7 @@ class Blend:
     n_rounds: int = 5
     sharpness: float = 4.0
     floor: float = 1e-4
-    index: CellIndex | None = None
+    index: RegionIndex | None = None
     slopes: Array | None = None
     extrapolation: float = MAX_EXTRAPOLATION
 
@@ -78,7 +78,7 @@ class Blend:
 
 
 def blend_of(
-    landmarks: Array, coordinates: Array, found: Neighbors, index: CellIndex | None = None
+    landmarks: Array, coordinates: Array, found: Neighbors, index: RegionIndex | None = None
 ) -> Blend:
     """Return the map of a layout. `found` holds some landmarks' neighbours, each itself first."""
     radius = np.median(found.distances[:, min(4, found.distances.shape[1] - 1)])

@@ -28,7 +28,7 @@ class Candidate:
     """The settings of one layout, and how well it did.
 
     `thickness` is the median ratio of a patch's least tangent extent to its greatest. Recall
-    is measured among the validation rows, or among all landmarks if they are "cells".
+    is measured among the validation rows, or among all landmarks if they are "regions".
     """
 
     layout: str
@@ -106,7 +106,7 @@ def is_isometric(candidate: Candidate) -> bool:
 def is_resolved(candidate: Candidate) -> bool:
     """Return whether it unrolls a sheet that is too fine for the validation rows to score."""
     is_unfolded = (candidate.recall or 0) >= MIN_UNFOLDED_RECALL
-    return candidate.seeding == "cells" and is_isometric(candidate) and is_unfolded
+    return candidate.seeding == "regions" and is_isometric(candidate) and is_unfolded
 
 
 def fidelity(candidate: Candidate) -> float:

@@ -115,7 +115,11 @@ def _is_too_thin(
     prepared: Prepared, ensemble: Callable[[Array], Array], chosen: Candidate, coordinates: Array
 ) -> bool:
     """Return whether the patches are flat in some direction while the map drops local detail."""
-    if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances or chosen.seeding == "cells":
+    if (
+        chosen.thickness >= MIN_THICKNESS
+        or not chosen.keeps_distances
+        or chosen.seeding == "regions"
+    ):
         return False
     if chosen.thickness == 0:
         return True
@@ -147,7 +151,7 @@ def has_tear(prepared: Prepared, coordinates: Array) -> bool:
     return False
 
 
-def wild_notes(positions: Array) -> list[str]:
+def extreme_outlier_notes(positions: Array) -> list[str]:
     """Return a note on the rows that lay too far out to take part in the projection, if any."""
     return [
         f"Far outliers: {len(positions):,}, such as row {row:,} (counting from 0). They lie beyond "

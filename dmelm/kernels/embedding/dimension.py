@@ -6,10 +6,10 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.cells import k_means
 from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.neighbors import nearest, neighborhoods
+from dmelm.kernels.regions import k_means
 
 PATCH_SIZE = 25
 MAX_PATCHES = 200

@@ -38,21 +38,27 @@ def fit_trust_and_inverse(
     projection, inputs = prepared.projection, training.inputs
     n_components = training.targets.shape[1]
     anchors, are_anchors = training.landmarks, not training.has_placed_rows
-    points, leftovers = prepared.points[-TRUST_ROWS:], prepared.leftovers[-TRUST_ROWS:]
+    points, squared_residuals = (
+        prepared.points[-TRUST_ROWS:],
+        prepared.squared_residuals[-TRUST_ROWS:],
+    )
     if are_anchors:
         anchors = anchors[: 2 * USUAL_COUNTS[0]]
-        points, leftovers = anchors, prepared.leftovers[training.kept][: len(anchors)]
+        points, squared_residuals = (
+            anchors,
+            prepared.squared_residuals[training.kept][: len(anchors)],
+        )
     if projection.axes is None:
         # With every row a landmark nothing was projected, but these two need only the main axes.
         plain = Projection(np.zeros(anchors.shape[1]), None, None)
         reduction = fit_projection(anchors, plain, n_components, seed)
         projection = replace(projection, axes=reduction.axes)
-        points, leftovers = reduction.split(points)
+        points, squared_residuals = reduction.split(points)
         anchors, inputs = reduction(anchors), reduction(inputs[:INVERSE_ROWS])
     found = neighborhoods(anchors, n_neighbors)
     discs = tangent_discs(projection, anchors, found, n_components)
     n_held_out = 0 if are_anchors else n_reserved(len(prepared.points))
-    trust = calibrated(discs, found.positions, points, leftovers, n_held_out)
+    trust = calibrated(discs, found.positions, points, squared_residuals, n_held_out)
     # The reserved rows are last among landmarks that are rows, and judge the round trip.
     usable = len(training.inputs) - are_anchors * n_reserved(len(prepared.points))
     rows = np.arange(min(usable, training.has_placed_rows * training.n_landmarks + INVERSE_ROWS))
@@ -60,8 +66,8 @@ def fit_trust_and_inverse(
 
 
 def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
-    aside = held_out(np.arange(len(points)), HELD_OUT_SHARE, seed) & (len(points) > 1000)
-    examples = Examples(coordinates, points, np.ones(len(points)), aside)
+    is_validation = held_out(np.arange(len(points)), HELD_OUT_SHARE, seed) & (len(points) > 1000)
+    examples = Examples(coordinates, points, np.ones(len(points)), is_validation)
     centres = coordinates[farthest_points(coordinates, INVERSE_UNITS)]
     layers: list[Units] = [gaussians_on(centres, scale) for scale in INVERSE_SCALES]
     layers.append(draw_units(coordinates, INVERSE_UNITS, scale=0.25, seed=seed))
@@ -85,7 +91,8 @@ def round_trip_error(
     )
     if prepared.projection.axes is None:
         returned = backward.trust.projection.lift(returned)
-    radius = np.sqrt(prepared.radius**2 + prepared.leftovers.mean())
+    radius = np.sqrt(prepared.radius**2 + prepared.squared_residuals.mean())
     return float(
-        np.sqrt(np.mean(squared_norms(returned - points) + prepared.leftovers[rows])) / radius
+        np.sqrt(np.mean(squared_norms(returned - points) + prepared.squared_residuals[rows]))
+        / radius
     )

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms
-from dmelm.kernels.cells import CellIndex, k_means
+from dmelm.kernels.regions import RegionIndex, k_means
 
 # More rows than this for each landmark hardly move it.
 ROWS_PER_LANDMARK = 60
@@ -20,21 +20,21 @@ MAX_RESERVED_ROWS = 4000
 class LandmarkPlan:
     """How many landmarks, and where k-means starts; "rows" are the rows themselves.
 
-    "cells" are means over all of the input's rows.
+    "regions" are means over all of the input's rows.
     """
 
     count: int
-    seeding: Literal["farthest", "random", "rows", "cells"]
+    seeding: Literal["farthest", "random", "rows", "regions"]
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The points of a plan. Many have an `index`, and rows the `leftovers` that projection took."""
+    """The points of a plan. Many have an `index`, and rows the `squared_residuals` that projection took."""
 
     plan: LandmarkPlan
     points: Array
-    index: CellIndex | None = None
-    leftovers: Array | None = None
+    index: RegionIndex | None = None
+    squared_residuals: Array | None = None
     labels: Array | None = None
 
 

@@ -158,9 +158,11 @@ def _fit(
         penalty *= settings.manifold_penalty * len(rows)
     # The penalty all but dictates the landmarks' targets, so it cannot be validated on them.
     is_scored = rows >= training.n_landmarks * training.has_placed_rows
-    aside = is_scored & held_out(rows, HELD_OUT_SHARE, seed) & (len(rows) > MAX_LEAVE_ONE_OUT_ROWS)
+    is_validation = (
+        is_scored & held_out(rows, HELD_OUT_SHARE, seed) & (len(rows) > MAX_LEAVE_ONE_OUT_ROWS)
+    )
     examples, spec = (
-        Examples(inputs, targets, np.ones(len(rows)), aside),
+        Examples(inputs, targets, np.ones(len(rows)), is_validation),
         ReadoutSpec(None, True, dtype),
     )
     tried = penalty * training.has_placed_rows
@@ -169,6 +171,6 @@ def _fit(
     if settings.manifold_penalty and not training.has_placed_rows:
         moments = accumulate(units, inputs, targets, dtype=dtype)
         readout = solve_readout(moments, solution.alpha, penalty)
-    residuals = targets[aside if examples.has_fold else is_scored] - solution.predictions
+    residuals = targets[is_validation if examples.has_fold else is_scored] - solution.predictions
     in_units = Readout(readout.coefficients * spreads, readout.intercept * spreads)
     return Member(Network(units, in_units), residuals)

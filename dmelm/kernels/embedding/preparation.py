@@ -23,7 +23,7 @@ from dmelm.kernels.randomness import generator
 from dmelm.kernels.sample import Sample
 
 # A row this many times farther out than the 95th percentile would take the principal axes.
-WILD_DISTANCE = 50
+EXTREME_DISTANCE = 50
 N_GROUPS, GAP_ROWS = 40, 200
 # Points are rounded to this many bits of their radius. t-SNE magnifies any difference, and a matrix
 # product's last digits depend on how the rows were cut into blocks.
@@ -48,11 +48,11 @@ class Prepared:
 
     Attributes
     ----------
-    leftovers : (n,)
+    squared_residuals : (n,)
         The squared lengths that the rows lost in projection.
     ranks, groups
         The neighbours of the first rows by their distances before projection, and their regions.
-    wild : ndarray
+    extreme_outliers : ndarray
         The input's positions of lone rows that lay too far out to take part.
     gap_ratio : float
         The median distance to the nearest of a few hundred rows, over their RMS distance.
@@ -60,10 +60,10 @@ class Prepared:
 
     projection: Projection
     points: Array
-    leftovers: Array
+    squared_residuals: Array
     ranks: Array
     groups: Array
-    wild: Array
+    extreme_outliers: Array
     radius: float
     gap_ratio: float
     pca_trustworthiness: float = 1.0
@@ -98,12 +98,12 @@ class Projector:
 
     def split(self, rows: Any) -> tuple[Array, Array]:
         """Return the points, in single precision where that holds them, and the lengths lost."""
-        points, leftovers = self.projection.split(rows)
+        points, squared_residuals = self.projection.split(rows)
         most = self.step * 2.0 ** (2 * POINT_BITS)
         dtype = np.float32 if 1e-30 < self.step < 1e20 else np.float64
         # What a row loses is a small difference of large squares, so it has fewer sure digits.
         return self.rounded(points.clip(-most, most)).astype(dtype), self.rounded(
-            np.sqrt(leftovers), 64
+            np.sqrt(squared_residuals), 64
         )
 
     def rounded(self, values: Array, n_steps: int = 1) -> Array:
@@ -120,24 +120,24 @@ def prepare(
     denoise: bool,
     seed: int,
 ) -> Prepared:
-    is_wild = np.zeros(len(sample.positions), bool) if cosine else _wild_rows(sample.rows)
-    rows = sample.rows[~is_wild] if is_wild.any() else sample.rows
+    is_extreme = np.zeros(len(sample.positions), bool) if cosine else _extreme_outliers(sample.rows)
+    rows = sample.rows[~is_extreme] if is_extreme.any() else sample.rows
     centred = centring(rows, standardize, cosine)
     projection = fit_projection(rows, centred, n_components, seed, denoise) if project else centred
-    points, leftovers = projection.split(rows)
+    points, squared_residuals = projection.split(rows)
     order = generator(seed, "shuffle").permutation(find_copies(signatures(points)).originals)
     first, points = centred.uncentred(rows[order[:VALIDATION_ROWS]]), points[order]
     ranks = neighbor_ranks(first)
     validation = points[: len(ranks)]
     groups = nearest(validation, validation[farthest_points(validation, N_GROUPS)], 1).positions
-    wild, gaps = sample.positions[is_wild], gap_ratio(first[:GAP_ROWS])
+    extreme_outliers, gaps = sample.positions[is_extreme], gap_ratio(first[:GAP_ROWS])
     prepared = Prepared(
         projection,
         points,
-        leftovers[order],
+        squared_residuals[order],
         ranks,
         groups[:, 0],
-        wild,
+        extreme_outliers,
         rms_radius(points),
         gaps,
     )
@@ -150,7 +150,7 @@ def prepare(
     )
 
 
-def _wild_rows(rows: Any) -> Array:
+def _extreme_outliers(rows: Any) -> Array:
     """Return a mask of the few rows, if any, that lie far beyond all the others."""
     count = rows.shape[0]
     if sparse.issparse(rows):
@@ -162,5 +162,5 @@ def _wild_rows(rows: Any) -> Array:
         distances = np.concatenate(
             [np.abs(rows[span] - centre).max(axis=1) for span in tiles(*rows.shape)]
         )
-    is_wild = distances / WILD_DISTANCE > np.quantile(distances, 0.95, method="lower")
-    return np.asarray(is_wild & (is_wild.sum() <= max(count // 200, count > 20)))
+    is_extreme = distances / EXTREME_DISTANCE > np.quantile(distances, 0.95, method="lower")
+    return np.asarray(is_extreme & (is_extreme.sum() <= max(count // 200, count > 20)))

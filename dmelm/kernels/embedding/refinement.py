@@ -1,16 +1,16 @@
-"""Finding how many cells resolve a sheet that is too long for the sample to show."""
+"""Finding how many regions resolve a sheet that is too long for the sample to show."""
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.cells import CellIndex, Gathered, build_index, sums_by_cell
 from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
 from dmelm.kernels.embedding.patches import Patches, fit_patches
 from dmelm.kernels.embedding.row_landmarks import UNIFORM
 from dmelm.kernels.neighbors import Neighbors, is_among, nearest
+from dmelm.kernels.regions import Gathered, RegionIndex, build_index, sums_by_region
 
 COARSEST = 2500
-MIN_ROWS_PER_CELL = 4
+MIN_ROWS_PER_REGION = 4
 # A patch is flat if its first extent off the sheet is under this share of its last one along it.
 MAX_THICKNESS = 0.35
 RESOLVED_SHARE, MIN_SHARE = 0.99, 0.6
@@ -18,18 +18,18 @@ PROBED_PATCHES = 3000
 MAX_TRIES = 3
 
 
-def cell_counts(n_rows: int, most: int) -> list[int]:
-    """Return the numbers of cells worth probing, each twice the last."""
+def region_counts(n_rows: int, most: int) -> list[int]:
+    """Return the numbers of regions worth probing, each twice the last."""
     counts = COARSEST * 2 ** np.arange(12)
-    return list(map(int, counts[counts <= min(most, n_rows // MIN_ROWS_PER_CELL)]))
+    return list(map(int, counts[counts <= min(most, n_rows // MIN_ROWS_PER_REGION)]))
 
 
-def first_cells(gathered: Gathered, count: int) -> CellIndex:
-    """Return `count` cells after one round of Lloyd's method on the uniformly gathered rows."""
-    points = gathered.values[gathered.cells == UNIFORM, :-3].astype(np.float64)
+def first_regions(gathered: Gathered, count: int) -> RegionIndex:
+    """Return `count` regions after one round of Lloyd's method on the uniformly gathered rows."""
+    points = gathered.values[gathered.regions == UNIFORM, :-3].astype(np.float64)
     points = points[: 16 * count]
     seeds = build_index(points[:count])
-    return build_index(sums_by_cell(seeds.cell_of(points), points, len(seeds.points)).means())
+    return build_index(sums_by_region(seeds.region_of(points), points, len(seeds.points)).means())
 
 
 def is_flat(points: Array, members: Array, n_components: int) -> Array:
@@ -53,9 +53,9 @@ def without_bridges(points: Array, found: Neighbors, n_components: int) -> Neigh
     return Neighbors(members, distances)
 
 
-def flat_share(cells: CellIndex, n_neighbors: int, n_components: int) -> float:
-    members = cells.query(cells.points[:PROBED_PATCHES], n_neighbors + 1).positions
-    return float(is_flat(cells.points, members, n_components).mean())
+def flat_share(regions: RegionIndex, n_neighbors: int, n_components: int) -> float:
+    members = regions.query(regions.points[:PROBED_PATCHES], n_neighbors + 1).positions
+    return float(is_flat(regions.points, members, n_components).mean())
 
 
 def worth_trying(counts: list[int], shares: list[float]) -> list[int]:
@@ -71,7 +71,7 @@ def worth_trying(counts: list[int], shares: list[float]) -> list[int]:
 
 
 def as_landmarks(points: Array) -> Landmarks:
-    return Landmarks(LandmarkPlan(len(points), "cells"), points, build_index(points))
+    return Landmarks(LandmarkPlan(len(points), "regions"), points, build_index(points))
 
 
 def landmark_recall(patches: Patches, coordinates: Array) -> float:

@@ -8,31 +8,31 @@ import numpy as np
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.cells import (
-    CellIndex,
-    Gathered,
-    build_index,
-    fit_cells,
-    gather_by_cell,
-    sums_by_cell,
-)
 from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
 from dmelm.kernels.embedding.preparation import Prepared, Projector
 from dmelm.kernels.randomness import derive_seed, row_hashes, uniform_at
+from dmelm.kernels.regions import (
+    Gathered,
+    RegionIndex,
+    build_index,
+    fit_regions,
+    gather_by_region,
+    sums_by_region,
+)
 
 # The strata that landmarks are gathered in.
 UNIFORM, FAR, LABELLED = range(3)
 FAR_SHARE = 0.1
-NOVELTY_CELLS, MIN_CELL_ROWS = 1024, 12
+NOVELTY_REGIONS, MIN_REGION_ROWS = 1024, 12
 # No row is a candidate unless it lies farther out than this share of the sample.
 USUAL_SHARE = 0.98
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """A row's distance from its cell's centre, over the distance that is usual there."""
+    """A row's distance from its region's centre, over the distance that is usual there."""
 
-    centres: CellIndex
+    centres: RegionIndex
     radii: Array
     threshold: float
 
@@ -42,18 +42,20 @@ class Novelty:
 
 
 def fit_novelty(prepared: Prepared) -> Novelty:
-    points, lost = prepared.projector.rounded(prepared.points), np.sqrt(prepared.leftovers)
-    centres = fit_cells(points, min(NOVELTY_CELLS, max(len(points) // (3 * MIN_CELL_ROWS), 1)))
-    # A rare group that had a cell of its own, by the luck of the sample, would look usual.
-    counts = np.bincount(centres.cell_of(points), minlength=len(centres.points))
-    centres = build_index(centres.points[counts >= min(MIN_CELL_ROWS, counts.max())])
+    points, lost = prepared.projector.rounded(prepared.points), np.sqrt(prepared.squared_residuals)
+    centres = fit_regions(
+        points, min(NOVELTY_REGIONS, max(len(points) // (3 * MIN_REGION_ROWS), 1))
+    )
+    # A rare group that had a region of its own, by the luck of the sample, would look usual.
+    counts = np.bincount(centres.region_of(points), minlength=len(centres.points))
+    centres = build_index(centres.points[counts >= min(MIN_REGION_ROWS, counts.max())])
     found = centres.query(points, 1)
-    cells, distances = found.positions[:, 0], np.hypot(found.distances[:, 0], lost)
+    regions, distances = found.positions[:, 0], np.hypot(found.distances[:, 0], lost)
     usual = float(np.median(distances)) or prepared.radius
-    totals = sums_by_cell(cells, distances, len(centres.points))
-    # Halfway to the radius of all cells: one that spans several small groups must not hide more.
+    totals = sums_by_region(regions, distances, len(centres.points))
+    # Halfway to the radius of all regions: one that spans several small groups must not hide more.
     radii = np.sqrt(usual * (totals.sums + usual) / (totals.counts + 1))
-    return Novelty(centres, radii, float(np.quantile(distances / radii[cells], USUAL_SHARE)))
+    return Novelty(centres, radii, float(np.quantile(distances / radii[regions], USUAL_SHARE)))
 
 
 def landmark_candidates(
@@ -95,7 +97,7 @@ def landmark_candidates(
     lost = np.minimum(lost, 2.0**60 * projector.step)
     values = np.hstack([points[index], lost[index, None], hashes[index]], dtype=points.dtype)
     keys = np.where(strata == FAR, -scores[index], draws[index])
-    return gather_by_cell(Gathered(strata, keys, positions[index], values, bounds))
+    return gather_by_region(Gathered(strata, keys, positions[index], values, bounds))
 
 
 def _label_hashes(labels: Array) -> Array:
@@ -124,5 +126,10 @@ def row_landmarks(gathered: Gathered, seed: int) -> Landmarks:
     values = values[np.sort(labelled_first[firsts])]
     points, hashes = np.ascontiguousarray(values[:, :-3]), values[:, -2:] @ [2.0**24, 1]
     labels = np.unique(np.r_[0, hashes], return_inverse=True)[1][1:] - 1
-    plan, leftovers = LandmarkPlan(len(points), "rows"), values[:, -3].astype(np.float64) ** 2
-    return Landmarks(plan, points, build_index(points), leftovers, labels if hashes.any() else None)
+    plan, squared_residuals = (
+        LandmarkPlan(len(points), "rows"),
+        values[:, -3].astype(np.float64) ** 2,
+    )
+    return Landmarks(
+        plan, points, build_index(points), squared_residuals, labels if hashes.any() else None
+    )

@@ -42,25 +42,25 @@ def _bins(coordinates: Array, limits: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Tally:
+class BinCounts:
     """Rows in each bin of the grid, and with each label of each column that holds classes."""
 
     bins: Array
     classes: dict[str, Any]
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "BinCounts") -> "BinCounts":
         both = (name for name in self.classes if name in other.classes)
         added = {name: self.classes[name].add(other.classes[name], fill_value=0) for name in both}
-        return Tally(self.bins + other.bins, _few(added))
+        return BinCounts(self.bins + other.bins, _few(added))
 
 
-def tally(coordinates: Array, columns: dict[str, Array], limits: Array) -> Tally:
+def count_bins(coordinates: Array, columns: dict[str, Array], limits: Array) -> BinCounts:
     counts = {
         name: pd.Series(values, dtype=values.dtype).value_counts()
         for name, values in columns.items()
         if values.dtype.kind != "f" or (values == np.floor(values)).all()
     }
-    return Tally(np.bincount(_bins(coordinates, limits), minlength=GRID**2), _few(counts))
+    return BinCounts(np.bincount(_bins(coordinates, limits), minlength=GRID**2), _few(counts))
 
 
 def _few(counts: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class Chances:
         return np.asarray(chances)
 
 
-def drawing_chances(total: Tally, limits: Array, n_wanted: int) -> Chances:
+def drawing_chances(total: BinCounts, limits: Array, n_wanted: int) -> Chances:
     """Return chances that draw about `n_wanted` rows: all of a small stratum, a share of the rest.
 
     The strata are the classes of each column, and the islands: the connected parts of the picture.

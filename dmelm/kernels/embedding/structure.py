@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.cells import k_means, sums_by_cell
 from dmelm.kernels.embedding.dimension import CLIFF_SHARE, Dimension, dimension_at
 from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.regions import k_means, sums_by_region
 
 # Below this many rows every layout is tried, since that is quick and patches say little.
 MIN_ROWS = 2500
@@ -59,6 +59,8 @@ def _are_blobs(prepared: Prepared, groups: Array) -> bool:
     What is left of a few round clusters lies in a plane, and would pass for a sheet.
     """
     rows, n_dropped = prepared.validation, len(prepared.projection.mean) - prepared.projection.width
-    offsets = rows - sums_by_cell(groups, rows, groups.max() + 1).means()[groups]
+    offsets = rows - sums_by_region(groups, rows, groups.max() + 1).means()[groups]
     widest = np.linalg.eigvalsh(offsets.T @ offsets / len(rows))[-1]
-    return bool(n_dropped and widest * n_dropped < BLOB_VARIANCE * prepared.leftovers.mean())
+    return bool(
+        n_dropped and widest * n_dropped < BLOB_VARIANCE * prepared.squared_residuals.mean()
+    )

@@ -13,7 +13,7 @@ from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
 from dmelm.kernels.embedding.patches import alignment_matrix, fit_patches
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.layers import Features, hidden
+from dmelm.kernels.layers import FeatureMap, hidden
 from dmelm.kernels.neighbors import nearest
 
 MAX_PLACED_ROWS = 24_000
@@ -29,7 +29,7 @@ class Alignment:
     columns: Array
     starts: Array
 
-    def penalty(self, features: Features, landmarks: Array) -> Array:
+    def penalty(self, features: FeatureMap, landmarks: Array) -> Array:
         """Return ``H' Phi H`` for each unit of weight: how far the features bend in the patches."""
         phi = sparse.csr_array((self.values, self.columns, self.starts))
         values = hidden(features, landmarks[self.positions])

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.cells import CellIndex, sums_by_cell
 from dmelm.kernels.embedding.landmarks import MAX_RESERVED_ROWS, Landmarks, n_reserved
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.neighbors import Neighbors, exact_index, without_self
 from dmelm.kernels.projection import Projection
+from dmelm.kernels.regions import RegionIndex, sums_by_region
 
 LEVELS = np.linspace(0, 1, 201)
 # Distance within a patch counts a little, which ranks the rows of exactly flat data too.
@@ -38,7 +38,7 @@ class Trust:
     quantiles: Array
     within_patch: float = WITHIN_PATCH
     scales: Array | None = None
-    index: CellIndex | None = None
+    index: RegionIndex | None = None
 
     def __call__(self, rows: Array) -> Array:
         distances, owners = self.distances(*self.projection.split(rows))
@@ -46,10 +46,15 @@ class Trust:
             distances if self.scales is None else distances / self.scales[owners], self.quantiles
         )
 
-    def distances(self, points: Array, leftovers: Array, rank: int = 0) -> tuple[Array, Array]:
+    def distances(
+        self, points: Array, squared_residuals: Array, rank: int = 0
+    ) -> tuple[Array, Array]:
         """Return distances to the nearest anchor's disc, or with `rank` 1 the next, and anchors."""
         search = self.index or exact_index(self.anchors)
-        owners, squares = search.query(points, rank + 1).positions[:, rank], leftovers.copy()
+        owners, squares = (
+            search.query(points, rank + 1).positions[:, rank],
+            squared_residuals.copy(),
+        )
         for span in tiles(len(points), self.tangents[0].size):
             anchor = owners[span]
             offsets = points[span] - self.anchors[anchor]
@@ -72,25 +77,25 @@ def tangent_discs(
         patches = anchors[found.positions[span]]
         patches -= patches.mean(axis=1, keepdims=True)
         tangents[span] = np.linalg.svd(patches, full_matrices=False)[2][:, :rank]
-    # A disc reaches as far as the few nearest anchors, which are the ones that bound its cell.
+    # A disc reaches as far as the few nearest anchors, which are the ones that bound its region.
     radii = found.distances[:, min(n_components + 1, found.distances.shape[1] - 1)]
     return Trust(projection, anchors, tangents, radii, LEVELS)
 
 
 def calibrated(
-    discs: Trust, members: Array, points: Array, leftovers: Array, n_held_out: int
+    discs: Trust, members: Array, points: Array, squared_residuals: Array, n_held_out: int
 ) -> Trust:
     """Return the trust with a scale for each patch of `members`, and quantiles.
 
     The last `n_held_out` of `points` give the quantiles. With none, the points are the anchors, and
     each is measured against the others.
     """
-    distances, owners = discs.distances(points, leftovers, rank=int(not n_held_out))
+    distances, owners = discs.distances(points, squared_residuals, rank=int(not n_held_out))
     usual = float(np.median(distances)) or 1.0
     # Logarithms keep a few far rows from setting a scale.
     logs = np.log(distances / usual + 0.1)
     fitted = slice(-n_held_out or None)
-    by_anchor = sums_by_cell(owners[fitted], logs[fitted], len(members))
+    by_anchor = sums_by_region(owners[fitted], logs[fitted], len(members))
     sums, counts = by_anchor.sums[members].sum(axis=1), by_anchor.counts[members].sum(axis=1)
     scales = np.exp(sums / (counts + PRIOR_ROWS))
     at = (
@@ -113,7 +118,7 @@ class DensityTrust:
     """
 
     projection: Projection
-    index: CellIndex
+    index: RegionIndex
     means: Array
     spreads: Array
     quantiles: Array
@@ -123,28 +128,32 @@ class DensityTrust:
     def __call__(self, rows: Array) -> Array:
         return _share_above(self.factors(*self.projection.split(rows)), self.quantiles)
 
-    def factors(self, points: Array, leftovers: Array) -> Array:
+    def factors(self, points: Array, squared_residuals: Array) -> Array:
         found = without_self(self.index.query(points, self.n_neighbors + 1), self.tolerance)
         means = np.median(self.means[found.positions], axis=1)
         spreads = np.median(self.spreads[found.positions], axis=1)
-        return np.asarray((_log_reach(found.distances, leftovers) - means) / spreads)
+        return np.asarray((_log_reach(found.distances, squared_residuals) - means) / spreads)
 
 
-def _log_reach(distances: Array, leftovers: Array | float) -> Array:
-    return np.asarray(np.log(np.mean(distances**2, axis=1) + leftovers + 1e-300) / 2)
+def _log_reach(distances: Array, squared_residuals: Array | float) -> Array:
+    return np.asarray(np.log(np.mean(distances**2, axis=1) + squared_residuals + 1e-300) / 2)
 
 
 def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors) -> DensityTrust:
     """Return the trust for landmarks whose neighbours, each itself first, are `found`."""
     assert landmarks.index is not None
     count = min(DENSITY_NEIGHBORS, found.positions.shape[1] - 1)
-    leftovers = prepared.leftovers.mean() if landmarks.leftovers is None else landmarks.leftovers
-    logs = _log_reach(found.distances[:, 1 : count + 1], leftovers)
+    squared_residuals = (
+        prepared.squared_residuals.mean()
+        if landmarks.squared_residuals is None
+        else landmarks.squared_residuals
+    )
+    logs = _log_reach(found.distances[:, 1 : count + 1], squared_residuals)
     # Over the rows that have a landmark as their neighbour, as a new row near it would.
     owners, values = found.positions[:, : count + 1].ravel(), np.repeat(logs, count + 1)
     powers = np.column_stack([values, values**2])
     moments = (
-        sums_by_cell(owners, powers, len(logs))
+        sums_by_region(owners, powers, len(logs))
         .means()[found.positions[:, : count + 1]]
         .mean(axis=1)
     )
@@ -157,5 +166,5 @@ def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors
     n_rows = (
         MAX_RESERVED_ROWS if landmarks.plan.seeding == "rows" else n_reserved(len(prepared.points))
     )
-    factors = trust.factors(prepared.points[-n_rows:], prepared.leftovers[-n_rows:])
+    factors = trust.factors(prepared.points[-n_rows:], prepared.squared_residuals[-n_rows:])
     return replace(trust, quantiles=np.quantile(factors, LEVELS))

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, median_radius, spans
-from dmelm.kernels.cells import CellIndex, build_index
 from dmelm.kernels.embedding.blend import blend_of
 from dmelm.kernels.embedding.guide import Guide
 from dmelm.kernels.neighbors import Neighbors, with_self_first
 from dmelm.kernels.randomness import generator
+from dmelm.kernels.regions import RegionIndex, build_index
 
 # A row on a curve has few true neighbours: more would join the curve to itself or to others.
 PERPLEXITY, CURVE_PERPLEXITY = 15, 5
@@ -90,7 +90,7 @@ def coarse_layout(points: Array, n_components: int, perplexity: int) -> Array:
 def optimise(
     pairs: sparse.csr_array,
     start: Array,
-    index: CellIndex | None = None,
+    index: RegionIndex | None = None,
     guide: Guide | None = None,
     is_last: bool = True,
 ) -> Array:
@@ -98,12 +98,12 @@ def optimise(
     from dmelm.kernels.embedding.repulsion import repulsion
     from dmelm.kernels.embedding.tsne_loops import attraction, descend
 
-    # In the order of their cells, a row's neighbours lie near it in memory.
+    # In the order of their regions, a row's neighbours lie near it in memory.
     count = len(start)
     order = (
         np.arange(count)
-        if index is None or index.cells is None
-        else np.argsort(index.cells, kind="stable")
+        if index is None or index.regions is None
+        else np.argsort(index.regions, kind="stable")
     )
     pairs = pairs[order]
     slots = np.argsort(order).astype(np.uint32)

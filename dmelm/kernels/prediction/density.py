@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.cells import k_means
 from dmelm.kernels.neighbors import nearest
 from dmelm.kernels.prediction.scaling import Scaling
+from dmelm.kernels.regions import k_means
 
 MAX_CENTRES, ROWS_PER_CENTRE = 128, 16
 LEVELS = np.linspace(0, 1, 101)

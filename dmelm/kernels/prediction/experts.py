@@ -1,4 +1,4 @@
-"""Local experts: a kernel ridge for each cell, blended over a row's nearest cells."""
+"""Local experts: a kernel ridge for each region, blended over a row's nearest regions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -8,12 +8,12 @@ import numpy as np
 
 from dmelm.kernels.activations import RADIAL_KERNELS
 from dmelm.kernels.arrays import Array, spans, squared_norms
-from dmelm.kernels.cells import CellIndex
+from dmelm.kernels.regions import RegionIndex
 
 N_BLENDED = 3
 # Small enough that a tile and its temporaries stay in a core's own cache.
 TILE_VALUES = 2**15
-# Rows are sorted by cell this many at a time, which bounds the memory of a prediction.
+# Rows are sorted by region this many at a time, which bounds the memory of a prediction.
 SORTED_ROWS = 2**17
 BAND_ROWS = 160
 
@@ -44,8 +44,8 @@ def tile_buffers() -> Array:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One cell's units: the points that they lie at, their kernel and its length."""
+class Region:
+    """One region's units: the points that they lie at, their kernel and its length."""
 
     points: Array
     kernel: str
@@ -77,9 +77,9 @@ class Cell:
 
 @dataclass(frozen=True)
 class Partition:
-    """The cells, and their units.
+    """The regions, and their units.
 
-    Scaled rows times `axes` are points. Cell c has a unit at each of the `points` that
+    Scaled rows times `axes` are points. Region c has a unit at each of the `points` that
     ``members[starts[c]:starts[c + 1]]`` names, with a kernel of length ``lengths[c]``.
     """
 
@@ -92,49 +92,54 @@ class Partition:
     kernel: str
     n_blended: int = N_BLENDED
 
-    def units(self, cell: int) -> slice:
-        return slice(self.starts[cell], self.starts[cell + 1])
+    def units(self, region: int) -> slice:
+        return slice(self.starts[region], self.starts[region + 1])
 
-    def cell(self, cell: int) -> Cell:
-        return Cell(self.points[self.members[self.units(cell)]], self.kernel, self.lengths[cell])
+    def region(self, region: int) -> Region:
+        return Region(
+            self.points[self.members[self.units(region)]], self.kernel, self.lengths[region]
+        )
 
     def visits(self, points: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each cell that has any of the points, their places, and its share in each."""
-        cells, shares = memberships(self._index, points, self.n_blended)
-        order = np.argsort(cells, axis=None, kind="stable")
-        visited, firsts = np.unique(cells.ravel()[order], return_index=True)
-        for cell, entries in zip(visited, np.split(order, firsts[1:]), strict=False):
-            yield cell, entries // cells.shape[1], shares.ravel()[entries]
+        """Yield each region that has any of the points, their places, and its share in each."""
+        regions, shares = memberships(self._index, points, self.n_blended)
+        order = np.argsort(regions, axis=None, kind="stable")
+        visited, firsts = np.unique(regions.ravel()[order], return_index=True)
+        for region, entries in zip(visited, np.split(order, firsts[1:]), strict=False):
+            yield region, entries // regions.shape[1], shares.ravel()[entries]
 
     @cached_property
-    def _index(self) -> CellIndex:
-        return CellIndex(self.centres)
+    def _index(self) -> RegionIndex:
+        return RegionIndex(self.centres)
 
 
 @dataclass(frozen=True)
 class Experts:
-    """The cells, and each unit's coefficients. Far from every unit they add nothing."""
+    """The regions, and each unit's coefficients. Far from every unit they add nothing."""
 
     partition: Partition
     coefficients: Array
 
     def scores(self, scaled: Array) -> Array:
-        """Return the blend of the nearest cells' predictions, for scaled rows."""
-        cells, scores = self.partition, np.zeros((len(scaled), self.coefficients.shape[1]))
+        """Return the blend of the nearest regions' predictions, for scaled rows."""
+        regions, scores = self.partition, np.zeros((len(scaled), self.coefficients.shape[1]))
         buffers = tile_buffers()
         for span in spans(len(scaled), SORTED_ROWS):
-            points = scaled[span] @ cells.axes
-            for cell, places, shares in cells.visits(points):
-                own, tiles = cells.units(cell), cells.cell(cell).tiles(points[places], buffers)
+            points = scaled[span] @ regions.axes
+            for region, places, shares in regions.visits(points):
+                own, tiles = (
+                    regions.units(region),
+                    regions.region(region).tiles(points[places], buffers),
+                )
                 outputs = np.concatenate([tile @ self.coefficients[own] for _, tile in tiles])
                 scores[span][places] += shares[:, None] * outputs
         return scores
 
 
-def memberships(centres: CellIndex, points: Array, count: int) -> tuple[Array, Array]:
-    """Return each point's `count` nearest cells, and their shares, which sum to one.
+def memberships(centres: RegionIndex, points: Array, count: int) -> tuple[Array, Array]:
+    """Return each point's `count` nearest regions, and their shares, which sum to one.
 
-    A share goes as the squared margin over the next cell, so it falls to zero at a cell's edge.
+    A share goes as the squared margin over the next region, so it falls to zero at a region's edge.
     """
     found = centres.query(points, count + 1)
     distances = found.distances[:, :count]

@@ -1,4 +1,4 @@
-"""From a network's residuals to cells: their metric, their units, and their kernel and ridge."""
+"""From a network's residuals to regions: their metric, their units, and their kernel and ridge."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -6,22 +6,28 @@ from functools import cache
 import numpy as np
 
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
-from dmelm.kernels.cells import Gathered, fit_cells, gather_by_cell, sums_by_cell
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.prediction.cell_ridge import Problem, leave_one_out
-from dmelm.kernels.prediction.experts import LOCAL_KERNELS, N_BLENDED, Cell, Partition, memberships
+from dmelm.kernels.prediction.experts import (
+    LOCAL_KERNELS,
+    N_BLENDED,
+    Partition,
+    Region,
+    memberships,
+)
 from dmelm.kernels.prediction.metric import learn_metric
+from dmelm.kernels.prediction.region_ridge import Problem, leave_one_out
 from dmelm.kernels.prediction.stack import Stack, matrix_root
 from dmelm.kernels.projection import centring, principal_axes
 from dmelm.kernels.randomness import generator, row_hashes
+from dmelm.kernels.regions import Gathered, fit_regions, gather_by_region, sums_by_region
 
 MAX_COLUMNS = 64
-ROWS_PER_CELL = 250
-MAX_CELL_UNITS = 1280
+ROWS_PER_REGION = 250
+MAX_REGION_UNITS = 1280
 MIN_ROWS = 16
 METRIC_ROWS = 2**17
 PROJECTION_ROWS = 4096
-PILOT_CELLS, PILOT_UNITS = 12, 320
+PILOT_REGIONS, PILOT_UNITS = 12, 320
 # A step of the search must cut the error by this share.
 MIN_GAIN = 0.003
 
@@ -34,8 +40,8 @@ MOVES = ((0, 0, 1), (0, 1, 0), (0, 1, 2), (1, 0, 0), (1, 1, 0))
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The cells' problem, or None, and the share of the residual that pilot cells explained."""
+class RegionProblem:
+    """The regions' problem, or None, and the share of the residual that pilot regions explained."""
 
     problem: Problem | None
     gain: float
@@ -57,40 +63,42 @@ def lay_out(
     narrow: Array | None,
     relevance: Array | None,
     *,
-    n_cells: int | None,
+    n_regions: int | None,
     least_gain: float,
     seed: int,
-) -> Layout:
-    """Return tuned cells for `residuals`, unless the pilot cells explain under `least_gain`.
+) -> RegionProblem:
+    """Return tuned regions for `residuals`, unless the pilot regions explain under `least_gain`.
 
     Their rows are scaled, and mapped by `narrow`. Their targets are the residuals of the trial
     network, then those of the final one. Tuning sees no held-out target.
     """
-    rng = generator(seed, "cells")
+    rng = generator(seed, "regions")
     # The ridge is for a row of mean weight.
     unit_weight = float(residuals.weights.sum()) / max(len(residuals), 1)
     merged, counts, scatter = _merged(residuals, rng)
     trial = np.hsplit(merged.targets, 2)[0]
     tuned_on = replace(merged, targets=trial, weights=merged.weights / unit_weight)
-    if np.count_nonzero(~merged.aside) < MIN_ROWS:
-        return Layout(None, 0.0)
+    if np.count_nonzero(~merged.is_validation) < MIN_ROWS:
+        return RegionProblem(None, 0.0)
     is_mapped = narrow is not None or relevance is None
     start = np.eye(merged.rows.shape[1]) if is_mapped else matrix_root(np.asarray(relevance))
-    metric, gain = learn_metric(tuned_on[np.flatnonzero(~merged.aside)[:METRIC_ROWS]], start, rng)
-    # Neighbourhoods are smaller than cells, and their gain is blind to repeated points.
+    metric, gain = learn_metric(
+        tuned_on[np.flatnonzero(~merged.is_validation)[:METRIC_ROWS]], start, rng
+    )
+    # Neighbourhoods are smaller than regions, and their gain is blind to repeated points.
     if gain < least_gain / 4 and counts.mean() < 1.5:
-        return Layout(None, gain)
+        return RegionProblem(None, gain)
     metric = _rounded(metric)
     points = (merged.rows @ metric).astype(np.float32)
-    n_cells = min(n_cells or max(len(points) // ROWS_PER_CELL, 1), len(points) // 4)
+    n_regions = min(n_regions or max(len(points) // ROWS_PER_REGION, 1), len(points) // 4)
     axes = metric if narrow is None else narrow @ metric
-    partition, shares = _partition(points, axes, n_cells, merged.aside)
+    partition, shares = _partition(points, axes, n_regions, merged.is_validation)
     (kernel, scale, ridge), gain = _best_setting(partition, shares, tuned_on, counts, scatter, rng)
     if gain < least_gain:
-        return Layout(None, gain)
+        return RegionProblem(None, gain)
     partition = replace(partition, kernel=kernel, lengths=partition.lengths / scale)
-    values = (merged.targets, merged.weights, merged.aside)
-    return Layout(Problem(partition, shares, *values, ridge * unit_weight), gain)
+    values = (merged.targets, merged.weights, merged.is_validation)
+    return RegionProblem(Problem(partition, shares, *values, ridge * unit_weight), gain)
 
 
 def _merged(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Array, Array]:
@@ -98,10 +106,10 @@ def _merged(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Arr
 
     Each has the count of its rows and their targets' variance. Mere copies count once.
     """
-    hashes = row_hashes(examples.rows, examples.aside[:, None])
+    hashes = row_hashes(examples.rows, examples.is_validation[:, None])
     _, firsts, owners = np.unique(hashes, return_index=True, return_inverse=True)
     weights = np.bincount(owners, examples.weights)
-    sums = sums_by_cell(owners, examples.weights[:, None] * examples.targets, len(firsts))
+    sums = sums_by_region(owners, examples.weights[:, None] * examples.targets, len(firsts))
     merged = replace(examples[firsts], targets=sums.sums / weights[:, None], weights=weights)
     squares = squared_norms(examples.targets - merged.targets[owners]) / 2
     scatter = np.bincount(owners, examples.weights * squares) / weights
@@ -110,24 +118,28 @@ def _merged(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Arr
 
 
 def _rounded(metric: Array) -> Array:
-    """Return the map to about three digits, so that rounding in the residuals moves no cell."""
+    """Return the map to about three digits, so that rounding in the residuals moves no region."""
     metric = metric / np.linalg.norm(metric)
     steps = np.ldexp(1.0, np.frexp(np.abs(metric).max(axis=1, keepdims=True))[1] - 9)
     return np.asarray(np.round(metric / steps) * steps)
 
 
-def _partition(points: Array, axes: Array, n_cells: int, aside: Array) -> tuple[Partition, Array]:
-    """Return the cells, with their spreads as lengths, and each unit's share in its own row.
+def _partition(
+    points: Array, axes: Array, n_regions: int, is_validation: Array
+) -> tuple[Partition, Array]:
+    """Return the regions, with their spreads as lengths, and each unit's share in its own row.
 
-    A crowded cell keeps the rows that it has the most share in. Held-out rows come last.
+    A crowded region keeps the rows that it has the most share in. Held-out rows come last.
     """
-    centres = fit_cells(points, n_cells)
-    cells, shares = memberships(centres, points, N_BLENDED)
-    places = np.repeat(np.arange(len(points), dtype=np.int32), cells.shape[1])
-    bounds = np.full(len(centres.points), MAX_CELL_UNITS)
-    units = gather_by_cell(Gathered(cells.ravel(), -shares.ravel(), places, shares.ravel(), bounds))
-    order = np.argsort(2 * units.cells + aside[units.positions], kind="stable")
-    members, (used, firsts) = units.positions[order], np.unique(units.cells, return_index=True)
+    centres = fit_regions(points, n_regions)
+    regions, shares = memberships(centres, points, N_BLENDED)
+    places = np.repeat(np.arange(len(points), dtype=np.int32), regions.shape[1])
+    bounds = np.full(len(centres.points), MAX_REGION_UNITS)
+    units = gather_by_region(
+        Gathered(regions.ravel(), -shares.ravel(), places, shares.ravel(), bounds)
+    )
+    order = np.argsort(2 * units.regions + is_validation[units.positions], kind="stable")
+    members, (used, firsts) = units.positions[order], np.unique(units.regions, return_index=True)
     spreads = np.array([rms_radius(points[own]) for own in np.split(members, firsts[1:])])
     starts = np.r_[firsts, len(members)]
     lengths = np.maximum(spreads, 1e-6 * spreads.max() or 1.0)
@@ -144,18 +156,18 @@ def _best_setting(
     scatter: Array,
     rng: np.random.Generator,
 ) -> tuple[tuple[str, float, float], float]:
-    """Return the kernel, scale and ridge of least leave-one-out error in a few cells, and its gain.
+    """Return the kernel, scale and ridge of least leave-one-out error in a few regions, and its gain.
 
     The search moves one way for as long as that helps, then tries the next.
     """
     pilots = []
-    drawn = rng.integers(len(partition.members), size=PILOT_CELLS)
-    for cell in np.unique(np.searchsorted(partition.starts, drawn, "right") - 1):
-        members, own = (values[partition.units(cell)] for values in (partition.members, shares))
-        used = np.flatnonzero(~rows.aside[members])[:PILOT_UNITS]
+    drawn = rng.integers(len(partition.members), size=PILOT_REGIONS)
+    for region in np.unique(np.searchsorted(partition.starts, drawn, "right") - 1):
+        members, own = (values[partition.units(region)] for values in (partition.members, shares))
+        used = np.flatnonzero(~rows.is_validation[members])[:PILOT_UNITS]
         if len(used):
             weights = own[used] * rows.weights[members[used]]
-            pilots.append((members[used], weights, partition.lengths[cell]))
+            pilots.append((members[used], weights, partition.lengths[region]))
 
     def values(setting: Setting) -> tuple[str, float, float]:
         return list(LOCAL_KERNELS)[setting[0]], 2.0 ** setting[1], 10 ** (setting[2] / 2)
@@ -164,12 +176,12 @@ def _best_setting(
     def error(setting: Setting) -> float:
         (kernel, scale, ridge), total = values(setting), 0.0
         for at, weights, length in pilots:
-            cell, ridges = (
-                Cell(partition.points[at], kernel, length / scale),
+            region, ridges = (
+                Region(partition.points[at], kernel, length / scale),
                 ridge / rows.weights[at],
             )
             total += weights @ leave_one_out(
-                cell, rows.targets[at], ridges, counts[at], scatter[at]
+                region, rows.targets[at], ridges, counts[at], scatter[at]
             )
         return total
 

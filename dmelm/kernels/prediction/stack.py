@@ -50,7 +50,7 @@ class Stack:
         """Return each row's gradient of ``upstream . H`` with respect to its scaled inputs."""
         gradients = upstream[:, : self.n_units]
         for layer, inputs in zip(self.layers[::-1], self._forward(rows)[::-1], strict=True):
-            gradients = layer.pull_back(inputs, gradients)
+            gradients = layer.input_gradient(inputs, gradients)
         return gradients if self.relevance is None else gradients @ self.relevance.T
 
     def _forward(self, rows: Array) -> list[Array]:

@@ -82,7 +82,7 @@ def design(
     if not spec.layers:
         return Tuning(Design(base, (), 0), ())
     # Leave-one-out validates a pilot on all its rows, but would flatter neighbouring readings.
-    rows = sample if keep_fold else replace(sample, aside=np.zeros(len(sample), bool))
+    rows = sample if keep_fold else replace(sample, is_validation=np.zeros(len(sample), bool))
     if (n_targets := rows.targets.shape[1]) > MAX_PILOT_TARGETS:
         # A few random mixtures of the targets have nearly the squared error of all.
         signs = generator(seed, "mixtures").choice([-1, 1], (n_targets, MAX_PILOT_TARGETS))

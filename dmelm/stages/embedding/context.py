@@ -10,7 +10,6 @@ import dask.array as da
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import Runner, task
-from dmelm.kernels.cells import Gathered, gather_by_cell
 from dmelm.kernels.embedding.landmarks import (
     LandmarkPlan,
     Landmarks,
@@ -20,6 +19,7 @@ from dmelm.kernels.embedding.landmarks import (
 )
 from dmelm.kernels.embedding.row_landmarks import Novelty, fit_novelty, landmark_candidates
 from dmelm.kernels.embedding.structure import Structure, find_structure
+from dmelm.kernels.regions import Gathered, gather_by_region
 from dmelm.stages.embedding.memory import GRAPH_BYTES, most_that_fit
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -73,7 +73,7 @@ class Context:
         """The early evidence for a sheet or for clusters."""
         m = self.spec.n_components
         work = self.work(STRUCTURE, find_structure, self.prepared, n_components=m)
-        [work] = self.runner.finish("structure", [work])
+        [work] = self.runner.persist_stage("structure", [work])
         structure: Structure = self.runner.fetch(work.value)[0]
         return structure
 
@@ -91,7 +91,7 @@ class Context:
             )
             for plan in plans
         ]
-        return dict(zip(plans, self.runner.finish("landmarks", work), strict=True))
+        return dict(zip(plans, self.runner.persist_stage("landmarks", work), strict=True))
 
     @cached_property
     def most_rows(self) -> int:
@@ -105,8 +105,8 @@ class Context:
         """Rows that may be landmarks, from one pass over all of them."""
         most, novelty = self.most_rows, None
         if self.rows.n_rows > most:
-            [novelty] = self.runner.finish(
-                "cells", [self.work(NOVELTY, fit_novelty, self.prepared)]
+            [novelty] = self.runner.persist_stage(
+                "regions", [self.work(NOVELTY, fit_novelty, self.prepared)]
             )
         settings: dict[str, Any] = {
             "n_rows": self.rows.n_rows,
@@ -116,4 +116,4 @@ class Context:
         inputs = (self.labels, self.prepared.value.projector, novelty and novelty.value)
         gathering = Pass(partial(landmark_candidates, **settings), self.rows.array, *inputs)
         about = (self.prepared.key, settings, self.labels is not None)
-        return gathering.stored(self.rows, self.store, GATHER, about, gather_by_cell)
+        return gathering.stored(self.rows, self.store, GATHER, about, gather_by_region)

@@ -17,12 +17,12 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, concatenated
 from dmelm.kernels.embedding.strata import (
     GRID,
+    BinCounts,
     Chances,
-    Tally,
     as_labels,
+    count_bins,
     drawing_chances,
     picture_limits,
-    tally,
 )
 from dmelm.kernels.randomness import uniform_at
 from dmelm.model.embedding import Manifold
@@ -85,7 +85,7 @@ def draw_rows(runner: Runner, coordinates: da.Array, columns: Mapping[str, da.Ar
     heights = next(iter(columns.values()), coordinates).chunks[0]
     names, arrays = tuple(columns), (coordinates[:, :3].rechunk((heights, -1)), *columns.values())
     limits = picture_limits(gather_together(runner, STAGE, arrays[:1], LIMIT_ROWS, seed=0)[0])
-    [total] = runner.fetch(Pass(partial(_tally, names, limits), *arrays).reduce(runner, STAGE))
+    [total] = runner.fetch(Pass(partial(_count_bins, names, limits), *arrays).reduce(runner, STAGE))
     if not total.bins.any():
         raise InputError("no row has coordinates to draw")
     chances = shared(drawing_chances(total, limits, DRAWN_ROWS))
@@ -145,11 +145,11 @@ def _placed(
     return at, {name: as_labels(block[at]) for name, block in zip(names, blocks, strict=True)}
 
 
-def _tally(
+def _count_bins(
     names: Sequence[str], limits: Array, _: int, coordinates: Array, *blocks: Array
-) -> Tally:
+) -> BinCounts:
     at, columns = _placed(names, coordinates, blocks)
-    return tally(coordinates[at], columns, limits)
+    return count_bins(coordinates[at], columns, limits)
 
 
 def _choose(

@@ -13,7 +13,12 @@ from dmelm.engine.running import task
 from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
-from dmelm.kernels.embedding.diagnostics import diagnose, exclusion_notes, misfit, wild_notes
+from dmelm.kernels.embedding.diagnostics import (
+    diagnose,
+    exclusion_notes,
+    extreme_outlier_notes,
+    misfit,
+)
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
 from dmelm.kernels.embedding.inverse import round_trip_error
 from dmelm.kernels.embedding.landmarks import n_reserved
@@ -85,9 +90,17 @@ def fit_manifold(
             else context.structure.dimension
         )
     log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
-    chosen, [wild] = choice.best.candidate, rows.runner.fetch(context.prepared.value.wild)
-    notes = exclusion_notes(size - context.shape[0] - len(wild), chosen.n_outliers) * spec.every_row
-    notes += wild_notes(wild) + (_memory_notes(context) if choice.best.neighbors else [])
+    chosen, [extreme_outliers] = (
+        choice.best.candidate,
+        rows.runner.fetch(context.prepared.value.extreme_outliers),
+    )
+    notes = (
+        exclusion_notes(size - context.shape[0] - len(extreme_outliers), chosen.n_outliers)
+        * spec.every_row
+    )
+    notes += extreme_outlier_notes(extreme_outliers) + (
+        _memory_notes(context) if choice.best.neighbors else []
+    )
     search = Search(size, dimension, chosen, choice.candidates, tuple(notes))
     inputs = (context.prepared.value, fit_maps(context, choice.best, spec.ensemble))
     final = task(_manifold, *inputs, search=search, is_clustered=context.structure.is_clustered)
@@ -126,7 +139,7 @@ def _context(
     def prepared_for(layout: LayoutSpec, denoise: bool) -> Context:
         build = partial(task, prepare, sample.value, denoise=denoise, **settings)
         work = store.get_or_compute(PREPARED, (sample.key, settings, denoise), build)
-        [prepared] = rows.runner.finish("projection", [work])
+        [prepared] = rows.runner.persist_stage("projection", [work])
         [shape] = rows.runner.fetch(prepared.value.points.shape)
         check_sizes(shape[0], rows.n_columns, n_components, layout.n_neighbors, "distinct rows")
         return Context(rows, labels, store, prepared, shape, layout)
@@ -145,7 +158,7 @@ def _dimension(context: Context) -> Dimension:
     points = Work(context.prepared.key, context.prepared.value.points)
     work = context.work(DIMENSION, estimate_dimension, points, *context.landmarks.values())
     dimension: Dimension = context.runner.fetch(
-        context.runner.finish("dimension", [work])[0].value
+        context.runner.persist_stage("dimension", [work])[0].value
     )[0]
     return dimension
 

@@ -10,7 +10,6 @@ from dask.delayed import Delayed
 
 from dmelm.engine.running import shared, task
 from dmelm.kernels.arrays import Array, rms_radius
-from dmelm.kernels.cells import CellIndex
 from dmelm.kernels.embedding.blend import SCALE, Blend, blend_of, local_slopes
 from dmelm.kernels.embedding.candidates import Layouts
 from dmelm.kernels.embedding.components import OUTLIER
@@ -35,6 +34,7 @@ from dmelm.kernels.embedding.trust import (
 )
 from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.neighbors import Neighbors, nearest
+from dmelm.kernels.regions import RegionIndex
 from dmelm.model.embedding import Ensemble
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.layouts.base import Entry
@@ -47,7 +47,7 @@ MEMBER = Stage("member", 1, Member)
 SCORED_ROWS = 2000
 # The units that a row meets on a sheet, where each has a slope of its own.
 SHEET_UNITS = 6
-# A row's few nearest landmarks place it, and those are in its nearest cells.
+# A row's few nearest landmarks place it, and those are in its nearest regions.
 MAP_PROBES = 4
 
 
@@ -78,7 +78,7 @@ def training_work(context: Context, entry: Entry) -> Work:
     """Return the finished `TrainingSet` of a candidate."""
     inputs = (context.prepared, entry.landmarks, entry.layouts)
     work = context.work(PLACEMENT, make_training_set, *inputs, index=entry.index)
-    return context.runner.finish("placement", [work])[0]
+    return context.runner.persist_stage("placement", [work])[0]
 
 
 def fit_maps(context: Context, entry: Entry, spec: EnsembleSpec) -> Delayed:
@@ -89,7 +89,7 @@ def fit_maps(context: Context, entry: Entry, spec: EnsembleSpec) -> Delayed:
     training, seed = training_work(context, entry), context.spec.seed
     common = {"dtype": spec.dtype, "seed": seed}
     patches = {"n_neighbors": entry.candidate.n_neighbors, "seed": seed}
-    tuned, backward = context.runner.finish(
+    tuned, backward = context.runner.persist_stage(
         "tuning",
         [
             _tuning_work(context, training, spec),
@@ -100,7 +100,7 @@ def fit_maps(context: Context, entry: Entry, spec: EnsembleSpec) -> Delayed:
         context.work(MEMBER, fit_member, training, tuned, index=index, **common)
         for index in range(spec.n_members)
     ]
-    parts = (training, tuned, backward, *context.runner.finish("members", members))
+    parts = (training, tuned, backward, *context.runner.persist_stage("members", members))
     return task(_ensemble_maps, *(work.value for work in parts), dtype=spec.dtype)
 
 
@@ -160,13 +160,15 @@ def _local_maps(
         np.inf,
         n_rounds=1,
         sharpness=1.0,
-        index=CellIndex(coordinates),
+        index=RegionIndex(coordinates),
     )
     trust: Trust | DensityTrust
     if layouts.candidates[index].keeps_distances:
         discs = tangent_discs(prepared.projection, points, found, coordinates.shape[1])
         discs, n_held_out = replace(discs, index=landmarks.index), n_reserved(len(prepared.points))
-        trust = calibrated(discs, found.positions, prepared.points, prepared.leftovers, n_held_out)
+        trust = calibrated(
+            discs, found.positions, prepared.points, prepared.squared_residuals, n_held_out
+        )
         slopes = local_slopes(points, coordinates, found.positions, discs.tangents)
         forward = replace(forward, n_active=SHEET_UNITS, n_rounds=3, slopes=slopes)
         inverse = replace(inverse, n_active=SHEET_UNITS, slopes=np.linalg.pinv(slopes, 1e-3))

@@ -11,7 +11,7 @@ USUAL_LANDMARKS = 2500
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
 # For each of many landmarks, beside its point: its patch's share of the factor, or its affinities.
-CELL_BYTES, GRAPH_BYTES = 6000, 1300
+REGION_BYTES, GRAPH_BYTES = 6000, 1300
 # Copies of the points: gathered, shuffled, in the index's table, and on their way to storage.
 POINT_COPIES = 5
 COMPILER_BYTES = 120_000_000
@@ -68,10 +68,10 @@ def landmark_needs(
     """Return the needs of the stages that take landmarks from every row."""
     width = min(blocks.n_columns, most_components(n_components))
     n_rows = min(most_that_fit(capacity, max_landmarks, width, GRAPH_BYTES), blocks.n_rows)
-    n_cells = most_that_fit(capacity, min(max_landmarks, blocks.n_rows // 4), width, CELL_BYTES)
+    n_regions = most_that_fit(capacity, min(max_landmarks, blocks.n_rows // 4), width, REGION_BYTES)
     reading = blocks.reading_bytes + 3 * 8 * width * blocks.height
     return [
         Need("gather", blocks.count, reading, 3 * 4 * width * n_rows, is_optional=True),
         many_landmarks("clusters", n_rows, width, GRAPH_BYTES),
-        many_landmarks("cells", n_cells, width, CELL_BYTES),
+        many_landmarks("regions", n_regions, width, REGION_BYTES),
     ]

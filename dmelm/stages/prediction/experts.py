@@ -1,4 +1,4 @@
-"""Local experts on what a network leaves: lay out cells, solve each, and keep them if they help."""
+"""Local experts on what a network leaves: lay out regions, solve each, and keep them if they help."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,10 +11,10 @@ from dask.delayed import Delayed
 from dmelm.engine.running import one_blas_thread, shared, task
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.examples import Examples, join_examples
-from dmelm.kernels.prediction import cell_ridge
-from dmelm.kernels.prediction.cell_ridge import Pooled, Solved
+from dmelm.kernels.prediction import region_ridge
 from dmelm.kernels.prediction.experts import N_BLENDED, Experts
-from dmelm.kernels.prediction.partitioning import Layout, lay_out, narrowing
+from dmelm.kernels.prediction.partitioning import RegionProblem, lay_out, narrowing
+from dmelm.kernels.prediction.region_ridge import Pooled, Solved
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.randomness import derive_seed, sample_positions
 from dmelm.kernels.readout import Readout
@@ -28,21 +28,21 @@ from dmelm.storage.work import Stage, Work, WorkStore
 logger = logging.getLogger(__name__)
 
 RESIDUALS = Stage("residuals", 1, Examples)
-CELLS = Stage("cells", 2, Layout)
+REGIONS = Stage("regions", 2, RegionProblem)
 EXPERTS = Stage("experts", 1, Solved)
 POOLING = Stage("pooling", 1, Pooled)
 # The share of the squared error that experts must remove to be worth solving, and then keeping.
 MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 # With fewer of the rows among the units than this, one more pass takes in the others.
 MIN_SHARE_AS_UNITS = 0.9
-CELLS_PER_TASK, MAX_TASKS = 16, 128
+REGIONS_PER_TASK, MAX_TASKS = 16, 128
 
 
 @dataclass(frozen=True)
 class ExpertSpec:
     """The requested experts. None leaves a setting to the fit."""
 
-    n_cells: int | None
+    n_regions: int | None
     max_units: int | None
 
 
@@ -81,7 +81,7 @@ def fit_experts(
     pairs = zip(trials, final.machines, strict=True)
     both = final.with_readouts([trial.beside(machine.readout) for trial, machine in pairs])
     network = shared(both)
-    laid = _lay_out(training, both, network, (network_key, spec.n_cells, n_points), store)
+    laid = _lay_out(training, both, network, (network_key, spec.n_regions, n_points), store)
     [layout] = runner.fetch(laid.value)
     if layout.problem is None:
         logger.info("no local experts: pilots explain %.1f%% of the error", 100 * layout.gain)
@@ -89,23 +89,25 @@ def fit_experts(
     problem, partition = laid.value.problem, layout.problem.partition
 
     def solved(stage: str, key: str, solve: Callable[..., Solved], *inputs: Delayed) -> Delayed:
-        n_cells = len(partition.centres)
-        batches = spans(n_cells, max(CELLS_PER_TASK, -(-n_cells // MAX_TASKS)))
+        n_regions = len(partition.centres)
+        batches = spans(n_regions, max(REGIONS_PER_TASK, -(-n_regions // MAX_TASKS)))
         work = [
-            store.get_or_compute(EXPERTS, (key, at), partial(task, solve, *inputs, cells=cells))
-            for at, cells in enumerate(range(span.start, span.stop) for span in batches)
+            store.get_or_compute(EXPERTS, (key, at), partial(task, solve, *inputs, regions=regions))
+            for at, regions in enumerate(range(span.start, span.stop) for span in batches)
         ]
-        joined = task(cell_ridge.join_solved, *(item.value for item in runner.finish(stage, work)))
-        return runner.keep(joined)
+        joined = task(
+            region_ridge.join_solved, *(item.value for item in runner.persist_stage(stage, work))
+        )
+        return runner.persist(joined)
 
-    solution = solved("experts", laid.key, cell_ridge.solve_cells, problem)
+    solution = solved("experts", laid.key, region_ridge.solve_regions, problem)
     is_unit = np.bincount(partition.members, minlength=len(partition.points)) > 0
     weights = layout.problem.weights
     if np.average(is_unit, weights=weights) * n_points / rows.n_rows < MIN_SHARE_AS_UNITS:
         first = task(Experts, problem.partition, solution.coefficients)
         pooled = _pool(training, network, first, layout, laid.key, store)
         inputs = (problem, solution, pooled.value)
-        solution = solved("experts on all rows", pooled.key, cell_ridge.solve_pooled, *inputs)
+        solution = solved("experts on all rows", pooled.key, region_ridge.solve_pooled, *inputs)
     [found] = runner.fetch(solution)
     experts = Experts(partition, found.coefficients)
     return _validated(training, both, network_scores, experts, found.errors, spec)
@@ -118,13 +120,13 @@ def _lay_out(
     about: tuple[str, int | None, int],
     store: WorkStore,
 ) -> Work:
-    """Return the finished `Layout` of a sample of the residuals, which takes one pass.
+    """Return the finished `RegionProblem` of a sample of the residuals, which takes one pass.
 
-    `about` is the network's key, the number of cells if given, and the size of the sample.
+    `about` is the network's key, the number of regions if given, and the size of the sample.
     """
     coded, stack = training.coded, both.machines[0].design.stack
     runner, seed = coded.table.rows.runner, derive_seed(coded.splitter.seed, "experts")
-    _, n_cells, n_points = about
+    _, n_regions, n_points = about
 
     def build() -> Delayed:
         with one_blas_thread:
@@ -134,15 +136,20 @@ def _lay_out(
         drawing = coded.table.per_batch(function, coded.splitter, network, narrow, drawn)
         checkpoints = store.checkpoints(RESIDUALS, about)
         residuals = drawing.reduce(runner, "residuals", join_examples, checkpoints)
-        least_gain = -np.inf if n_cells else MIN_PILOT_GAIN
-        settings = {"n_cells": n_cells, "least_gain": least_gain, "seed": seed}
+        least_gain = -np.inf if n_regions else MIN_PILOT_GAIN
+        settings = {"n_regions": n_regions, "least_gain": least_gain, "seed": seed}
         return task(lay_out, residuals, narrow, relevance=stack.relevance, **settings)
 
-    return runner.finish("cells", [store.get_or_compute(CELLS, about, build)])[0]
+    return runner.persist_stage("regions", [store.get_or_compute(REGIONS, about, build)])[0]
 
 
 def _pool(
-    training: Training, network: Delayed, first: Delayed, layout: Layout, key: str, store: WorkStore
+    training: Training,
+    network: Delayed,
+    first: Delayed,
+    layout: RegionProblem,
+    key: str,
+    store: WorkStore,
 ) -> Work:
     """Return the finished `Pooled` of all rows, which takes one pass."""
     assert layout.problem is not None
@@ -155,7 +162,7 @@ def _pool(
         checkpoints = store.checkpoints(POOLING, key)
         return pooling.reduce(runner, "pooling", checkpoints=checkpoints, result_bytes=size)
 
-    return runner.settle("pooling", store.get_or_compute(POOLING, key, build))
+    return runner.persist_pass("pooling", store.get_or_compute(POOLING, key, build))
 
 
 def _residuals(batch: Sample, both: Predictor, coding: Coding, threshold: float) -> Examples:
@@ -183,7 +190,7 @@ def _drawn(
 def _pooled(
     _start: int, batch: Sample, both: Predictor, first: Experts, coding: Coding, threshold: float
 ) -> Pooled:
-    return cell_ridge.pool(first, _residuals(batch, both, coding, threshold))
+    return region_ridge.pool(first, _residuals(batch, both, coding, threshold))
 
 
 def _validated(
@@ -208,10 +215,10 @@ def _validated(
     )
     factors = np.clip(agreed / np.maximum(size, 1e-300), 0, 1)
     gains = factors * (2 * agreed - factors * size) / np.maximum(error, 1e-300)
-    factors = np.ones(len(gains)) if spec.n_cells else np.where(gains >= MIN_GAIN, factors, 0)
+    factors = np.ones(len(gains)) if spec.n_regions else np.where(gains >= MIN_GAIN, factors, 0)
     partition = experts.partition
     logger.info(
-        f"local experts {'kept' if factors.any() else 'dropped'}: {len(partition.centres):,} cells "
+        f"local experts {'kept' if factors.any() else 'dropped'}: {len(partition.centres):,} regions "
         f"with {len(partition.members):,} {partition.kernel} units remove {gains.mean():.1%} of "
         "the held-out squared error"
     )

@@ -1,4 +1,4 @@
-"""The fit of a regressor, a classifier or an ensemble: survey, tune, tally and solve."""
+"""The fit of a regressor, a classifier or an ensemble: survey, tune, statistics and solve."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from dmelm.kernels.prediction.targets import Labels, Values
 from dmelm.kernels.prediction.tuning import Design, StackSpec, Tuning, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
-    AnyTally,
+    AnyStatistics,
     ReadoutSpec,
     Solution,
     validation_part,
@@ -73,7 +73,7 @@ class PredictorSpec:
         """Return whether experts are tried. On few rows the network has a unit for most."""
         if self.experts is None or self.expects_more:
             return False
-        return bool(self.experts.n_cells) or n_rows > MAX_ROWS_WITHOUT_EXPERTS
+        return bool(self.experts.n_regions) or n_rows > MAX_ROWS_WITHOUT_EXPERTS
 
     def widest(self, n_rows: int, n_columns: int, has_groups: bool) -> int:
         """Return the most units of an "auto" width.
@@ -93,10 +93,10 @@ class PredictorSpec:
 
 
 @dataclass(frozen=True)
-class Fit:
+class PredictorFit:
     """A predictor, and what its fit leaves over for a report or for `partial_fit`.
 
-    `total` is the tally of a single model's rows, if a pass made one and it is at hand.
+    `total` is the statistics of a single model's rows, if a pass made one and it is at hand.
     `trial` is the predictor without the held-out fold, or None under leave-one-out.
     `scores` are out of sample, for the sample's validation rows.
     """
@@ -106,13 +106,13 @@ class Fit:
     solutions: tuple[Solution, ...]
     n_rows: int
     sample_is_whole: bool
-    total: AnyTally | None
+    total: AnyStatistics | None
     trial: Predictor | None
     scores: Array
     coded: CodedTable
 
 
-def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
+def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> PredictorFit:
     """Fit a predictor. A network reads the rows one to three times, and experts once or twice."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
     size = sample_size(n_rows, table.rows.n_columns, spec)
@@ -125,7 +125,7 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
         table, splitter, size, spec.class_weight, needs_fold, spec.expects_more, store
     )
     work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
-    work = runner.finish("tuning", work)
+    work = runner.persist_stage("tuning", work)
     tunings = runner.fetch(*(item.value for item in work))
     for index, tuning in enumerate(tunings):
         # Members search alike, so one search shows enough.
@@ -162,7 +162,9 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Fit:
         replace(predictor.with_readouts(trials), experts=refined.trial) if sample.has_fold else None
     )
     store.drop_checkpoints()
-    return Fit(predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded)
+    return PredictorFit(
+        predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded
+    )
 
 
 def _finished(
@@ -225,7 +227,7 @@ def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, inde
 def _solve_members(
     training: Training, designs: list[Work], spec: PredictorSpec, store: WorkStore
 ) -> tuple[list[Work], Delayed | None]:
-    """Return each design's solution, and a single model's tally if this took a pass."""
+    """Return each design's solution, and a single model's statistics if this took a pass."""
     runner, total = training.coded.table.rows.runner, None
 
     def solving(tuned: Work) -> Delayed:
@@ -238,11 +240,13 @@ def _solve_members(
         return store.get_or_compute(MEMBER, about, partial(solving, tuned))
 
     if spec.n_members is None:
-        return runner.on_all_cores().finish("solve", [member(designs[0])]), total
+        return runner.on_all_cores().persist_stage("solve", [member(designs[0])]), total
     if training.is_whole:
-        return runner.finish("members", list(map(member, designs))), None
+        return runner.persist_stage("members", list(map(member, designs))), None
     # Each pass fills the workers, so members go in turn and each is stored before the next.
-    return [runner.on_all_cores().finish("members", [member(item)])[0] for item in designs], None
+    return [
+        runner.on_all_cores().persist_stage("members", [member(item)])[0] for item in designs
+    ], None
 
 
 def combine(

@@ -6,17 +6,17 @@ from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
 from dmelm.kernels.moments import MAX_TILE_BYTES, TILE_ROWS
 from dmelm.kernels.prediction.experts import N_BLENDED
-from dmelm.kernels.prediction.partitioning import MAX_COLUMNS, ROWS_PER_CELL
+from dmelm.kernels.prediction.partitioning import MAX_COLUMNS, ROWS_PER_REGION
 from dmelm.kernels.prediction.pilot import AUTO_WIDTHS, TRIED_WIDTHS, WIDE_PILOT_ROWS
 
-# Tallies beside a wave's own: the total so far, two that arrive, their sum, and its temporaries.
+# Statistics beside a wave's own: the total so far, two that arrive, their sum, and its temporaries.
 ADDING_TALLIES = 5
 # Copies of the sample's coded targets in a solve and in what calibrates it.
 TARGET_COPIES = 10
 MAX_AUTO_UNITS, MIN_AUTO_UNITS = 2**21, 2**12
 MAX_AUTO_EXPERT_BYTES = 600_000_000
-# One cell's Gram matrix and factor, or the neighbourhoods of the metric.
-CELL_BYTES = 50_000_000
+# One region's Gram matrix and factor, or the neighbourhoods of the metric.
+REGION_BYTES = 50_000_000
 
 
 def prediction_needs(
@@ -32,8 +32,8 @@ def prediction_needs(
     ]
     if not is_whole:
         tile = min(MAX_TILE_BYTES, 8 * TILE_ROWS * (width + n_targets))
-        tallying = _block_bytes(blocks, 2 * n_targets) + tile + _pass_bytes(width + n_targets)
-        needs.append(Need("moments", blocks.count, tallying, 2 * sample + coded))
+        summing = _block_bytes(blocks, 2 * n_targets) + tile + _pass_bytes(width + n_targets)
+        needs.append(Need("moments", blocks.count, summing, 2 * sample + coded))
     solving = (
         _solve_need(width, n_targets, sample_size, is_whole).task_bytes + TARGET_COPIES * coded
     )
@@ -43,13 +43,13 @@ def prediction_needs(
 def expert_needs(blocks: Blocks, n_units: int, n_targets: int) -> list[Need]:
     """Return the needs of the stages that fit local experts with at most `n_units`."""
     n_units, n_columns = min(n_units, N_BLENDED * blocks.n_rows), blocks.n_columns
-    # A block's rows as scaled and as points, its two residuals with copies, and its cells.
+    # A block's rows as scaled and as points, its two residuals with copies, and its regions.
     block = _block_bytes(blocks, 2 * n_columns + 8 * n_targets + 20)
     kept = n_units * (24 + 3 * min(n_columns, MAX_COLUMNS) + 44 * n_targets)
     needs = [
         Need("residuals", blocks.count, block, kept),
-        Need("cells", 1, CELL_BYTES + n_units * _laying_bytes(n_columns, n_targets)),
-        Need("experts", n_units // (16 * N_BLENDED * ROWS_PER_CELL) + 1, CELL_BYTES, kept),
+        Need("regions", 1, REGION_BYTES + n_units * _laying_bytes(n_columns, n_targets)),
+        Need("experts", n_units // (16 * N_BLENDED * ROWS_PER_REGION) + 1, REGION_BYTES, kept),
     ]
     if n_units < N_BLENDED * blocks.n_rows:
         sums = 8 * n_units * (1 + 2 * n_targets)
@@ -72,7 +72,7 @@ def units_that_fit(n_columns: int, n_targets: int, capacity: Capacity) -> int:
 
 
 def _laying_bytes(n_columns: int, n_targets: int) -> int:
-    """Return the bytes for each unit while cells are laid out: sorting, points and residuals."""
+    """Return the bytes for each unit while regions are laid out: sorting, points and residuals."""
     return 100 + 10 * min(n_columns, MAX_COLUMNS) + 64 * n_targets
 
 
@@ -83,7 +83,7 @@ def _block_bytes(blocks: Blocks, values_per_row: int) -> int:
 
 
 def _solve_need(width: int, n_targets: int, n_rows: int, is_whole: bool, n_copies: int = 1) -> Need:
-    """Return the need of one solve: of rows in memory if `is_whole`, or else of their tally."""
+    """Return the need of one solve: of rows in memory if `is_whole`, or else of their statistics."""
     solving = _solving_bytes(width, n_rows) if is_whole else _pass_bytes(width + n_targets)
     return Need("solve", 1, n_copies * solving)
 
@@ -95,13 +95,13 @@ def _solving_bytes(width: int, n_rows: int) -> int:
     return 8 * n_rows * (2 * width + (SOLVE_MATRICES - 2) * n_rows)
 
 
-def tally_bytes(width: int) -> int:
-    """Return a tally's bytes: a square matrix for the kept rows, and one for the fold."""
+def statistics_bytes(width: int) -> int:
+    """Return a statistics's bytes: a square matrix for the kept rows, and one for the fold."""
     return 2 * 8 * width**2
 
 
 def _pass_bytes(width: int) -> int:
-    return (results_held(tally_bytes(width)) + ADDING_TALLIES) * tally_bytes(width)
+    return (results_held(statistics_bytes(width)) + ADDING_TALLIES) * statistics_bytes(width)
 
 
 def widest_that_fits(is_whole: bool, n_targets: int, capacity: Capacity) -> int:

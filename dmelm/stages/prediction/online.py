@@ -1,4 +1,4 @@
-"""Online sequential learning: a fitted predictor takes in further rows through its tally."""
+"""Online sequential learning: a fitted predictor takes in further rows through its statistics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples, join_examples
 from dmelm.kernels.prediction.targets import Classes, Labels
 from dmelm.kernels.readout import Readout
-from dmelm.kernels.ridge import ReadoutSpec, Tally, solve_tally
+from dmelm.kernels.ridge import ReadoutSpec, SufficientStatistics, solve_statistics
 from dmelm.model.prediction import Machine, Predictor, Stream
 from dmelm.stages.prediction.evidence import with_evidence
 
@@ -38,7 +38,7 @@ def with_labels(predictor: Predictor, outputs: Sequence[Classes]) -> Predictor:
     if experts := predictor.experts:
         experts = replace(experts, coefficients=widened(experts.coefficients))
         predictor = replace(predictor, experts=experts)
-    stream = Stream(Tally(*parts), stream.n_rows, validation)
+    stream = Stream(SufficientStatistics(*parts), stream.n_rows, validation)
     machines, noise = (replace(machine, readout=readout),), widened(predictor.noise)
     return replace(predictor, machines=machines, targets=targets, noise=noise, stream=stream)
 
@@ -59,12 +59,12 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
     validation = join_examples(stream.validation, batch.validation)
     if latest_only:
         kept = stream.total.kept + stream.total.fold + batch.total.kept
-        total, validation = Tally(kept, batch.total.fold), batch.validation
+        total, validation = SufficientStatistics(kept, batch.total.fold), batch.validation
     stream = Stream(total, stream.n_rows + batch.n_rows, first_validation(validation))
     [machine] = predictor.machines
     can_validate = len(stream.validation) >= MIN_VALIDATION_ROWS
     spec = spec if can_validate or spec.alpha is not None else replace(spec, alpha=machine.alpha)
-    solution = solve_tally(machine.design.stack, total, stream.validation.rows, spec)
+    solution = solve_statistics(machine.design.stack, total, stream.validation.rows, spec)
     machines = (Machine(machine.design, solution.readout, float(solution.alpha)),)
     predictor = replace(predictor, machines=machines, stream=stream)
     # Experts stay as `fit` left them, and have seen the validation rows.
@@ -75,4 +75,6 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
 
 def first_validation(examples: Examples) -> Examples:
     """Return the first held-out rows, which do not depend on how the stream is batched."""
-    return examples[np.flatnonzero(examples.aside & (examples.weights > 0))[:MAX_VALIDATION_ROWS]]
+    return examples[
+        np.flatnonzero(examples.is_validation & (examples.weights > 0))[:MAX_VALIDATION_ROWS]
+    ]

@@ -1,4 +1,4 @@
-"""A design's readout: from the sample if that is all rows, else by a sketch or an exact tally."""
+"""A design's readout: from the sample if that is all rows, else by a sketch or an exact statistics."""
 
 import logging
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.costs import Costs
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.ridge import (
-    AnyTally,
+    AnyStatistics,
     ReadoutSpec,
     Solution,
-    Tally,
+    SufficientStatistics,
     solve_examples,
-    solve_tally,
+    solve_statistics,
     validation_part,
 )
 from dmelm.kernels.sketching import Preconditioner, Step, Sums, newton_step, precondition
@@ -24,8 +24,8 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 logger = logging.getLogger(__name__)
 
-TALLY = Stage("tally", 1, Tally)
-SKETCH = Stage("sketch", 1, Tally)
+TALLY = Stage("statistics", 1, SufficientStatistics)
+SKETCH = Stage("sketch", 1, SufficientStatistics)
 GRADIENT = Stage("gradient", 1, Sums)
 PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
 MAX_STEPS = 4
@@ -42,7 +42,7 @@ class Solver:
     store: WorkStore
 
     def solve(self) -> tuple[Delayed, Delayed | None]:
-        """Return the `Solution`, and the tally that it solves if this took a pass."""
+        """Return the `Solution`, and the statistics that it solves if this took a pass."""
         training, design = self.training, self.tuned.value.design
         if training.is_whole:
             return task(_solve, design, training.lazy_sample, None, spec=self.spec), None
@@ -50,34 +50,41 @@ class Solver:
         costs = Costs(*training.coded.table.rows.shape, width, training.n_targets)
         if self._may_sketch(costs) and (sketched := self._sketched(costs)):
             return sketched
-        total = training.coded.tally(design, self.spec, self.store.checkpoints(TALLY, self._about))
+        total = training.coded.sufficient_statistics(
+            design, self.spec, self.store.checkpoints(TALLY, self._about)
+        )
         return task(_solve, design, training.lazy_sample, total, spec=self.spec), total
 
     def _may_sketch(self, costs: Costs) -> bool:
         """Return whether a sketch is cheaper, and sure to have kept rows and held-out ones."""
-        aside = self.training.sample.aside
-        n_rarer = min(aside.sum(), (~aside).sum()) * costs.share * costs.n_rows / len(aside)
+        is_validation = self.training.sample.is_validation
+        n_rarer = (
+            min(is_validation.sum(), (~is_validation).sum())
+            * costs.share
+            * costs.n_rows
+            / len(is_validation)
+        )
         is_wanted = not self.is_exact and self.spec.alpha != 0
         return is_wanted and costs.favours_sketch and bool(n_rarer >= costs.width)
 
     def _sketched(self, costs: Costs) -> tuple[Delayed, Delayed] | None:
-        """Return the solution and its tally, or None if the exact ones are now the cheaper."""
+        """Return the solution and its statistics, or None if the exact ones are now the cheaper."""
         coded, design, spec = self.training.coded, self.tuned.value.design, self.spec
 
         def preconditioning() -> Delayed:
             checkpoints = self.store.checkpoints(SKETCH, self._about)
-            sketch = coded.tally(design, spec, checkpoints, costs.share)
+            sketch = coded.sufficient_statistics(design, spec, checkpoints, costs.share)
             return task(precondition, sketch, share=costs.share, spec=spec)
 
         work = self.store.get_or_compute(PRECONDITIONER, self._about, preconditioning)
-        given = self._runner.settle("sketch", work).value
+        given = self._runner.persist_pass("sketch", work).value
         [draws] = self._runner.fetch(given.has_gaps)
         for n_steps in range(1, MAX_STEPS + 1):
             # The sums are those of one guess, and only the first is stored.
             checkpoints = self.store.checkpoints(GRADIENT, work.key) if n_steps == 1 else None
             sums = coded.sums_at(design, given.guess, spec, checkpoints, costs.share * draws)
             stepping = task(_step, design, self.training.lazy_sample, given, sums, spec=spec)
-            step = self._runner.keep(stepping)
+            step = self._runner.persist(stepping)
             gain, residual = self._runner.fetch(step.gain, step.solution.residual)
             logger.info(
                 f"gradient pass {n_steps}, with a sketch drawn {'by leverage' * draws or 'evenly'},"
@@ -103,10 +110,12 @@ class Solver:
         return self.tuned.key, self.spec
 
 
-def _solve(design: Design, sample: Examples, total: AnyTally | None, spec: ReadoutSpec) -> Solution:
+def _solve(
+    design: Design, sample: Examples, total: AnyStatistics | None, spec: ReadoutSpec
+) -> Solution:
     if total is None:
         return solve_examples(design.stack, sample, spec)
-    return solve_tally(design.stack, total, validation_part(sample).rows, spec)
+    return solve_statistics(design.stack, total, validation_part(sample).rows, spec)
 
 
 def _step(

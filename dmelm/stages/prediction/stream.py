@@ -7,10 +7,10 @@ from dmelm.engine.running import shared
 from dmelm.errors import InputError
 from dmelm.kernels.examples import Examples, join_examples
 from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
-from dmelm.kernels.ridge import ReadoutSpec, tally
+from dmelm.kernels.ridge import ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor, Stream
-from dmelm.stages.prediction.fit import Fit, PredictorSpec
+from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec
 from dmelm.stages.prediction.online import advance, first_validation, with_labels
 from dmelm.stages.prediction.survey import survey
 from dmelm.stages.prediction.table import Splitter, Table
@@ -18,10 +18,10 @@ from dmelm.stages.prediction.training import KEPT_SHARE, CodedTable
 from dmelm.storage.work import WorkStore
 
 
-def stream_of(fit: Fit, spec: ReadoutSpec) -> Stream | None:
-    """Return the state that `partial_fit` continues from, or None if the fit kept no tally."""
+def stream_of(fit: PredictorFit, spec: ReadoutSpec) -> Stream | None:
+    """Return the state that `partial_fit` continues from, or None if the fit kept no statistics."""
     stack = fit.predictor.machines[0].design.stack
-    total = tally(stack, fit.sample, spec) if fit.sample_is_whole else fit.total
+    total = sufficient_statistics(stack, fit.sample, spec) if fit.sample_is_whole else fit.total
     return None if total is None else Stream(total, fit.n_rows, first_validation(fit.sample))
 
 
@@ -44,7 +44,9 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
         factors = class_weights(spec.class_weight, predictor.targets.outputs, (), is_complete=False)
         coding = Coding(predictor.targets, factors)
     design = shared(predictor.machines[0].design)
-    added = CodedTable(table, splitter, coding, KEPT_SHARE).tally(design, spec.readout)
+    added = CodedTable(table, splitter, coding, KEPT_SHARE).sufficient_statistics(
+        design, spec.readout
+    )
     runner = table.rows.runner
     holding = table.per_batch(partial(_held_out, coding=coding), splitter)
     total, validation = runner.fetch(added, holding.reduce(runner, "sample", _first_of))

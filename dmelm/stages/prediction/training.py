@@ -14,10 +14,10 @@ from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.randomness import derive_seed, uniform_at
-from dmelm.kernels.ridge import AnyTally, ReadoutSpec, tally
+from dmelm.kernels.ridge import AnyStatistics, ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
 from dmelm.kernels.sketching import Draw, Guess, Sums, sums_at
-from dmelm.stages.prediction.memory import tally_bytes
+from dmelm.stages.prediction.memory import statistics_bytes
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
@@ -39,18 +39,18 @@ class CodedTable:
     coding: Coding
     threshold: float
 
-    def tally(
+    def sufficient_statistics(
         self,
         design: Delayed,
         spec: ReadoutSpec,
         checkpoints: Checkpoints | None = None,
         share: float = 1.0,
     ) -> Delayed:
-        """Return the finished tally of all rows, or of a random share of them."""
+        """Return the finished statistics of all rows, or of a random share of them."""
         seed, runner = derive_seed(self.splitter.seed, "sketch"), self.table.rows.runner
         function = partial(_moments, code=self._code, spec=spec, share=share, seed=seed)
         moments = self.table.per_batch(function, self.splitter, design)
-        size = tally_bytes(runner.fetch(design.stack.width)[0])
+        size = statistics_bytes(runner.fetch(design.stack.width)[0])
         stage = "moments" if share == 1 else "sketch"
         return moments.reduce(runner, stage, checkpoints=checkpoints, result_bytes=size)
 
@@ -66,7 +66,7 @@ class CodedTable:
         seed, rows = derive_seed(self.splitter.seed, "leverage"), self.table.rows
         draw = Draw(np.empty(0), share * rows.n_rows, rows.n_rows) if share else None
         function = partial(_gradient, code=self._code, spec=spec, draw=draw, seed=seed)
-        size = tally_bytes(rows.runner.fetch(design.stack.width)[0]) if share else 0
+        size = statistics_bytes(rows.runner.fetch(design.stack.width)[0]) if share else 0
         summing = self.table.per_batch(function, self.splitter, design, guess)
         return summing.reduce(rows.runner, "gradient", checkpoints=checkpoints, result_bytes=size)
 
@@ -157,10 +157,10 @@ def _moments(
     spec: ReadoutSpec,
     share: float,
     seed: int,
-) -> AnyTally:
+) -> AnyStatistics:
     if share < 1:
         batch = batch.take(batch.positions[uniform_at(batch.positions, seed) < share])
-    return tally(design.stack, code(batch), spec)
+    return sufficient_statistics(design.stack, code(batch), spec)
 
 
 def _gradient(

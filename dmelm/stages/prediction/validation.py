@@ -29,7 +29,7 @@ from dmelm.kernels.ridge import ReadoutSpec, solve_examples, validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
 from dmelm.stages.prediction.evidence import fit_links, without_drift
-from dmelm.stages.prediction.fit import Fit
+from dmelm.stages.prediction.fit import PredictorFit
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, WorkStore
@@ -92,13 +92,13 @@ Guessers = Mapping[str, Guesser]
 HELD_OUT = Stage("held_out", 1, Measured)
 
 
-def validate(fit: Fit, store: WorkStore) -> Validation:
+def validate(fit: PredictorFit, store: WorkStore) -> Validation:
     """Return the scores of every held-out row. Class weights steer a fit, and count in no score."""
     predictor, sample, coded = fit.predictor, fit.sample, fit.coded
     targets, (ridge, ridge_scores) = predictor.targets, _ridge(fit)
     labels = np.reshape(targets.decode(sample.targets), (len(sample), -1))
     weights = sample.weights / coded.coding.weigh(labels, np.ones(len(sample)))
-    is_kept = ~sample.aside if sample.has_fold else np.ones(len(sample), bool)
+    is_kept = ~sample.is_validation if sample.has_fold else np.ones(len(sample), bool)
     constant = _constant(labels[is_kept], weights[is_kept], targets)
     if fit.trial is None:
         answers = {
@@ -193,7 +193,7 @@ def _constant(truth: Array, weights: Array, targets: Values | Labels) -> Constan
     return Constant(tuple(count / count.sum() for count in counts))
 
 
-def _ridge(fit: Fit) -> tuple[Ridge, Array]:
+def _ridge(fit: PredictorFit) -> tuple[Ridge, Array]:
     """Return linear ridge on the sample's kept rows, and its scores for the validation rows."""
     targets, rows = fit.predictor.targets, validation_part(fit.sample)
     stack = Stack(fit.predictor.machines[0].design.stack.scaling, None, (), direct_links=True)

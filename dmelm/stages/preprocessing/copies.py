@@ -12,7 +12,7 @@ from typing import Any
 from upath import UPath
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.rows import ruler
+from dmelm.engine.rows import row_placeholder
 from dmelm.engine.running import Runner, shared
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.values import Spelling
@@ -97,7 +97,7 @@ def _copies(
     keys = ([_key(table, piece, settings) for piece in groups[place]] for place in places)
     paths = [store.file(PARSED, key, ".parquet") for key in keys]
     if places:
-        runner, each_job = Runner(), ruler((1,) * len(places))
+        runner, each_job = Runner(), row_placeholder((1,) * len(places))
         jobs = shared(tuple((groups[at], path) for at, path in zip(places, paths, strict=True)))
         copies: list[Any] = [None] * len(places)
         if any(map(exists, paths)):
@@ -118,12 +118,14 @@ def _key(table: TableFiles, piece: Sheet | Part, settings: str) -> str:
     return repr((table.files.members[piece.path], piece.keys, how and (how, settings)))
 
 
-def _kept(place: int, _ruler: object, jobs: Jobs) -> Part | None:
+def _kept(place: int, _placeholder: object, jobs: Jobs) -> Part | None:
     path = jobs[place][1]
     return reread(path, open_part, path) if matches_seal(path) else None
 
 
-def _parse(needs: Needs, spelling: Spelling, place: int, _ruler: object, jobs: Jobs) -> Part | None:
+def _parse(
+    needs: Needs, spelling: Spelling, place: int, _placeholder: object, jobs: Jobs
+) -> Part | None:
     pieces, path = jobs[place]
     if not reread(pieces[0].path, _is_written, pieces, path, needs, spelling):
         return None

@@ -36,7 +36,7 @@ from dmelm.stages.preprocessing.inference import Options, require_features
 from dmelm.stages.preprocessing.terms import (
     COMPARED_VALUES,
     MOST_SAMPLE_ROWS,
-    Choice,
+    ChosenTerms,
     Supervision,
     choosing,
     sample_size,
@@ -54,7 +54,7 @@ class Encoded:
     by_fold: Array
 
 
-CHOICE = Stage("terms", 2, Choice)
+CHOICE = Stage("terms", 2, ChosenTerms)
 SUMS = Stage("label_sums", 1, LabelSums)
 ENCODED = Stage("means", 2, Encoded)
 
@@ -73,7 +73,9 @@ def encode(
     `fingerprint` must cover the rules, the rows, their targets and their split.
     """
     build = partial(choosing, runner, rules, blocks, supervision, bool(options.columns))
-    chosen = runner.settle("terms", store.get_or_compute(CHOICE, (fingerprint, options), build))
+    chosen = runner.persist_pass(
+        "terms", store.get_or_compute(CHOICE, (fingerprint, options), build)
+    )
     plain, n_keys = runner.fetch(chosen.value.plain, chosen.value.n_keys)
     if not n_keys:
         return require_features(plain), None
@@ -84,7 +86,7 @@ def encode(
         total = sums.reduce(runner, "means", join_sums, store.checkpoints(SUMS, chosen.key), size)
         return task(_encoded, total, chosen.value)
 
-    encoded = runner.settle("means", store.get_or_compute(ENCODED, chosen.key, summing)).value
+    encoded = runner.persist_pass("means", store.get_or_compute(ENCODED, chosen.key, summing)).value
     [means] = runner.fetch(encoded.means)
     logger.info(f"target means of {len(means.keys):,} labels in all: {', '.join(means.titles)}")
     return replace(plain, means=means), encoded
@@ -108,7 +110,7 @@ def encoding_needs(blocks: Blocks, n_factors: int) -> list[Need]:
     ]
 
 
-def _sum(start: int, block: Any, targets: Array, keys: Array, choice: Choice) -> LabelSums:
+def _sum(start: int, block: Any, targets: Array, keys: Array, choice: ChosenTerms) -> LabelSums:
     rules, is_used = choice.plain, has_target(targets)
     residuals = choice.baseline.residuals(rules(start, block)[is_used], targets[is_used])
     hashes = [own[is_used] for own in hashes_of(choice.factors, block, rules.spelling, start + 1)]
@@ -122,7 +124,7 @@ def _sum(start: int, block: Any, targets: Array, keys: Array, choice: Choice) ->
     return join_sums(*parts)
 
 
-def _encoded(sums: LabelSums, choice: Choice) -> Encoded:
+def _encoded(sums: LabelSums, choice: ChosenTerms) -> Encoded:
     cuts = np.searchsorted(terms_of(sums.keys), range(1, len(choice.terms)))
     whole, by_fold = (one.astype(np.float32) for one in means_by_term(np.split(sums.totals, cuts)))
     means = TargetMeans(choice.factors, choice.terms, sums.keys, whole, sums.is_capped)

@@ -5,7 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dmelm.engine.rows import map_with_starts, ruler
+from dmelm.engine.rows import map_with_starts, row_placeholder
 from dmelm.engine.running import Runner, shared
 from dmelm.engine.sample import gather_together
 from dmelm.errors import InputError
@@ -28,7 +28,7 @@ def split_keys(
 
     `column` holds the rows' times or else their groups. Rows that share one share a key.
     """
-    rows, like = ruler(targets.chunks[0]), np.empty(0)
+    rows, like = row_placeholder(targets.chunks[0]), np.empty(0)
     splitter = Splitter(by_time, len(targets), 0, seed)
     if by_time and column is not None:
         values = column

@@ -42,7 +42,7 @@ def learn(
         return task(learn_rules, sample.rows, n_rows=len(blocks), options=options)
 
     work = store.get_or_compute(RULES, (fingerprint, options), learning)
-    rules: Rules = runner.fetch(runner.settle("columns", work).value)[0]
+    rules: Rules = runner.fetch(runner.persist_pass("columns", work).value)[0]
     return rules
 
 

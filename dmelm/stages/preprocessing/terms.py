@@ -31,7 +31,7 @@ MAX_ONE_HOT = 64
 MOST_SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, SAMPLE_VALUES = 2**18, 2**13, 3 * 2**22
 # The rows times the coded targets on which terms are compared.
 COMPARED_VALUES = 2**19
-UNTELLING = "labels that say nothing of the target"
+UNINFORMATIVE = "labels that say nothing of the target"
 A_CLOCK = "a measure of time whose trend does not carry on"
 
 
@@ -46,7 +46,7 @@ class Supervision:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenTerms:
     """The rules for all but the means; the terms to encode; and the baseline of their residuals.
 
     Of the sample's `n_keys` labels and pairs, those that repeat are `common`.
@@ -76,10 +76,10 @@ def sample_size(width: int) -> int:
 def choosing(
     runner: Runner, rules: Rules, blocks: da.Array, supervision: Supervision, is_named: bool
 ) -> Delayed:
-    """Return the task that makes a `Choice`. Numbers that the user has named are always kept."""
+    """Return the task that makes a `ChosenTerms`. Numbers that the user has named are always kept."""
     few = tuple(rule for rule in rules.categories if len(rule.labels) <= MAX_ONE_HOT)
     many = tuple(
-        (rule.name, UNTELLING) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT
+        (rule.name, UNINFORMATIVE) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT
     )
     plain = replace(rules, categories=few, left_out=rules.left_out + many)
     factors = (*(Factor(rule.name) for rule in few), *candidates(rules))
@@ -118,7 +118,7 @@ def _choose(
     is_named: bool,
     has_labels: bool,
     by_time: bool,
-) -> Choice:
+) -> ChosenTerms:
     features, all_hashes, targets, folds = drawn
     if not len(targets):
         raise InputError("no sampled row has a target")
@@ -134,7 +134,7 @@ def _choose(
     residuals = baseline.residuals(features, targets)[some]
     hashes, one_hot = list(np.ascontiguousarray(all_hashes[some].T)), range(len(plain.categories))
     terms = choose_terms(factors, hashes, one_hot, folds[some], residuals, by_time)
-    if not terms and not plain.width and UNTELLING in dict(plain.left_out).values():
+    if not terms and not plain.width and UNINFORMATIVE in dict(plain.left_out).values():
         # A model that finds nothing says more than a refusal would.
         terms = [(0,)]
 
@@ -144,7 +144,7 @@ def _choose(
         np.unique(term_keys(list(all_hashes.T), term, number), return_counts=True)
         for number, term in enumerate(terms)
     ]
-    return Choice(
+    return ChosenTerms(
         replace(plain, left_out=tuple(pair for pair in plain.left_out if pair[0] not in names)),
         tuple(factors[place] for place in used),
         tuple(tuple(map(used.index, term)) for term in terms),

@@ -108,7 +108,7 @@ def _tried(
         )
         for plan, size in trials
     ]
-    groups, entries = context.runner.finish("layouts", work), []
+    groups, entries = context.runner.persist_stage("layouts", work), []
     found = context.runner.fetch(*(group.value.candidates for group in groups))
     for (plan, size), group, candidates in zip(trials, groups, found, strict=True):
         if not candidates:

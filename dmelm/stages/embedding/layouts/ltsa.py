@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from dask.delayed import Delayed
 
-from dmelm.engine.cells import QUERY_ROWS
+from dmelm.engine.regions import QUERY_ROWS
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.embedding.candidates import (
@@ -50,7 +50,7 @@ from dmelm.storage.work import Work
 EXTRA_VECTORS = (0, 2, 5)
 # Along a long sheet, many harmonics can come before its width.
 LONG_SHEET_VECTORS = (2, 12, 22)
-# A layout with more may still hold a bridge between layers, which finer cells would not.
+# A layout with more may still hold a bridge between layers, which finer regions would not.
 SETTLED_DISTORTION = 0.05
 FLAWLESS = 0.003
 MAX_STRETCH = 2.0
@@ -61,7 +61,7 @@ class LTSALayout(Layout):
     max_landmarks = np.inf
 
     def search(self, context: Context) -> list[Entry]:
-        """Align the sample's landmarks, and then ever finer cells, until a layout is isometric."""
+        """Align the sample's landmarks, and then ever finer regions, until a layout is isometric."""
         entries, spec = grid_search(context, self.name, _trial, _is_flawless), context.spec
         if spec.n_landmarks or not spec.metric_fit or _is_simple([e.candidate for e in entries]):
             return entries
@@ -71,7 +71,7 @@ class LTSALayout(Layout):
             build = partial(_refined_trial, context, landmarks, neighbors, memory)
             work = context.store.get_or_compute(CANDIDATES, [one.key for one in inputs], build)
             entries += entries_of(
-                context, landmarks, context.runner.finish("layouts", [work])[0], neighbors
+                context, landmarks, context.runner.persist_stage("layouts", [work])[0], neighbors
             )
             resolved = filter(is_resolved, (entry.candidate for entry in entries))
             if any(candidate.distortion < SETTLED_DISTORTION for candidate in resolved):
@@ -168,7 +168,7 @@ def ltsa_layouts(
     placed = labels != OUTLIER
     placement = place(prepared.validation, landmarks.points[placed], n_components, size - 1)
     sizes = [len(component.positions) for component in components]
-    is_refined = landmarks.plan.seeding == "cells"
+    is_refined = landmarks.plan.seeding == "regions"
     fits = [
         _metric_fits(component, extras, metric_fit, _frames(landmarks, patches, component))
         for component in components
@@ -190,8 +190,8 @@ def ltsa_layouts(
 
 
 def _frames(landmarks: Landmarks, patches: Patches, component: Component) -> Array | None:
-    """Return the start for the metric fit of a long sheet, which only cells resolve."""
-    if landmarks.plan.seeding != "cells":
+    """Return the start for the metric fit of a long sheet, which only regions resolve."""
+    if landmarks.plan.seeding != "regions":
         return None
     held = np.unique(patches.members[component.positions])
     return transported_frames(component.patches, landmarks.points[held])

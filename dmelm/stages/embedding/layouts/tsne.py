@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from dmelm.engine.cells import neighbor_tasks
+from dmelm.engine.regions import neighbor_tasks
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, rms_radius
-from dmelm.kernels.cells import build_index
 from dmelm.kernels.embedding.blend import blend_of
 from dmelm.kernels.embedding.candidates import Candidate, Layouts, describe
 from dmelm.kernels.embedding.guide import Guide, spread_labels
@@ -30,6 +29,7 @@ from dmelm.kernels.embedding.tsne import (
     optimise,
 )
 from dmelm.kernels.neighbors import Neighbors, join_neighbors
+from dmelm.kernels.regions import build_index
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.layouts.base import CANDIDATES, Entry, Layout, entries_of
 from dmelm.storage.work import Stage, Work
@@ -55,7 +55,7 @@ class TSNELayout(Layout):
             )
         else:
             work = context.work(INDEXED, row_landmarks, context.gathered, seed=spec.seed)
-        [landmarks] = runner.finish("landmarks", [work])
+        [landmarks] = runner.persist_stage("landmarks", [work])
         [count] = runner.fetch(landmarks.value.plan.count)
         usual = CURVE_PERPLEXITY if context.structure.dimension.estimate == 1 else PERPLEXITY
         perplexity = max(min(spec.n_neighbors or usual, (count - 1) // 3), 1)
@@ -63,7 +63,7 @@ class TSNELayout(Layout):
         parts = [task(_affinities, found, perplexity=perplexity) for found in searches]
         build = partial(task, _joined, *parts)
         # The coarse layout is one task, so the search fills the other workers meanwhile.
-        start, affinities = runner.finish(
+        start, affinities = runner.persist_stage(
             "neighbors",
             [
                 context.work(START, _start, landmarks, m=spec.n_components, perplexity=perplexity),
@@ -73,7 +73,7 @@ class TSNELayout(Layout):
         inputs = (context.prepared, landmarks, affinities, start)
         work = context.work(CANDIDATES, _laid_out, *inputs, weight=spec.label_weight)
         neighbors = Work(affinities.key, affinities.value.neighbors)
-        return entries_of(context, landmarks, runner.finish("layouts", [work])[0], neighbors)
+        return entries_of(context, landmarks, runner.persist_stage("layouts", [work])[0], neighbors)
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         return "Laid out by t-SNE. Only nearness counts: sizes of clusters and gaps mean nothing."

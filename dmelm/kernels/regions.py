@@ -1,4 +1,4 @@
-"""Cells: k-means regions of the rows, and the inverted-file search that they give."""
+"""Regions: k-means regions of the rows, and the inverted-file search that they give."""
 
 import math
 from dataclasses import dataclass
@@ -20,38 +20,38 @@ FARTHEST = 1e12
 
 
 @dataclass(frozen=True)
-class CellIndex:
-    """A `NeighborIndex` that compares a query only with the points of its nearest few cells.
+class RegionIndex:
+    """A `NeighborIndex` that compares a query only with the points of its nearest few regions.
 
-    Point i lies in cell ``cells[i]``. The cells' `centres` have an index of their own, and with
+    Point i lies in region ``regions[i]``. The regions' `centres` have an index of their own, and with
     none the search is exact. A query's result does not depend on the others, to the last bit.
     """
 
     points: Array
-    cells: Array | None = None
-    centres: "CellIndex | None" = None
+    regions: Array | None = None
+    centres: "RegionIndex | None" = None
     n_probes: int = USUAL_PROBES
 
     def query(self, queries: Array, count: int) -> Neighbors:
         count = min(count, len(self.points))
         if self.points.shape[1] <= MAX_TREE_COLUMNS:
             return self._tree.query(queries, count)
-        from dmelm.kernels.compiled import scan_cells
+        from dmelm.kernels.compiled import scan_regions
 
         table, starts, positions, unit = self._table
         probes = np.zeros((len(queries), 1), np.intp)
         if self.centres:
             probes = self.centres.query(queries, self.n_probes).positions
-        # Queries that share a cell go together, while its points are in cache.
+        # Queries that share a region go together, while its points are in cache.
         order = np.argsort(probes[:, 0], kind="stable")
-        slots, squares = scan_cells(
+        slots, squares = scan_regions(
             _in_units(queries[order], unit), probes[order], table, starts, count
         )
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
         return Neighbors(positions[slots[back]], unit * np.sqrt(squares[back], dtype=np.float64))
 
-    def cell_of(self, queries: Array) -> Array:
+    def region_of(self, queries: Array) -> Array:
         """Return the position of each query's nearest point, for an index of centres."""
         return self.query(queries, 1).positions[:, 0]
 
@@ -61,13 +61,13 @@ class CellIndex:
 
     @cached_property
     def _table(self) -> tuple[Array, Array, Array, float]:
-        """The points as `scan_cells` takes them, the position of each slot's, and their unit."""
+        """The points as `scan_regions` takes them, the position of each slot's, and their unit."""
         from dmelm.kernels.compiled import LANES
 
-        cells = np.zeros(len(self.points), np.intp) if self.cells is None else self.cells
-        sizes = np.bincount(cells, minlength=len(self.centres.points) if self.centres else 1)
+        regions = np.zeros(len(self.points), np.intp) if self.regions is None else self.regions
+        sizes = np.bincount(regions, minlength=len(self.centres.points) if self.centres else 1)
         starts = np.r_[0, np.cumsum(-(-sizes // LANES))]
-        order = np.argsort(cells, kind="stable")
+        order = np.argsort(regions, kind="stable")
         slots = np.arange(len(order)) + np.repeat(
             LANES * starts[:-1] - sizes.cumsum() + sizes, sizes
         )
@@ -91,19 +91,19 @@ def _in_units(points: Array, unit: float) -> Array:
     return np.ascontiguousarray(clipped / unit, np.float32)
 
 
-def build_index(points: Array, n_probes: int = USUAL_PROBES) -> CellIndex:
-    """Return an index of `points`, which are in random order, with about 2√n cells."""
+def build_index(points: Array, n_probes: int = USUAL_PROBES) -> RegionIndex:
+    """Return an index of `points`, which are in random order, with about 2√n regions."""
     if len(points) <= MAX_FLAT_POINTS or points.shape[1] <= MAX_TREE_COLUMNS:
-        return CellIndex(points)
-    centres = fit_cells(points, 2 * math.isqrt(len(points)))
-    return CellIndex(points, centres.cell_of(points).astype(np.int32), centres, n_probes)
+        return RegionIndex(points)
+    centres = fit_regions(points, 2 * math.isqrt(len(points)))
+    return RegionIndex(points, centres.region_of(points).astype(np.int32), centres, n_probes)
 
 
-def fit_cells(points: Array, n_cells: int) -> CellIndex:
-    """Return the index of up to `n_cells` k-means centres of `points`, in random order."""
-    centres, points = build_index(points[:n_cells]), points[: ROWS_PER_CENTRE * n_cells]
+def fit_regions(points: Array, n_regions: int) -> RegionIndex:
+    """Return the index of up to `n_regions` k-means centres of `points`, in random order."""
+    centres, points = build_index(points[:n_regions]), points[: ROWS_PER_CENTRE * n_regions]
     for _ in range(LLOYD_ROUNDS):
-        means = sums_by_cell(centres.cell_of(points), points, len(centres.points)).means()
+        means = sums_by_region(centres.region_of(points), points, len(centres.points)).means()
         centres = build_index(means.astype(points.dtype))
     return centres
 
@@ -112,7 +112,7 @@ def k_means(rows: Array, seeds: Array, n_rounds: int = 6) -> Array:
     """Return the centres after Lloyd's method with an exact search, less those with no rows."""
     centres, owners = seeds, nearest(rows, seeds, 1).positions[:, 0]
     for rounds_left in reversed(range(n_rounds)):
-        sums = sums_by_cell(owners, rows, len(centres))
+        sums = sums_by_region(owners, rows, len(centres))
         centres, owners = sums.means(), np.cumsum(sums.counts > 0)[owners] - 1
         if rounds_left:
             # A row within half of its centre's gap to the next one stays with it (Elkan, 2003).
@@ -123,50 +123,50 @@ def k_means(rows: Array, seeds: Array, n_rounds: int = 6) -> Array:
 
 
 @dataclass(frozen=True)
-class CellSums:
-    """The count of each cell's rows, and the sum of their values. Those of other rows add."""
+class RegionSums:
+    """The count of each region's rows, and the sum of their values. Those of other rows add."""
 
     counts: Array
     sums: Array
 
-    def __add__(self, other: "CellSums") -> "CellSums":
-        return CellSums(self.counts + other.counts, self.sums + other.sums)
+    def __add__(self, other: "RegionSums") -> "RegionSums":
+        return RegionSums(self.counts + other.counts, self.sums + other.sums)
 
     def means(self) -> Array:
-        """Return the mean of each cell that has any row."""
+        """Return the mean of each region that has any row."""
         return np.asarray(self.sums[self.counts > 0] / self.counts[self.counts > 0, None])
 
 
-def sums_by_cell(cells: Array, values: Array, n_cells: int) -> CellSums:
-    """Return the sums of the rows of `values`, of which row i is in cell ``cells[i]``."""
-    entries = (np.ones(len(cells)), cells, np.arange(len(cells) + 1))
-    membership = sparse.csc_array(entries, (n_cells, len(cells)))
-    return CellSums(np.bincount(cells, minlength=n_cells), membership @ values)
+def sums_by_region(regions: Array, values: Array, n_regions: int) -> RegionSums:
+    """Return the sums of the rows of `values`, of which row i is in region ``regions[i]``."""
+    entries = (np.ones(len(regions)), regions, np.arange(len(regions) + 1))
+    membership = sparse.csc_array(entries, (n_regions, len(regions)))
+    return RegionSums(np.bincount(regions, minlength=n_regions), membership @ values)
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """Rows by cell: each has its cell, a key, its position in the input, and values.
+    """Rows by region: each has its region, a key, its position in the input, and values.
 
-    A row may be listed in several cells. Each cell keeps its `bounds` rows of least key, so the
+    A row may be listed in several regions. Each region keeps its `bounds` rows of least key, so the
     result does not depend on how the rows were cut into blocks.
     """
 
-    cells: Array
+    regions: Array
     keys: Array
     positions: Array
     values: Array
     bounds: Array
 
 
-def gather_by_cell(*parts: Gathered) -> Gathered:
-    """Return the rows that the cells keep of all these, sorted by cell and then by key."""
-    cells, keys, positions = (
+def gather_by_region(*parts: Gathered) -> Gathered:
+    """Return the rows that the regions keep of all these, sorted by region and then by key."""
+    regions, keys, positions = (
         np.concatenate([getattr(part, name) for part in parts])
-        for name in ("cells", "keys", "positions")
+        for name in ("regions", "keys", "positions")
     )
-    order, bounds = np.lexsort((positions, keys, cells)), parts[0].bounds
-    ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    kept = order[ranks < bounds[cells[order]]]
+    order, bounds = np.lexsort((positions, keys, regions)), parts[0].bounds
+    ranks = np.arange(len(order)) - np.searchsorted(regions[order], regions[order])
+    kept = order[ranks < bounds[regions[order]]]
     values = np.concatenate([part.values for part in parts])[kept]
-    return Gathered(cells[kept], keys[kept], positions[kept], values, bounds)
+    return Gathered(regions[kept], keys[kept], positions[kept], values, bounds)

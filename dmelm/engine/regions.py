@@ -1,4 +1,4 @@
-"""Work by cell on the workers: sums over all rows, and neighbour search."""
+"""Work by region on the workers: sums over all rows, and neighbour search."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +10,8 @@ from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.cells import CellIndex, CellSums, sums_by_cell
 from dmelm.kernels.neighbors import Neighbors, with_self_first
+from dmelm.kernels.regions import RegionIndex, RegionSums, sums_by_region
 
 # Rows whose neighbours one task finds.
 QUERY_ROWS = 2**13
@@ -20,14 +20,14 @@ MAX_QUERY_TASKS = 64
 Points = Callable[[Any], Array]
 
 
-def summing_by_cell(rows: Rows, points_of: Delayed, cells: Delayed) -> Pass:
-    """Return the pass whose total is the `CellSums` of ``points_of(rows)`` in the index `cells`."""
-    return Pass(_sums, rows.array, points_of, cells)
+def summing_by_region(rows: Rows, points_of: Delayed, regions: Delayed) -> Pass:
+    """Return the pass whose total is the `RegionSums` of ``points_of(rows)`` in the index `regions`."""
+    return Pass(_sums, rows.array, points_of, regions)
 
 
-def _sums(_start: int, block: Any, points_of: Points, cells: CellIndex) -> CellSums:
+def _sums(_start: int, block: Any, points_of: Points, regions: RegionIndex) -> RegionSums:
     points = points_of(block)
-    return sums_by_cell(cells.cell_of(points), points, len(cells.points))
+    return sums_by_region(regions.region_of(points), points, len(regions.points))
 
 
 def neighbor_tasks(index: Delayed, n_points: int, n_neighbors: int) -> list[Delayed]:
@@ -38,7 +38,7 @@ def neighbor_tasks(index: Delayed, n_points: int, n_neighbors: int) -> list[Dela
     ]
 
 
-def _search(index: CellIndex, span: slice, count: int) -> Neighbors:
+def _search(index: RegionIndex, span: slice, count: int) -> Neighbors:
     found = with_self_first(
         index.query(index.points[span], count), np.arange(span.start, span.stop)
     )

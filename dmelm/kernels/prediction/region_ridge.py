@@ -1,4 +1,4 @@
-"""The exact kernel ridge of each cell, and the sums by which rows that are no units join it."""
+"""The exact kernel ridge of each region, and the sums by which rows that are no units join it."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.prediction.experts import Cell, Experts, Partition, tile_buffers
+from dmelm.kernels.prediction.experts import Experts, Partition, Region, tile_buffers
 
 # However heavy a row is, a smaller ridge would leave the Gram matrix indefinite by rounding.
 MIN_RIDGE = 1e-10
@@ -15,23 +15,23 @@ MIN_RIDGE = 1e-10
 
 @dataclass(frozen=True)
 class Problem:
-    """What the cells fit. `shares` has an entry for each unit, and the others for each point.
+    """What the regions fit. `shares` has an entry for each unit, and the others for each point.
 
     Two models are fitted at once. The first half of `targets` is for the trial, which leaves out
-    the points that are `aside`, and the second half for the final model.
+    the points that are `is_validation`, and the second half for the final model.
     """
 
     partition: Partition
     shares: Array
     targets: Array
     weights: Array
-    aside: Array
+    is_validation: Array
     ridge: float
 
 
 @dataclass(frozen=True)
 class Solved:
-    """Some cells' coefficients, and the summed sizes of their errors at the held-out points.
+    """Some regions' coefficients, and the summed sizes of their errors at the held-out points.
 
     `errors` has a row for the trial, and one for leave-one-out, which is like the final model.
     """
@@ -55,13 +55,16 @@ def join_solved(*parts: Solved) -> Solved:
     return Solved(np.concatenate([part.coefficients for part in parts]), errors)
 
 
-def solve_cells(problem: Problem, cells: range) -> Solved:
-    """Return the ridges of these cells on their own points."""
+def solve_regions(problem: Problem, regions: range) -> Solved:
+    """Return the ridges of these regions on their own points."""
     partition, solved = problem.partition, []
-    for cell in cells:
-        members = partition.members[units := partition.units(cell)]
-        weights, n_kept = problem.weights[members], np.count_nonzero(~problem.aside[members])
-        factor = _cholesky(partition.cell(cell).gram(), problem.ridge / weights)
+    for region in regions:
+        members = partition.members[units := partition.units(region)]
+        weights, n_kept = (
+            problem.weights[members],
+            np.count_nonzero(~problem.is_validation[members]),
+        )
+        factor = _cholesky(partition.region(region).gram(), problem.ridge / weights)
         trial, final = np.hsplit(problem.targets[members], 2)
         # Held-out points come last, so the factor's leading block is the trial's factor.
         whitened = solve_triangular(factor, trial, lower=True, check_finite=False)
@@ -85,25 +88,25 @@ def pool(experts: Experts, residuals: Examples) -> Pooled:
     partition, n_columns = experts.partition, residuals.targets.shape[1]
     points = (residuals.rows @ partition.axes).astype(np.float32)
     sums, buffers = np.zeros((len(partition.members), 1 + n_columns)), tile_buffers()
-    for cell, places, _ in partition.visits(points):
-        units = partition.units(cell)
+    for region, places, _ in partition.visits(points):
+        units = partition.units(region)
         # Units that are equally near go by their order, and not by rounding.
         nudges = 1e-14 * np.arange(units.stop - units.start)
         nearest, left = np.empty(len(places), np.intp), residuals.targets[places]
-        for span, tile in partition.cell(cell).tiles(points[places], buffers):
+        for span, tile in partition.region(region).tiles(points[places], buffers):
             left[span] -= tile @ experts.coefficients[units]
             nearest[span] = np.argmax(np.subtract(tile, nudges, out=tile), axis=1)
-        left[residuals.aside[places], : n_columns // 2] = 0
+        left[residuals.is_validation[places], : n_columns // 2] = 0
         weights = residuals.weights[places, None]
         np.add.at(sums[units], nearest, np.hstack([weights, weights * left]))
     return Pooled(sums)
 
 
-def solve_pooled(problem: Problem, first: Solved, pooled: Pooled, cells: range) -> Solved:
-    """Return these cells' ridges on all rows: on `first` at each unit, plus its mean residual."""
+def solve_pooled(problem: Problem, first: Solved, pooled: Pooled, regions: range) -> Solved:
+    """Return these regions' ridges on all rows: on `first` at each unit, plus its mean residual."""
     partition, coefficients = problem.partition, []
-    for cell in cells:
-        gram, units = partition.cell(cell).gram(), partition.units(cell)
+    for region in regions:
+        gram, units = partition.region(region).gram(), partition.units(region)
         weights, sums = np.hsplit(pooled.sums[units], [1])
         # Of two units at one point, the second gets no row.
         weights = np.maximum(weights, 1e-9 * problem.ridge)
@@ -114,13 +117,13 @@ def solve_pooled(problem: Problem, first: Solved, pooled: Pooled, cells: range) 
 
 
 def leave_one_out(
-    cell: Cell, targets: Array, ridges: Array, counts: Array, scatter: Array
+    region: Region, targets: Array, ridges: Array, counts: Array, scatter: Array
 ) -> Array:
     """Return each unit's mean squared error when one of its rows is left out.
 
     A unit stands for `counts` rows, whose targets have the variance `scatter` about their mean.
     """
-    inverse = lapack.dtrtri(_cholesky(cell.gram(), ridges).T, overwrite_c=True)[0].T
+    inverse = lapack.dtrtri(_cholesky(region.gram(), ridges).T, overwrite_c=True)[0].T
     ridges = np.maximum(ridges, MIN_RIDGE)
     misfits = ridges**2 * squared_norms(inverse.T @ (inverse @ targets))
     slack = (counts - 1 + ridges * squared_norms(inverse.T)) / counts

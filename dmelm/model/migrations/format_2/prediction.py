@@ -1,0 +1,11 @@
+"""The records of regressors and classifiers, from format 2 to format 3."""
+
+from typing import Any
+
+
+def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if kind == "tally":
+        return "statistics", fields
+    if kind == "examples":
+        fields["is_validation"] = fields.pop("aside")
+    return kind, fields

@@ -1,0 +1,7 @@
+"""The records of a preprocessor, from format 2 to format 3."""
+
+from typing import Any
+
+
+def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    return kind, fields

@@ -1,0 +1,24 @@
+"""The stored records of a preprocessor."""
+
+from dmelm.kernels.preprocessing.dates import Dates
+from dmelm.kernels.preprocessing.factors import Factor
+from dmelm.kernels.preprocessing.imputer import Imputer
+from dmelm.kernels.preprocessing.target_means import TargetMeans
+from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.model.preprocessing import Categories, Numbers, Rules
+
+RECORDS: dict[str, tuple[type, str]] = {
+    "preprocessor": (Rules, "n_inputs: int; places: int[_]; numbers: numbers list; "
+        "categories: categories list; left_out: str list list; spelling: spelling; "
+        "imputer: imputer | none; normalize: str | none; skips: bool; dates: dates list; "
+        "means: target_means | none"),
+    "dates": (Dates, "name: str; layout: str; origin: float; cycles: int list; has_trend: bool"),
+    "target_means": (TargetMeans, "factors: factor list; terms: int list list; keys: int[n]; "
+        "means: float[n, targets]; is_capped: bool"),
+    "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int"),
+    "numbers": (Numbers, "name: str; width: int | none; gaps: float"),
+    "categories": (Categories, "name: str; labels: str list"),
+    "spelling": (Spelling, "missing: str list; decimal: str | none; gaps: str list"),
+    "imputer": (Imputer, "mean: float[d]; scale: float[d]; low: float[d]; high: float[d]; "
+        "loadings: float[d, factors]; noise: float"),
+}  # fmt: skip
