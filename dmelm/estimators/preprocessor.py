@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from dmelm.engine.frames import frame_blocks
 from dmelm.engine.rows import as_matrix, is_lazy, map_with_starts
 from dmelm.engine.running import Runner
 from dmelm.engine.sample import gather_together
@@ -23,7 +24,7 @@ from dmelm.stages.prediction.table import beside_rows
 from dmelm.stages.preprocessing.encoding import cross_fitted, encode
 from dmelm.stages.preprocessing.folds import has_target, split_keys
 from dmelm.stages.preprocessing.inference import Options, require_features
-from dmelm.stages.preprocessing.rules import frame_blocks, learn, prepared
+from dmelm.stages.preprocessing.rules import learn, prepared
 from dmelm.stages.preprocessing.terms import Supervision, candidates
 from dmelm.storage.work import WorkStore
 
