@@ -103,7 +103,7 @@ class _Threads:
     is_remote = False
 
     def __init__(self, runner: Runner) -> None:
-        self._get, self._count = runner.local_scheduler(), runner.capacity().all_threads
+        self._get, self._count = runner.local_scheduler(), runner.measured_capacity().all_threads
         self._executor, self._stopped = ThreadPoolExecutor(self._count, "dmelm"), threading.Event()
         self.pace = Pace()
         self.note = self.pace.note

@@ -142,10 +142,14 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs stages on the current Client, or on threads if there is none or `in_process` is set."""
+    """Runs stages on the current Client, or on threads if there is none or `in_process` is set.
+
+    `planned` is the capacity that a fit was planned for. It sizes the model, never the scheduling.
+    """
 
     in_process: bool = False
     one_thread_each: bool = True
+    planned: Capacity | None = None
 
     def on_all_cores(self) -> "Runner":
         """Return a runner that lets BLAS use every core, for a stage that is one large solve."""
@@ -180,6 +184,10 @@ class Runner:
         return self._scheduler or dask.base.get_scheduler() or threaded.get
 
     def capacity(self) -> Capacity:
+        """Return the planned capacity, or else that of the workers."""
+        return self.planned or self.measured_capacity()
+
+    def measured_capacity(self) -> Capacity:
         if (client := self.client) is None:
             is_serial = self.local_scheduler() is dask.get
             n_threads = 1 if is_serial else dask.config.get("num_workers", None) or CPU_COUNT
