@@ -30,7 +30,7 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], without_secrets(text))
 
 
-class _PrintableMessage(Exception):  # noqa: N818  Warnings derive from it too.
+class _PrintableMessage(Exception):
     """Messages quote labels, column names and URLs, and Python prints them as they are."""
 
     def __str__(self) -> str:

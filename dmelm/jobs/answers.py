@@ -1,9 +1,6 @@
 """What `apply` writes for each row: the prediction or coordinates, and what the flags add."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,17 +17,6 @@ from dmelm.kernels.prediction.targets import Labels
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.model.prediction import Predictor
 
-# An array's name is a folder's too.
-MAX_NAME_CHARACTERS = 60
-
-
-@dataclass(frozen=True)
-class Answers:
-    """Lazy results by the names of their arrays, and the exact column names that differ."""
-
-    arrays: dict[str, da.Array]
-    titles: dict[str, str] = field(default_factory=dict)
-
 
 def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
     """Refuse a flag that this model, or this kind of output, cannot serve."""
@@ -44,25 +30,26 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
     if (step.trust and not predictor.density) or (step.interval and not predictor.intervals):
         raise InputError(f"{step.model} was stored with no trust or intervals; fit it again")
     classes = predictor.targets.outputs if isinstance(predictor.targets, Labels) else ()
-    has_words = any(output.array.dtype.kind not in "biuf" for output in classes)
-    if suffix == ".npy" and has_words and (step.trust or step.probabilities):
+    has_text = any(output.array.dtype.kind not in "biuf" for output in classes)
+    if suffix == ".npy" and has_text and (step.trust or step.probabilities):
         raise InputError("an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr")
 
 
-def answers_of(estimator: Any, rows: Rows, step: settings.Apply) -> Answers:
+def answers_of(estimator: Any, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
+    """Return the lazy results by name, with the main one first."""
     predictor = fitted_record(estimator)
     if not isinstance(predictor, Predictor):
         trust = {"trust": estimator.score_samples(rows)} if step.trust else {}
-        return Answers({"embedding": estimator.transform(rows), **trust})
+        return {"embedding": estimator.transform(rows), **trust}
     if step.probabilities:
         answers = _with_probabilities(estimator.predict_proba(rows), predictor.targets, rows)
     else:
-        answers = Answers({"prediction": estimator.predict(rows)})
+        answers = {"prediction": estimator.predict(rows)}
     if step.interval is not None:
         ends = estimator.predict_interval(rows, step.interval)
-        answers.arrays.update(lower=ends[..., 0], upper=ends[..., 1])
+        answers.update(lower=ends[..., 0], upper=ends[..., 1])
     if step.trust:
-        answers.arrays["trust"] = da.asanyarray(apply_to_rows(predictor.trust, rows))
+        answers["trust"] = da.asanyarray(apply_to_rows(predictor.trust, rows))
     return answers
 
 
@@ -77,7 +64,7 @@ def outside_flags(estimator: Any, rows: Rows) -> dict[str, da.Array]:
 
 
 def outside_notice(counts: Array, sources: Sequence[tuple[str, ...]]) -> str:
-    """Return the words for the sums of `outside_flags`, with the most frequent column first."""
+    """Return the notice for the sums of `outside_flags`, with the most frequent column first."""
     order = np.argsort(-counts[1:], kind="stable")[: np.count_nonzero(counts[1:])]
     names = dict.fromkeys(repr(name) for place in order for name in sources[place])
     return (
@@ -91,27 +78,20 @@ def _outside(_start: int, block: Array, low: Array, high: Array) -> Array:
     return np.column_stack([is_outside.any(axis=1), is_outside])
 
 
-def _with_probabilities(found: Any, labels: Any, rows: Rows) -> Answers:
+def _with_probabilities(found: Any, labels: Any, rows: Rows) -> dict[str, da.Array]:
     """Return a column for each class, and the likeliest class, which takes no second pass."""
     outputs = found if isinstance(found, list) else [found]
     joined = da.hstack(outputs).rechunk({1: -1})
     like = labels.decode(np.zeros((1, joined.shape[1])))[:0]
     like = np.ma.array(like) if may_skip(rows.array) and like.dtype.kind != "f" else like
     arrays = {"prediction": map_with_starts(partial(_likeliest, labels), joined, like=like)}
-    titles = [
-        f"probability_{f'{output}_' * (len(outputs) > 1)}{label}"
-        for output, classes in enumerate(labels.outputs)
+    prefixes = [f"{output}_" for output in range(len(outputs))] if len(outputs) > 1 else [""]
+    names = [
+        f"probability_{prefix}{label}"
+        for prefix, classes in zip(prefixes, labels.outputs, strict=True)
         for label in classes.labels
     ]
-    # Some file systems take names that differ only in case for one.
-    counts = Counter(title.casefold() for title in titles)
-    names = []
-    for place, title in enumerate(titles):
-        safe = re.sub(r'[\x00-\x1f/\\:*?"<>|~]|[. ]$', "_", title)[:MAX_NAME_CHARACTERS]
-        is_usable = safe == title and counts[title.casefold()] == 1
-        names.append(title if is_usable else f"{safe}~{place}")
-    arrays |= {name: joined[:, place] for place, name in enumerate(names)}
-    return Answers(arrays, dict(zip(names, titles, strict=True)))
+    return arrays | {name: joined[:, place] for place, name in enumerate(names)}
 
 
 def _likeliest(labels: Labels, _start: int, probabilities: Array) -> Array:

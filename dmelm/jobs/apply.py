@@ -23,6 +23,7 @@ from dmelm.kernels.preprocessing.names import numbered
 from dmelm.storage.annotated import to_anndata, to_netcdf
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
+from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import ROW_AXIS, Output
 from dmelm.storage.paths import absolute, exists, read_bytes, write_text
 from dmelm.storage.publishing import Publication, check_no_foreign_files
@@ -104,7 +105,7 @@ class ApplyJob(StoredModelJob):
         store = publication.open_store()
         try:
             with checking_workers(publication, self.input.paths):
-                output, titles = self._write(store)
+                output = self._write(store)
         except InputError as error:
             # Going on would meet the same mistake, so nothing is worth keeping.
             if not isinstance(error, DamagedError | ClaimError | WorkerError):
@@ -114,12 +115,12 @@ class ApplyJob(StoredModelJob):
             return
         staged = publication.staged(f"rows{suffix}")
         if suffix != ".zarr":
-            retried(self.out, self._export, output, staged, suffix, titles)
+            retried(self.out, self._export, output, staged, suffix)
         # Programs that take no claim may have written there meanwhile.
         self._check()
         publication.commit({self.out.name: staged})
 
-    def _export(self, output: Output, path: UPath, suffix: str, titles: dict[str, str]) -> None:
+    def _export(self, output: Output, path: UPath, suffix: str) -> None:
         source = self.input
         if suffix == ".h5ad":
             to_anndata(output, path, *source.files.members)
@@ -128,23 +129,22 @@ class ApplyJob(StoredModelJob):
             to_netcdf(output, path, {ROW_AXIS: axis} if axis else {})
         else:
             index = [name for name in self.kept if name not in self.asked]
-            export(output, path, suffix, self._kept_cells, titles, index)
+            export(output, path, suffix, self._kept_cells, index)
 
-    def _write(self, store: WorkStore) -> tuple[Output, dict[str, str]]:
-        """Write the results as zarr, in parallel. This job's own output is mended in place."""
+    def _write(self, store: WorkStore) -> Output:
+        """Write the results as zarr, in parallel, or repair this job's earlier output in place."""
         rows = self._features(store, (), (), self.kept)
         suffix, grid = self.out.suffix.lower(), self.input.grid
         is_table = suffix in TABLE_SUFFIXES
         grid = grid if suffix in (".zarr", ".nc") else replace(grid, coordinates={})
-        answers = answers_of(self.estimator, rows, self.step)
-        results = dict(answers.arrays)
-        for name, kept in self.input.kept_arrays(() if is_table else self.kept).items():
-            results[f"kept_{name}" if name in answers.arrays else name] = kept
+        results = answers_of(self.estimator, rows, self.step)
+        kept = self.input.kept_arrays(() if is_table else self.kept)
+        results |= {new: kept[name] for name, new in kept_names(kept, results).items()}
         output = Output(self.out)
         output = output if output.is_for(self.key) else Output(self.publication.staged("rows.zarr"))
         flags, has_gaps = outside_flags(self.estimator, rows), may_skip(rows.array)
         self.counts = write_rows(results, output, grid, self.key, has_gaps, flags)
-        return output, answers.titles
+        return output
 
     def _kept_cells(self, span: slice) -> dict[str, Any]:
         cells = (self.input.column(name).kept_cells(span) for name in self.kept)
@@ -156,7 +156,7 @@ class ApplyJob(StoredModelJob):
         summary["n_rows_outside"] = int(outside[0])
         if outside[0]:
             rules = () if self.between else self.rules
-            named = (own.sources for own in rules if own.width == len(outside) - 1)
+            named = (step.sources for step in rules if step.width == len(outside) - 1)
             sources = next(named, [(name,) for name in numbered(len(outside) - 1)])
             summary["notices"].append(outside_notice(outside, sources))
 

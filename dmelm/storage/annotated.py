@@ -1,5 +1,6 @@
 """A finished zarr output as NetCDF, or inside a copy of the AnnData file that it came from."""
 
+import re
 import shutil
 import tempfile
 import warnings
@@ -18,18 +19,20 @@ from dmelm.storage.outputs import Output
 from dmelm.storage.paths import is_url
 
 EMBEDDING_KEY, COLUMN_PREFIX = "X_dmelm", "dmelm_"
+# What NetCDF allows as a variable's name. Any other true name is in the attribute `long_name`.
+NETCDF_NAME = re.compile(r"(?!__)\w[^\x00-\x1f\x7f/]{0,62}(?<!\s)")
 
 
 def libraries(suffix: str) -> tuple[Any, Any]:
     """Return h5py, and the library that writes this format with it."""
     module, extra = ("anndata", "anndata") if suffix == ".h5ad" else ("h5netcdf", "hdf5")
-    h5py, library = (optional_library(own, extra, f"writing {suffix}") for own in ("h5py", module))
-    return h5py, library
+    purpose = f"writing {suffix}"
+    return optional_library("h5py", extra, purpose), optional_library(module, extra, purpose)
 
 
 @contextmanager
 def _on_disk(path: UPath) -> Iterator[str]:
-    """Yield a local file that becomes `path`. HDF5 seeks as it writes, which no object allows."""
+    """Yield a local file that becomes `path`. HDF5 seeks as it writes, which a URL rules out."""
     if not is_url(path):
         yield path.path
         return
@@ -41,6 +44,10 @@ def _on_disk(path: UPath) -> Iterator[str]:
 def to_netcdf(output: Output, path: UPath, axes: Mapping[str, str]) -> None:
     """Write the results and their coordinates a chunk at a time. `axes` rename dimensions."""
     h5py, h5netcdf = libraries(".nc")
+    variables = {
+        stored: true if NETCDF_NAME.fullmatch(true) else stored
+        for stored, true in output.true_names().items()
+    }
     with _on_disk(path) as local, h5netcdf.File(local, "w") as file:
         for name in (*output.names(), *output.coordinates()):
             array = output.array(name)
@@ -50,10 +57,13 @@ def to_netcdf(output: Output, path: UPath, axes: Mapping[str, str]) -> None:
                     file.dimensions[axis] = size
             kind = array.dtype.kind
             dtype = {"T": h5py.string_dtype(), "b": np.dtype("i1")}.get(kind, array.dtype)
-            gap = {"fillvalue": np.nan} if kind == "f" and [name] != dimensions else {}
-            variable = file.create_variable(name, dimensions, dtype, **gap)
+            gap = {"fillvalue": np.nan} if kind == "f" and [variables[name]] != dimensions else {}
+            variable = file.create_variable(variables[name], dimensions, dtype, **gap)
             # NetCDF has no booleans, and this is how xarray marks them.
             attributes = dict(array.attrs) | ({"dtype": "bool"} if kind == "b" else {})
+            for key in attributes.keys() & {"coordinates", "grid_mapping"}:
+                words = attributes[key].split()
+                attributes[key] = " ".join(variables.get(word, word) for word in words)
             for key in attributes.keys() - {ATTRIBUTE}:
                 value = attributes[key]
                 variable.attrs[key] = int(value) if isinstance(value, bool) else value
@@ -71,6 +81,7 @@ def to_anndata(output: Output, path: UPath, original: UPath) -> None:
             _upgrade(local)
         with h5py.File(local, "r+") as file:
             obs, columns = file["obs"], dict[str, Any]()
+            true_names = output.true_names()
             for name in output.names():
                 values = np.concatenate([output.read(name, box) for box in output.boxes(name)])
                 if name == "embedding":
@@ -78,7 +89,9 @@ def to_anndata(output: Output, path: UPath, original: UPath) -> None:
                         anndata.io.write_elem(file, "obsm", {})
                     anndata.io.write_elem(file["obsm"], EMBEDDING_KEY, values)
                 else:
-                    columns |= _obs_columns(COLUMN_PREFIX + name, values)
+                    # HDF5 takes a slash for a group.
+                    title = name if "/" in true_names[name] else true_names[name]
+                    columns |= _obs_columns(COLUMN_PREFIX + title, values)
             for name, column in columns.items():
                 anndata.io.write_elem(obs, name, column)
             order = dict.fromkeys([*obs.attrs["column-order"], *columns])
@@ -86,7 +99,7 @@ def to_anndata(output: Output, path: UPath, original: UPath) -> None:
 
 
 def _upgrade(local: str) -> None:
-    """Rewrite a file from before anndata 0.8, whose layout takes no new elements."""
+    """Rewrite a file from before anndata 0.8, since no element can be added to its layout."""
     h5py, anndata = libraries(".h5ad")
     with h5py.File(local, "r") as file:
         is_older = file["obs"].attrs.get("encoding-version", "0.1.0") == "0.1.0"

@@ -1,6 +1,6 @@
 """A finished zarr output in the format that the user asked for, streamed a chunk at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import IO, Any
 
@@ -14,6 +14,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import as_text, is_text
 from dmelm.storage.annotated import libraries
+from dmelm.storage.names import folded, kept_names
 from dmelm.storage.outputs import Chunks, Output
 from dmelm.storage.paths import is_folder, is_vacant, refuse_overlap
 from dmelm.storage.publishing import WORK_NAME
@@ -38,24 +39,17 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
     if is_folder(path) and not is_vacant(path) and not Output(path).key():
         raise InputError(f"{path} is a folder that holds other files; write elsewhere")
     for place in (path, *path.parents):
-        if place.name in (WORK_NAME, *RunFolder.RESULTS.values()):
+        if (name := folded(place.name)) in (WORK_NAME, *RunFolder.RESULTS.values()):
             run = RunFolder(place.parent)
-            own = results_of(run.finished().get("command") or run.read().get("command"))
-            if own and place in (run.work, *map(run.result, own)):
+            results = results_of(run.finished().get("command") or run.read().get("command"))
+            if results and name in (WORK_NAME, *(run.RESULTS[result] for result in results)):
                 raise InputError(f"{place} belongs to the run in {run.path}; write elsewhere")
 
 
-def export(
-    output: Output,
-    path: UPath,
-    suffix: str,
-    kept: Kept,
-    titles: Mapping[str, str],
-    index: Sequence[str],
-) -> None:
+def export(output: Output, path: UPath, suffix: str, kept: Kept, index: Sequence[str]) -> None:
     """Write the output to `path`, as a table or an .npy.
 
-    `titles` rename a table's columns, and `index` are the kept ones that name its rows.
+    `index` are those of a table's `kept` columns that name its rows.
     """
     with path.open("wb") as stream:
         if suffix == ".npy":
@@ -63,7 +57,7 @@ def export(
             return
         from pyarrow import csv, parquet
 
-        tables = _tables(output.chunks(), kept, titles, index)
+        tables = _tables(output.chunks(), kept, index)
         tables = map(_escape_formulas, tables) if suffix == ".csv" else tables
         first = next(tables)
         if index and suffix == ".parquet":
@@ -91,24 +85,21 @@ def _to_npy(chunks: Chunks, stream: IO[bytes]) -> None:
         stream.write(block.astype(dtype).tobytes())
 
 
-def _tables(
-    chunks: Chunks, kept: Kept, titles: Mapping[str, str], index: Sequence[str]
-) -> Iterator[Any]:
+def _tables(chunks: Chunks, kept: Kept, index: Sequence[str]) -> Iterator[Any]:
     for start, height in zip(chunks.starts, chunks.heights, strict=True):
-        columns = kept(slice(start, start + height))
-        names = {name: columns.pop(name) for name in index}
+        results = dict[str, Any]()
         for name, values in chunks.read(start).items():
-            for column, cells in arrow_columns(titles.get(name, name), values).items():
-                if column in columns:
-                    columns[f"kept_{column}"] = columns.pop(column)
-                columns[column] = cells
+            results |= arrow_columns(name, values)
+        columns = kept(slice(start, start + height))
+        renamed = kept_names(columns, results)
         # Row names go last, so that the other columns' places do not depend on them.
-        names = {f"kept_{own}" if own in columns else own: cells for own, cells in names.items()}
-        yield pa.table(columns | names)
+        last = {renamed[name]: columns.pop(name) for name in index}
+        first = {renamed[name]: cells for name, cells in columns.items()}
+        yield pa.table(first | results | last)
 
 
 def _with_index(table: Any, n_levels: int) -> Any:
-    """Return the table with the note by which pandas takes its last columns for the index."""
+    """Return the table with metadata that makes pandas use its last columns as the index."""
     frame = table.slice(0, 0).to_pandas().set_index(table.column_names[-n_levels:])
     return table.replace_schema_metadata(pa.Schema.from_pandas(frame, True).metadata)
 

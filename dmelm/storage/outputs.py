@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, product
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from upath import UPath
 
 from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array, spans
+from dmelm.storage import migrations
 from dmelm.storage.groups import (
     ATTRIBUTE,
     create_array,
@@ -20,12 +21,10 @@ from dmelm.storage.groups import (
     read_json,
     write_header,
 )
+from dmelm.storage.names import safe_array_names
 from dmelm.storage.paths import ZARR_MARKER, entries, exists, remove
 from dmelm.storage.records import digest, sealed
 from dmelm.storage.retries import retried
-
-if TYPE_CHECKING:
-    from dmelm.storage.inputs.source import Source
 
 ROW_AXIS = "row"
 COORDINATE_CHUNK_VALUES = 2**20
@@ -35,21 +34,39 @@ COLUMN_AXES = {
     "lower": "output",
     "upper": "output",
 }
-# These make a lost chunk show in other programs too.
+# With these fill values, a lost chunk shows in other programs too.
 _FILLS = {"f": np.nan, "i": -1}
-_REMEDY = "the command that made it mends it when run again"
+_REMEDY = "run the command that made it again to repair it"
+
+
+class Coordinate(Protocol):
+    """An array of the input that labels its axes, and is copied to the output."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def axes(self) -> tuple[str, ...]: ...
+
+    @property
+    def attributes(self) -> Mapping[str, Any]: ...
+
+    def __getitem__(self, index: tuple[slice, ...], /) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The sides and names of the axes that count rows. A cube's rows lie on several.
+    """The lengths and names of the axes that count rows. A cube's rows lie along several.
 
     `coordinates` lie along some of these axes. `row_names` are the results that label the rows.
     """
 
     sides: tuple[int, ...]
     axes: tuple[str, ...] = (ROW_AXIS,)
-    coordinates: Mapping[str, "Source"] = field(default_factory=dict)
+    coordinates: Mapping[str, Coordinate] = field(default_factory=dict)
     row_names: tuple[str, ...] = ()
 
     def chunks(self, height: int) -> tuple[int, ...]:
@@ -60,62 +77,87 @@ class Grid:
             height //= side
         return tuple(reversed(sizes))
 
-    def references(self, results: Collection[str]) -> dict[str, str]:
-        """Return the attributes by which a result names its coordinates, as CF has it."""
+    def references(self, results: Collection[str], stored: Mapping[str, str]) -> dict[str, str]:
+        """Return the CF attributes by which a result refers to its coordinates' `stored` names."""
         names = [*self.coordinates, *(name for name in self.row_names if name in results)]
+        auxiliary = [stored[name] for name in names if stored[name] not in self.axes]
         projections = [
-            name
-            for name, own in self.coordinates.items()
-            if {"grid_mapping_name", "crs_wkt"} & own.attributes.keys()
+            stored[name]
+            for name, coordinate in self.coordinates.items()
+            if {"grid_mapping_name", "crs_wkt"} & coordinate.attributes.keys()
         ]
-        # The lists are cut at spaces.
-        usable = [name for name in names if name not in self.axes and name.split() == [name]]
+        # CF separates names by spaces, so it cannot refer to one that holds a space.
+        usable = [name for name in auxiliary if name.split() == [name]]
         lists = {"coordinates": usable, "grid_mapping": projections[:1]}
-        return {key: " ".join(own) for key, own in lists.items() if own}
+        return {key: " ".join(listed) for key, listed in lists.items() if listed}
 
 
 @dataclass(frozen=True)
 class Output:
+    """A zarr group of results. An array is stored under its true name if a folder can have that.
+
+    Methods take and return stored names, unless they say otherwise.
+    """
+
     path: UPath
 
     def create(
         self, like: Mapping[str, Any], grid: Grid, height: int, key: str, has_gaps: bool
     ) -> None:
-        """Create empty arrays with the names, columns and types of `like`, marked with `key`."""
+        """Create empty arrays with the true names, columns and types of `like`, for `key`."""
         remove(self.path)
-        chunks, forms = grid.chunks(height), []
-        references = grid.references(like)
-        for name, array in like.items():
-            column_axes = [COLUMN_AXES.get(name, f"{name}_column")] * (array.ndim - 1)
-            layout = {
-                "shape": (*grid.sides, *array.shape[1:]),
-                "chunks": (*chunks, *array.shape[1:]),
-                "dimension_names": (*grid.axes, *column_axes),
-            }
-            attributes = {} if name in grid.row_names else references
-            forms.append(self._create_array(name, array.dtype, key, attributes, layout))
-        header: dict[str, Any] = {"status": "incomplete", "key": key, "n_row_axes": len(chunks)}
-        for name, own in grid.coordinates.items():
-            pieces = Grid(own.shape).chunks(COORDINATE_CHUNK_VALUES)
-            layout = {"shape": own.shape, "chunks": pieces, "dimension_names": own.axes}
-            form = self._create_array(name, own.dtype, key, own.attributes, layout)
-            header.setdefault("coordinates", []).append(form)
-        write_header(self.path, sealed(header | {"has_gaps": has_gaps, "arrays": forms}))
+        stored = safe_array_names([*like, *grid.coordinates])
+        chunks, references = grid.chunks(height), grid.references(like, stored)
 
-    def _create_array(
-        self, name: str, dtype: Any, key: str, attributes: Mapping[str, Any], layout: dict[str, Any]
-    ) -> list[str]:
-        """Create an array, and return its name and its metadata's checksum."""
-        metadata = create_array(
-            self.path / name,
-            # Text of a fixed width would be cut short.
-            dtype=dtype if dtype.kind in "biuf" else str,
-            fill_value=_FILLS.get(dtype.kind),
-            # The key says whose the array is, should the header be lost.
-            attributes={**attributes, ATTRIBUTE: key},
-            **layout,
-        )
-        return [name, digest(metadata)]
+        def create(name: str, dtype: Any, notes: Mapping[str, Any], **layout: Any) -> list[str]:
+            long_name = {} if stored[name] == name else {"long_name": name}
+            metadata = create_array(
+                self.path / stored[name],
+                # Text of a fixed width would be cut short.
+                dtype=dtype if dtype.kind in "biuf" else str,
+                fill_value=_FILLS.get(dtype.kind),
+                # If the header is lost, the key still shows that dmelm wrote this array.
+                attributes={**long_name, **notes, ATTRIBUTE: key},
+                **layout,
+            )
+            return [stored[name], digest(metadata)]
+
+        header: dict[str, Any] = {"status": "incomplete", "key": key, "n_row_axes": len(chunks)}
+        header |= {"has_gaps": has_gaps, "arrays": []}
+        for name, array in like.items():
+            column_axes = [COLUMN_AXES.get(name, f"{stored[name]}_column")] * (array.ndim - 1)
+            entry = create(
+                name,
+                array.dtype,
+                {} if name in grid.row_names else references,
+                shape=(*grid.sides, *array.shape[1:]),
+                chunks=(*chunks, *array.shape[1:]),
+                dimension_names=(*grid.axes, *column_axes),
+            )
+            header["arrays"].append(entry)
+        for name, coordinate in grid.coordinates.items():
+            entry = create(
+                name,
+                coordinate.dtype,
+                coordinate.attributes,
+                shape=coordinate.shape,
+                chunks=Grid(coordinate.shape).chunks(COORDINATE_CHUNK_VALUES),
+                dimension_names=coordinate.axes,
+            )
+            header.setdefault("coordinates", []).append(entry)
+        if renamed := {safe: name for name, safe in stored.items() if safe != name}:
+            header["true_names"] = renamed
+        write_header(self.path, sealed(header))
+
+    def true_names(self) -> dict[str, str]:
+        """Return the true name of every array, by its stored name."""
+        header = self._header()
+        stored = dict([*header["arrays"], *header.get("coordinates", ())])
+        return {name: header.get("true_names", {}).get(name, name) for name in stored}
+
+    def stored_name(self, name: str) -> str:
+        """Return the stored name of the array with this true name, or else `name` itself."""
+        return next((safe for safe, true in self.true_names().items() if true == name), name)
 
     def write(self, name: str, box: tuple[slice, ...], values: Array) -> None:
         if values.dtype.kind not in "biuf":
@@ -125,57 +167,70 @@ class Output:
         retried(self.path, self.array(name, writing=True).set_basic_selection, box, values)
 
     def coordinates(self) -> list[str]:
-        """Return the names of the arrays that are no results, and need not span all the rows."""
+        """Return the names of the coordinates. Unlike results, they need not span all the rows."""
         return list(dict(self._header().get("coordinates", ())))
 
     def coordinate_faults(self) -> Iterator[tuple[str, tuple[slice, ...], str]]:
-        """Yield each chunk of a coordinate that is not whole: its name, its box and its fault."""
+        """Yield the name, the slices and the fault of each missing or damaged coordinate chunk."""
         for name in self.coordinates():
             for box in self.boxes(name):
                 if fault := _fault_of(self.read, name, box):
                     yield name, box, fault
 
+    def write_coordinates(self, coordinates: Mapping[str, Coordinate]) -> None:
+        """Write the missing or damaged chunks of the coordinates, which are given by true name."""
+        true_names = self.true_names()
+        for name, box, _ in self.coordinate_faults():
+            self.write(name, box, coordinates[true_names[name]][box])
+
     def boxes(self, name: str) -> Iterator[tuple[slice, ...]]:
-        """Yield the chunks of an array, in order."""
+        """Yield the slices of each chunk of an array, in order."""
         array = self.array(name)
         return product(*map(spans, array.shape, array.chunks))
 
     def mark(self, status: str) -> None:
+        """Set the status, "complete" or "incomplete", and keep any attributes of the user's."""
         attributes = read_attributes(self.path)
         header = self._header() | {"status": status}
         if attributes[ATTRIBUTE]["status"] != status:
-            write_header(self.path, sealed(header) if "checksum" in header else header, attributes)
+            is_unsealed = migrations.is_format_1_output(header)
+            write_header(self.path, header if is_unsealed else sealed(header), attributes)
 
     def key(self) -> str | None:
-        """Return the key that it was begun for, even if it is damaged; None if it is no output."""
+        """Return the key that it was created for, even if it is damaged, or None if it has none."""
         try:
             return self._header().get("key")
         except DamagedError:
             return next(iter(self._marked_arrays().values()), None)
 
-    def own_arrays(self) -> set[str]:
+    def written_arrays(self) -> set[str]:
+        """Return the names of the arrays that dmelm wrote, even if the header is damaged."""
         try:
             return {*dict(self._header()["arrays"]), *self.coordinates()}
         except DamagedError:
             return set(self._marked_arrays())
 
     def is_for(self, key: str) -> bool:
-        """Return whether it was begun for `key`, and its description still reads."""
+        """Return whether it was created for `key`, and its metadata is intact."""
         try:
             return self._header().get("key") == key and bool(self.names())
         except DamagedError:
             return False
 
     def names(self) -> list[str]:
-        """Return the names of the arrays, with the result first."""
+        """Return the names of the results, the main one first. Raise if any metadata is damaged."""
         header = self._header()
-        for name, form in (*header["arrays"], *header.get("coordinates", ())):
-            metadata = read_json(self.path / name / ZARR_MARKER)
-            if form != (digest(metadata) if "checksum" in header else _form(self.array(name))):
+        for name, expected in (*header["arrays"], *header.get("coordinates", ())):
+            if migrations.is_format_1_output(header):
+                found = migrations.format_1_array_description(self.array(name))
+            else:
+                found = digest(read_json(self.path / name / ZARR_MARKER))
+            if found != expected:
                 raise DamagedError(f"the description of {self.path / name} is damaged; {_REMEDY}")
         return list(dict(header["arrays"]))
 
     def finished_names(self) -> list[str]:
+        """Return `names`, but raise if the output was not written to the end."""
         if read_header(self.path).get("status") == "incomplete":
             raise DamagedError(f"{self.path} was not written to the end; {_REMEDY}")
         return self.names()
@@ -183,10 +238,11 @@ class Output:
     def chunks(self) -> "Chunks":
         names, n_axes = self.names(), self._header()["n_row_axes"]
         first = self.array(names[0])
-        return Chunks(self, tuple(names), first.shape[:n_axes], first.chunks[:n_axes])
+        stored = {true: name for name, true in self.true_names().items() if name in names}
+        return Chunks(self, stored, first.shape[:n_axes], first.chunks[:n_axes])
 
     def read(self, name: str, index: tuple[slice, ...]) -> Array:
-        """Return a box of an array. zarr alone would read a lost chunk as its fill value."""
+        """Return slices of an array. zarr alone would read a lost chunk as its fill value."""
         array = self.array(name)
         whole = (*index, *(slice(0, size) for size in array.shape[len(index) :]))
         touched = (
@@ -205,9 +261,8 @@ class Output:
 
     def _header(self) -> dict[str, Any]:
         header = read_header(self.path)
-        # The release before wrote no checksum.
-        is_sound = header == sealed(header) if "checksum" in header else "status" in header
-        if not (is_sound and header.get("arrays")):
+        is_intact = header == sealed(header) or migrations.is_format_1_output(header)
+        if not (is_intact and header.get("arrays")):
             raise DamagedError(f"{self.path} is missing or its description is damaged; {_REMEDY}")
         return header
 
@@ -232,19 +287,21 @@ def _fault_of(read: Callable[..., object], *place: Any) -> str | None:
     return None
 
 
-def _form(array: Any) -> str:
-    """Return what the release before noted of an array, in place of its metadata's checksum."""
-    return f"{array.shape} {array.chunks} {array.dtype}"
-
-
 @dataclass(frozen=True)
 class Chunks:
-    """An output's chunks as runs of rows. Each is read and written whole, by its first row."""
+    """An output's chunks as runs of rows. Each is read and written whole, by its first row.
+
+    Methods take and return the results' true names. `stored` gives the stored name of each.
+    """
 
     output: Output
-    names: tuple[str, ...]
+    stored: Mapping[str, str]
     sides: tuple[int, ...]
     sizes: tuple[int, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.stored)
 
     @property
     def heights(self) -> tuple[int, ...]:
@@ -259,11 +316,14 @@ class Chunks:
             span.start % size for span, size in zip(box, self.sizes, strict=True)
         ):
             raise ValueError(f"{len(block)} rows from row {start} are not one whole chunk")
-        self.output.write(name, box, block.reshape(*shape, *block.shape[1:]))
+        self.output.write(self.stored[name], box, block.reshape(*shape, *block.shape[1:]))
 
     def read(self, start: int) -> dict[str, Array]:
-        boxes = {name: self.output.read(name, self._box(start)) for name in self.names}
-        return {name: box.reshape(-1, *box.shape[len(self.sides) :]) for name, box in boxes.items()}
+        box, blocks = self._box(start), {}
+        for name, stored in self.stored.items():
+            values = self.output.read(stored, box)
+            blocks[name] = values.reshape(-1, *values.shape[len(self.sides) :])
+        return blocks
 
     def fault(self, start: int) -> str | None:
         """Return what is wrong with a chunk, or None."""

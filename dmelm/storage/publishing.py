@@ -166,7 +166,7 @@ def check_no_foreign_files(group: UPath) -> None:
     # Where a model's header is damaged, any array may be the model's.
     own = (
         array_names(read_header(group))
-        or Output(group).own_arrays()
+        or Output(group).written_arrays()
         or {name for name in names if is_folder(group / name)}
     )
     if strangers := sorted(name for name in names - own if not SCRATCH.fullmatch(name)):
