@@ -13,6 +13,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, masking_rows
 from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
+from dmelm.kernels.preprocessing.labels import labels_of, meanings
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.values import Spelling, composed, vectors
@@ -44,11 +45,15 @@ class Categories:
     labels: tuple[str, ...]
 
     def read(self, cells: Any, spelling: Spelling) -> Array:
-        words, labels = spelling.words(cells), composed(pa.array(self.labels, pa.string()))
-        # A spreadsheet saves true as TRUE.
-        loose = pc.index_in(pc.utf8_lower(words), pc.utf8_lower(labels))
-        codes = pc.coalesce(pc.index_in(words, labels), loose).fill_null(-1)
-        return np.asarray(np.asarray(codes)[:, None] == np.arange(len(labels)))
+        known = meanings(self.labels)
+        labels, stored = labels_of(cells, spelling, known), pa.array(known, pa.string())
+        codes = pc.coalesce(
+            # An older model may keep two spellings of one label apart.
+            pc.index_in(spelling.words(cells), composed(pa.array(self.labels, pa.string()))),
+            pc.index_in(labels, stored),
+            pc.index_in(pc.utf8_lower(labels), pc.utf8_lower(stored)),
+        )
+        return np.asarray(np.asarray(codes.fill_null(-1))[:, None] == np.arange(len(known)))
 
 
 @dataclass(frozen=True)

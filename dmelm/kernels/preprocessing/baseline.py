@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.factors import places_in, text_hashes
+from dmelm.kernels.preprocessing.factors import places_in
+from dmelm.kernels.preprocessing.labels import label_hashes
 from dmelm.kernels.randomness import generator
 
 MAX_TARGETS = 8
@@ -30,7 +30,7 @@ class TargetCode:
             return np.asarray(_columns(targets).astype(np.float64) @ self.mix)
         coded, first = np.zeros((len(targets), self.mix.shape[1])), 0
         for known, labels in zip(self.classes, _columns(targets).T, strict=True):
-            places = places_in(known, _label_hashes(labels))
+            places = places_in(known, label_hashes(labels))
             coded += self.mix[first + places] * (places >= 0)[:, None]
             first += len(known)
         return coded
@@ -39,7 +39,7 @@ class TargetCode:
 def fit_target_code(targets: Array, has_labels: bool) -> TargetCode:
     """Return the code for a sample. Many outputs or classes are mixed at random into a few."""
     if has_labels:
-        classes = tuple(np.unique(_label_hashes(labels)) for labels in _columns(targets).T)
+        classes = tuple(np.unique(label_hashes(labels)) for labels in _columns(targets).T)
         # The indicator of one class of two says it all.
         scales = np.concatenate([np.arange(len(one)) >= (len(one) == 2) for one in classes]) * 1.0
     else:
@@ -93,10 +93,3 @@ def fit_baseline(features: Array, targets: Array, code: TargetCode) -> Baseline:
 
 def _columns(targets: Array) -> Array:
     return targets.reshape(len(targets), int(np.prod(targets.shape[1:])))
-
-
-def _label_hashes(labels: Array) -> Array:
-    from pandas import factorize
-
-    codes, distinct = factorize(labels)
-    return np.asarray(text_hashes(pa.array(map(str, distinct), pa.string()))[codes])

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.dates import DAY, HOUR, WEEK, Dates
+from dmelm.kernels.preprocessing.labels import labels_of, text_hashes, words_in_full
 from dmelm.kernels.preprocessing.names import require_places
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.kernels.randomness import mixed
@@ -18,7 +16,6 @@ from dmelm.kernels.randomness import mixed
 # A key's high bits number its term, so that sorted keys keep each term's together.
 HASH_BITS = 52
 MAX_TERMS = 2 ** (64 - HASH_BITS) - 1
-TRUTHS = ("TRUE", "True", "FALSE", "False")
 # Each grain's length in seconds, and after how many it repeats, or 0 for never.
 GRAINS = {
     "week": (WEEK, 0),
@@ -36,13 +33,18 @@ Term = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Factor:
-    """A column whose values are labels, or else a `grain` of its `dates`. A gap is a label too."""
+    """A column whose values are labels, or else a `grain` of its `dates`. A gap is a label too.
+
+    `labels` are the commonest ones, by which `labels_of` reads a column that was saved in another
+    type. They are None in a model whose keys were hashed from the cells as they were written.
+    """
 
     name: str
     dates: Dates | None = None
     grain: str = ""
     step: int = 0
     period: int = 0
+    labels: tuple[str, ...] | None = ()
 
     @property
     def title(self) -> str:
@@ -62,7 +64,7 @@ def hashes_of(
     seconds, hashes = dict[int, Array](), []
     for factor, place in zip(factors, places, strict=True):
         if factor.dates is None:
-            hashes.append(text_hashes(_labels(table[place], spelling)))
+            hashes.append(text_hashes(_words(factor, table[place], spelling)))
             continue
         if place not in seconds:
             seconds[place] = factor.dates.seconds(table[place], spelling, first_row)
@@ -72,26 +74,10 @@ def hashes_of(
     return hashes
 
 
-def text_hashes(words: Any) -> Array:
-    """Return a hash of each word of an Arrow column, and 0 for a gap."""
-    distinct = words.drop_null().unique()
-    # One program writes 7.0 for 7, and a spreadsheet TRUE for true.
-    plain = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0+$", r"\1")
-    plain = pc.if_else(pc.is_in(plain, pa.array(TRUTHS)), pc.ascii_lower(plain), plain)
-    digests = [blake2b(word.encode(), digest_size=8).digest() for word in plain.to_pylist()]
-    hashes = np.frombuffer(b"".join([*digests, bytes(8)]), "<u8")
-    return np.asarray(hashes[np.asarray(pc.index_in(words, distinct).fill_null(-1))], np.uint64)
-
-
-def _labels(cells: Any, spelling: Spelling) -> Any:
-    """Return the cells as words. Whole floats are spelt in full, as a text file would."""
-    words = spelling.words(cells)
-    if not pa.types.is_floating(cells.type):
-        return words
-    cells = cells.cast(pa.float64())
-    is_whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
-    whole = spelling.words(pc.if_else(is_whole, cells, None).cast(pa.int64()))
-    return pc.if_else(is_whole, whole, pc.if_else(pc.is_nan(cells), None, words))
+def _words(factor: Factor, cells: Any, spelling: Spelling) -> Any:
+    if factor.labels is None:
+        return words_in_full(cells, spelling)
+    return labels_of(cells, spelling, factor.labels)
 
 
 def term_keys(hashes: Sequence[Array], term: Term, number: int) -> Array:

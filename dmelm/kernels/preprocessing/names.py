@@ -11,9 +11,14 @@ from dmelm.errors import InputError
 LISTED_NAMES = 12
 
 
+def composed_name(name: str) -> str:
+    """Return the name with each accented letter as one character. macOS often writes two."""
+    return normalize("NFC", name)
+
+
 def loosely(name: str) -> str:
-    """Return the name without letter case, spaces or underscores."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    """Return the name in Unicode's composed form, without letter case, spaces or underscores."""
+    return re.sub(r"[\s_]+", "", composed_name(name)).casefold()
 
 
 def look_alikes(labels: Sequence[str]) -> list[list[str]]:
@@ -30,14 +35,22 @@ def numbered(count: int) -> tuple[str, ...]:
 
 
 def places_of(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Return each name's position: an exact match, or a unique one but for case and spaces."""
+    """Return each name's position, or None.
+
+    An exact match comes first, then one in another Unicode form, and then the only name that
+    differs in no more than letter case, spaces and underscores.
+    """
     exact = {name: place for place, name in enumerate(names)}
     if all(name in exact for name in wanted):
         return [exact[name] for name in wanted]
+    composed = {composed_name(name): place for place, name in enumerate(names)}
     loose: dict[str, int | None] = {}
     for place, name in enumerate(map(loosely, names)):
         loose[name] = None if name in loose else place
-    return [exact.get(name, loose.get(loosely(name))) for name in wanted]
+    return [
+        exact.get(name, composed.get(composed_name(name), loose.get(loosely(name))))
+        for name in wanted
+    ]
 
 
 def require_places(wanted: Sequence[str], names: Sequence[str], role: str) -> list[int]:

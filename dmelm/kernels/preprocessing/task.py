@@ -1,22 +1,27 @@
-"""Guessing whether a target holds classes or quantities."""
+"""Telling from the counts of a target's values whether it holds classes or quantities."""
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
 
+# More distinct whole numbers than this are quantities, however often each occurs.
 MAX_GUESSED_CLASSES = 30
-MIN_SCALE_STEPS = 4
-# A scale's rarer end has under this share of the rows of its commonest value.
+# The square root of a count has a deviation of a half, so a step of this size is not chance.
+CLEAR_STEP = 2.0
+# The rarer end of a scale has under this share of the rows of its commonest value.
 THIN_END = 0.2
+# Three or four falling frequencies may be unbalanced classes, so counts must fall further.
+THIN_END_OF_COUNTS = 0.05
+# Beside a majority of zeros, values with under this share of the rows are amounts.
+RARE_AMOUNT = 0.01
 
 
 def holds_classes(values: Array) -> bool:
-    """Return whether a sample of a target is text, or a few whole numbers that are no scale."""
+    """Return whether a target is text, or a few whole numbers that look like codes."""
     if values.dtype.kind not in "iuf":
         return True
-    if n_whole_values(values) > MAX_GUESSED_CLASSES:
-        return False
-    return not _is_scale(*np.unique(values[np.isfinite(values)], return_counts=True))
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return not (distinct % 1).any() and are_codes(distinct, counts)
 
 
 def n_whole_values(values: Array) -> float:
@@ -25,19 +30,48 @@ def n_whole_values(values: Array) -> float:
     return np.inf if (distinct % 1).any() else len(distinct)
 
 
-def _is_scale(distinct: Array, counts: Array) -> bool:
-    """Return whether whole numbers with these counts look like grades or counts.
+def are_codes(distinct: Array, counts: Array) -> bool:
+    """Return whether sorted whole numbers, with these counts of rows, are codes of classes.
 
-    Codes of classes start at 0 or 1, and their frequencies have no order. A scale has close
-    values, and either starts elsewhere or thins out steadily from one peak.
+    Codes are few, and their frequencies have no order. Any two values are codes.
     """
-    if len(distinct) < MIN_SCALE_STEPS or (np.diff(distinct)[: len(distinct) // 2] > 2).any():
+    if not 2 < len(distinct) <= MAX_GUESSED_CLASSES:
+        return len(distinct) <= 2
+    distinct = distinct.astype(np.float64)
+    if (np.diff(distinct)[: len(distinct) // 2] > 2).any():
+        return not _are_rare_amounts(distinct, counts)
+    return not (_are_grades(distinct) or _is_scale(counts) or _are_counts(distinct, counts))
+
+
+def _are_rare_amounts(distinct: Array, counts: Array) -> bool:
+    """Return whether most rows are 0 and several other values are rare, as with claims paid."""
+    shares, is_zero = counts / counts.sum(), distinct == 0
+    is_mostly_zero = shares[is_zero].sum() > 0.5
+    return bool(len(distinct) > 3 and is_mostly_zero and np.median(shares[~is_zero]) < RARE_AMOUNT)
+
+
+def _are_grades(distinct: Array) -> bool:
+    """Return whether four or more values are consecutive. Codes would start at 0 or 1."""
+    is_consecutive = np.ptp(distinct) == len(distinct) - 1
+    return bool(len(distinct) >= 4 and is_consecutive and distinct[0] not in (0, 1))
+
+
+def _is_scale(counts: Array) -> bool:
+    """Return whether five or more frequencies fall from one peak, in at least three steps."""
+    is_thin = min(counts[0], counts[-1]) < THIN_END * counts.max()
+    n_steps = (np.abs(np.diff(np.sqrt(counts))) > CLEAR_STEP).sum()
+    return bool(len(counts) >= 5 and _has_one_peak(counts) and is_thin and n_steps >= 3)
+
+
+def _are_counts(distinct: Array, counts: Array) -> bool:
+    """Return whether the values start at 0 and 1, and go on thinning out beyond their peak."""
+    tail = counts[counts.argmax() + 1 :]
+    if distinct[0] != 0 or distinct[1] != 1 or len(tail) < 2:
         return False
-    if distinct[0] not in (0, 1) and np.ptp(distinct) == len(distinct) - 1:
-        return True
-    # The roots of counts have a deviation of a half.
+    is_thin = tail[-1] < THIN_END_OF_COUNTS * counts.max() and 2 * tail[-1] <= tail[0]
+    return bool(is_thin and _has_one_peak(counts))
+
+
+def _has_one_peak(counts: Array) -> bool:
     steps, peak = np.diff(np.sqrt(counts)), counts.argmax()
-    has_one_peak = (steps[:peak] > -2).all() and (steps[peak:] < 2).all()
-    is_thin = min(counts[0], counts[-1]) < THIN_END * counts[peak]
-    is_gradual = (np.abs(steps) > 2).sum() >= MIN_SCALE_STEPS - 1
-    return bool(len(distinct) > MIN_SCALE_STEPS and has_one_peak and is_thin and is_gradual)
+    return bool((steps[:peak] > -CLEAR_STEP).all() and (steps[peak:] < CLEAR_STEP).all())

@@ -17,6 +17,7 @@ from dmelm.kernels.arrays import Array
 
 USUAL_GAPS: tuple[str, ...] = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A")
 USUAL_GAPS += ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+TRUTHS = ("TRUE", "True", "true", "FALSE", "False", "false")
 CURRENCY = "[$€£¥₹]"
 MINUS_SIGN = "\N{MINUS SIGN}"
 # Generous, so that a number that is badly written is refused and not taken for a word.
@@ -96,7 +97,10 @@ class Spelling:
         text = pc.replace_substring_regex(pc.if_else(is_read, text, None), separators, "")
         values = _floats(pc.replace_substring(text, ",", "."))
         values = np.where(matches(words, "%$"), values / 100, values)
-        return self.masked(values), np.asarray(words.is_valid()) & ~is_read
+        is_stray = np.asarray(words.is_valid()) & ~is_read
+        if is_stray.any():
+            values, is_stray = _with_truths(words, values, is_stray, n_columns)
+        return self.masked(values), is_stray
 
     def numeric_columns(self, columns: Sequence[Any]) -> Iterator[tuple[list[int], Array]]:
         """Yield the places of a few columns that declare numbers, and those as rows of floats."""
@@ -123,7 +127,7 @@ def end_to_end(
     for kind in filter(takes, by_type):
         alike, step = by_type[kind], CALL_CELLS // max(len(columns[0]), 1) + 1
         for some in (alike[at : at + step] for at in range(0, len(alike), step)):
-            chunks = [own for at in some for own in getattr(columns[at], "chunks", [columns[at]])]
+            chunks = [part for at in some for part in getattr(columns[at], "chunks", [columns[at]])]
             yield some, pa.concat_arrays(chunks or [pa.nulls(0, kind)])
 
 
@@ -152,6 +156,14 @@ def _has_first_unit(words: Any, n_columns: int) -> Array:
     return np.asarray((units < 0) | (units == first)).ravel()
 
 
+def _with_truths(words: Any, values: Array, is_stray: Array, n_columns: int) -> tuple[Array, Array]:
+    """Return `values` and `is_stray`, with true and false as 1 and 0 in columns of only those."""
+    is_truth = np.asarray(pc.is_in(words, pa.array(TRUTHS)))
+    is_flag = is_truth | (values == 0) | (values == 1) | np.asarray(words.is_null())
+    is_truth = is_truth & is_flag.reshape(n_columns, -1).all(axis=1).repeat(len(words) // n_columns)
+    return np.where(is_truth, matches(words, "^[tT]"), values), is_stray & ~is_truth
+
+
 def composed(text: Any) -> Any:
     """Return Arrow text in Unicode's form NFC, which Arrow's own function long failed to give."""
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
@@ -165,14 +177,36 @@ def as_text(cells: Any) -> Any:
     return cells.cast(pa.string())
 
 
-def as_arrow(values: Any) -> Any:
-    """Return a pandas or NumPy column as an Arrow one. Objects of several types become text."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        from pandas import Series
+def decoded(cells: Any) -> Any:
+    """Return the values of a dictionary-encoded column, and any other column as it is."""
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
-        return pa.array(Series(values).astype("string"))
+
+def as_arrow(values: Any) -> Any:
+    """Return a pandas or NumPy column as an Arrow column of a standard type.
+
+    A period becomes its first moment. Intervals, objects of several types and whatever else Arrow
+    has no type for become text.
+    """
+    import pandas as pd
+
+    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
+        values = np.asarray(values).astype(values.dtype.newbyteorder("="))
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = np.asarray(values)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = pd.PeriodIndex(values).to_timestamp()
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "T":
+        values = values.astype(object)
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.array(values, from_pandas=True)
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        is_bytes_among_text = pa.types.is_binary(kind) and any(isinstance(v, str) for v in values)
+        if not (isinstance(kind, pa.BaseExtensionType) or is_bytes_among_text):
+            return cells
+    objects = np.asarray(values, object)
+    texts = [str(one.tolist() if isinstance(one, np.ndarray) else one) for one in objects]
+    return pa.array(texts, pa.string(), mask=pd.isna(objects))
 
 
 def is_numeric(kind: Any) -> bool:
@@ -200,6 +234,8 @@ def vector_width(cells: Any) -> int:
 
 def vectors(cells: Any, width: int, column: str, first_row: int) -> Array:
     """Return a column of lists as a matrix, with NaN for a row that has none."""
+    if cells.null_count == len(cells):
+        return np.full((len(cells), width), np.nan)
     if not is_vector(cells.type):
         raise InputError(
             f"column {column!r} must hold vectors of {width} numbers, not {cells.type}"

@@ -15,7 +15,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "dates": (Dates, "name: str; layout: str; origin: float; cycles: int list; has_trend: bool"),
     "target_means": (TargetMeans, "factors: factor list; terms: int list list; keys: int[n]; "
         "means: float[n, targets]; is_capped: bool"),
-    "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int"),
+    "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int; "
+        "labels: str list | none"),
     "numbers": (Numbers, "name: str; width: int | none; gaps: float"),
     "categories": (Categories, "name: str; labels: str list"),
     "spelling": (Spelling, "missing: str list; decimal: str | none; gaps: str list"),

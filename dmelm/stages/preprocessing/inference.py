@@ -14,6 +14,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
 from dmelm.kernels.preprocessing.dates import Dates, fit_dates
 from dmelm.kernels.preprocessing.imputer import fit_imputer
+from dmelm.kernels.preprocessing.labels import labels_of
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.model.preprocessing import Categories, Numbers, Rules, mostly_gaps
@@ -134,7 +135,7 @@ def _kind_of(
     words = spelling.words(cells).drop_null()
     if kinds.is_text(kind) and not is_label and _holds_dates(words):
         return A_DATE
-    distinct = pc.value_counts(words)
+    distinct = pc.value_counts(labels_of(cells, spelling).drop_null())
     if not (is_label or is_named) and len(distinct) > max(len(words) / 2, MIN_ID_VALUES):
         return AN_ID
     counts = distinct.to_pylist()

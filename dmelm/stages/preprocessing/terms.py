@@ -23,7 +23,7 @@ from dmelm.kernels.preprocessing.factors import Factor, Term, grains_of, hashes_
 from dmelm.kernels.preprocessing.label_sums import N_FOLDS
 from dmelm.kernels.preprocessing.selection import choose_terms
 from dmelm.kernels.randomness import sample_positions
-from dmelm.model.preprocessing import Rules
+from dmelm.model.preprocessing import Categories, Rules
 from dmelm.stages.preprocessing.folds import folds_of, has_target
 from dmelm.stages.preprocessing.inference import AN_ID
 
@@ -62,11 +62,15 @@ class ChosenTerms:
 
 def candidates(rules: Rules) -> list[Factor]:
     """Return the factors that have no features of their own: many labels, ids and grains."""
-    many = [rule.name for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT]
+    many = [_factor(rule) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT]
     # What a sample takes for an id may be a label that repeats in the whole table.
     ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
     grains = [grain for rule in rules.dates for grain in grains_of(rule)]
-    return [*map(Factor, [*many, *ids]), *grains]
+    return [*many, *map(Factor, ids), *grains]
+
+
+def _factor(rule: Categories) -> Factor:
+    return Factor(rule.name, labels=rule.labels)
 
 
 def sample_size(width: int) -> int:
@@ -76,13 +80,13 @@ def sample_size(width: int) -> int:
 def choosing(
     runner: Runner, rules: Rules, blocks: da.Array, supervision: Supervision, is_named: bool
 ) -> Delayed:
-    """Return the task that makes a `ChosenTerms`. Numbers that the user has named are always kept."""
+    """Return the task that makes a `ChosenTerms`. Numbers that the user named are kept."""
     few = tuple(rule for rule in rules.categories if len(rule.labels) <= MAX_ONE_HOT)
     many = tuple(
         (rule.name, UNINFORMATIVE) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT
     )
     plain = replace(rules, categories=few, left_out=rules.left_out + many)
-    factors = (*(Factor(rule.name) for rule in few), *candidates(rules))
+    factors = (*map(_factor, few), *candidates(rules))
     size = sample_size(plain.width + len(factors))
     positions = task(sample_positions, n_rows=len(blocks), size=size, seed=0)
     arrays = (blocks, supervision.targets, supervision.split_keys)

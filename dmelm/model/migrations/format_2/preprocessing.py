@@ -4,4 +4,6 @@ from typing import Any
 
 
 def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if kind == "factor":
+        fields["labels"] = None
     return kind, fields
