@@ -1,0 +1,1 @@
+"""Files at http and https URLs, which are only ever read."""
