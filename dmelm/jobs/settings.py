@@ -226,6 +226,9 @@ class Cluster(Settings):
     tls_ca: str | None = option(None, "The cluster's certificate authority.", "FILE")
     tls_cert: str | None = option(None, "This client's certificate.", "FILE")
     tls_key: str | None = option(None, "This client's private key.", "FILE")
+    worker_wait: Annotated[float, Field(gt=0)] = option(
+        120.0, "Give up after this long with no worker. A queued SLURM job may wait.", "SECONDS"
+    )
     slurm: Slurm | None = None
 
     @property
