@@ -1,4 +1,4 @@
-"""Telling a fault of the disk or the network from a bad file, and trying again after one."""
+"""Telling a fault of the disk or the network from a bad file, and retrying after a fault."""
 
 import errno
 import os
@@ -14,16 +14,17 @@ T = TypeVar("T")
 # The waits double, and add up to about 16 seconds.
 ATTEMPTS, FIRST_WAIT_SECONDS = 7, 0.25
 # What a wrong path gives, or a seek in a file that is cut short.
-_MISTAKES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL}
-_MISTAKES |= {errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
+_NOT_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL}
+_NOT_FAULTS |= {errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
+# A full or read-only disk stays so, and is not worth a retry.
 _LASTING = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
-# By name, since those of botocore and aiohttp are no OSErrors, and both libraries are optional.
+# Matched by name: botocore and aiohttp are optional, and their errors are not OSErrors.
 _NETWORK_ERRORS = {"ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"}
 _NETWORK_ERRORS |= {"ClientConnectionError", "ClientPayloadError"}
 
 
 def is_fault(error: BaseException) -> bool:
-    """Return whether the disk or the network failed, so that the file may be sound."""
+    """Return whether the disk or the network failed, so that the file itself may be intact."""
     return any(map(_is_fault, _causes(error)))
 
 
@@ -33,22 +34,22 @@ def retried(path: object, call: Callable[..., T], *arguments: Any, **options: An
 
 
 def reread(path: object, call: Callable[..., T], *arguments: Any) -> T:
-    """Return `retried` for a file that was there before, so that its absence is a fault too."""
+    """Like `retried`, for a file that was there before, so that its absence is a fault too."""
 
     def is_unreachable(error: BaseException) -> bool:
-        gone = (isinstance(own, FileNotFoundError | PermissionError) for own in _causes(error))
+        gone = (isinstance(cause, FileNotFoundError | PermissionError) for cause in _causes(error))
         return is_fault(error) or any(gone)
 
     return _retried(path, partial(call, *arguments), is_unreachable)
 
 
-def named(path: object, error: BaseException, kind: type[OSError] = OSError) -> OSError:
-    """Return a fault as an error that names its file: `path`, unless it names one already."""
-    cause = next((own for own in _causes(error) if isinstance(own, OSError)), error)
+def with_file_name(path: object, error: BaseException, kind: type[OSError] = OSError) -> OSError:
+    """Return a fault as an OSError about `path`, or about the file that it names already."""
+    cause = next((inner for inner in _causes(error) if isinstance(inner, OSError)), error)
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     code = getattr(cause, "errno", None)
     place = getattr(error, "filename", None) or path
-    return kind(code if code and code not in _MISTAKES else errno.EIO, reason, str(place))
+    return kind(code if code and code not in _NOT_FAULTS else errno.EIO, reason, str(place))
 
 
 def _retried(path: object, call: Callable[[], T], applies: Callable[[BaseException], bool]) -> T:
@@ -63,7 +64,7 @@ def _retried(path: object, call: Callable[[], T], applies: Callable[[BaseExcepti
                 raise
             n_failed += 1
             if n_failed >= ATTEMPTS or getattr(error, "errno", None) in _LASTING:
-                raise named(path, error, StorageError) from error
+                raise with_file_name(path, error, StorageError) from error
         time.sleep(FIRST_WAIT_SECONDS * 2 ** (n_failed - 1))
 
 
@@ -71,8 +72,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         # zipfile and others answer a failed read with an error of their own, and name no cause.
-        is_plain = isinstance(error, OSError | InputError)
-        error = error.__cause__ or (None if is_plain else error.__context__)
+        names_its_cause = isinstance(error, OSError | InputError)
+        error = error.__cause__ or (None if names_its_cause else error.__context__)
 
 
 def _is_fault(error: BaseException) -> bool:
@@ -81,8 +82,8 @@ def _is_fault(error: BaseException) -> bool:
         return True
     if any(kind.__name__ in _NETWORK_ERRORS for kind in type(error).__mro__):
         return True
-    # `mkdir(exist_ok=True)` answers so for a folder, if its look at what is there fails.
+    # `mkdir(exist_ok=True)` raises this for an existing folder, if its `stat` of that fails.
     if isinstance(error, FileExistsError) and error.filename:
         return not os.path.isfile(error.filename)  # noqa: PTH113  It never raises.
-    # The formats' libraries raise an OSError with no number for a damaged file.
-    return isinstance(error, OSError) and bool(error.errno) and error.errno not in _MISTAKES
+    # The formats' libraries raise an OSError with no errno for a damaged file.
+    return isinstance(error, OSError) and bool(error.errno) and error.errno not in _NOT_FAULTS

@@ -1,6 +1,8 @@
 """Single cells: AnnData's elements as anndata reads them, and the matrices of 10x Genomics."""
 
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,9 +12,15 @@ from upath import UPath
 
 from dmelm.errors import optional_library
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.inputs.source import Index, Source
 
+# Opens the group or array of a name, in an HDF5 file or a zarr store.
+OpenNode = Callable[[UPath, str], AbstractContextManager[Any]]
+
+# AnnData's columns that are stored as a group of arrays.
 CODED = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string-array")
+# The arrays of a matrix from 10x Genomics.
 TEN_X = ("barcodes", "data", "indices", "indptr", "shape")
 
 
@@ -20,41 +28,83 @@ def anndata() -> Any:
     return optional_library("anndata.io", "anndata", "reading AnnData")
 
 
-def with_elements(opened: Any, path: UPath, nodes: dict[str, Any]) -> dict[str, Any]:
-    """Return the arrays among the nodes, with one `Source` in the place of an element's parts."""
+def arrays_and_elements(open_node: OpenNode, path: UPath, nodes: dict[str, Any]) -> dict[str, Any]:
+    """Return the plain arrays, and one `Source` for each sparse matrix, column or dataframe."""
     elements, hidden = dict[str, Any](), ["uns/"]
     for name, node in nodes.items():
         if not (hasattr(node, "dtype") or name.startswith("uns/")):
             if all(f"{name}/{part}" in nodes for part in TEN_X):
-                shape = _sides(node["shape"][:][::-1])
-                read = partial(_read_ten_x, opened, path, name, shape[1])
+                shape = _shape(node["shape"][:][::-1])
+                read = partial(_read_ten_x, open_node, path, name, shape[1])
                 elements[name] = Source(path, name, shape, node["data"].dtype, read)
-            elif element := _element(opened, path, name, node):
+            elif name.startswith(("obsm/", "varm/")) and "column-order" in node.attrs:
+                elements[name] = _dataframe(open_node, path, name, node)
+            elif element := _element(open_node, path, name, node):
                 elements[name] = element
                 hidden.append(f"{name}/")
     elements |= _older_elements(path, nodes)
-    arrays = {name: own for name, own in nodes.items() if getattr(own, "shape", None)}
-    return {key: own for key, own in arrays.items() if not key.startswith(tuple(hidden))} | elements
+    arrays = {name: node for name, node in nodes.items() if getattr(node, "shape", None)}
+    visible = {name: node for name, node in arrays.items() if not name.startswith(tuple(hidden))}
+    return visible | elements
 
 
-def _sides(shape: Any) -> tuple[int, ...]:
+def _shape(shape: Any) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
-def _element(opened: Any, path: UPath, name: str, node: Any) -> Source | None:
+def _element(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source | None:
     kind = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
     if kind in ("csr_matrix", "csc_matrix"):
         matrix = anndata().sparse_dataset(node)
         # Rows of a matrix that is stored by columns can only be had by reading it all.
-        whole = 3 * (node["data"].nbytes + node["indices"].nbytes) * (kind == "csc_matrix")
-        read = partial(_read_sparse, opened, path, name)
-        return Source(path, name, _sides(matrix.shape), matrix.dtype, read, stored_bytes=whole)
+        whole = 3 * (node["data"].nbytes + node["indices"].nbytes) if kind == "csc_matrix" else 0
+        read = partial(_read_sparse, open_node, path, name)
+        return Source(path, name, _shape(matrix.shape), matrix.dtype, read, stored_bytes=whole)
     if kind not in CODED:
         return None
     shape = node["codes" if kind == "categorical" else "values"].shape
     dtype = _values(anndata().read_elem(node)).dtype if kind == "nullable-integer" else object
-    read = partial(_read_coded, opened, path, name)
+    read = partial(_read_coded, open_node, path, name)
     return Source(path, name, shape, np.dtype(dtype), read, chunk_rows=max(shape[0], 1))
+
+
+def _dataframe(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source:
+    """Return the numeric columns of a dataframe as a matrix, whose second axis has their names."""
+    dtypes = {column: _column_dtype(node[column]) for column in node.attrs["column-order"]}
+    columns = [column for column, dtype in dtypes.items() if dtype.kind in "biuf"]
+    dtype = np.result_type(*{dtypes[column] for column in columns} or [float])
+    index = node[node.attrs["_index"]]
+    shape = ((index if hasattr(index, "dtype") else index["values"]).shape[0], len(columns))
+    labels = np.array(columns, object)
+    coordinates = {name: Source(path, name, labels.shape, labels.dtype, labels.__getitem__)}
+    doubts: tuple[str, ...] = ()
+    if others := [column for column in dtypes if column not in columns]:
+        doubts = (f"left out the columns of {name} that are not numbers: {listed(others)}",)
+    read = partial(_read_dataframe, open_node, path, name, columns, dtype)
+    return Source(path, name, shape, dtype, read, coordinates=coordinates, doubts=doubts)
+
+
+def _column_dtype(node: Any) -> np.dtype[Any]:
+    kind = node.attrs.get("encoding-type")
+    if kind in ("nullable-integer", "nullable-boolean"):
+        return np.dtype(float)
+    # Before anndata 0.8, categories were integer codes with an attribute.
+    is_plain = hasattr(node, "dtype") and "categories" not in node.attrs
+    return np.dtype(node.dtype if is_plain else object)
+
+
+def _read_dataframe(
+    open_node: OpenNode, path: UPath, name: str, columns: Sequence[str], dtype: Any, index: Index
+) -> Array:
+    rows, wanted = index[0], columns[index[1]]
+    values = np.empty((rows.stop - rows.start, len(wanted)), dtype)
+    with open_node(path, name) as frame:
+        for place, column in enumerate(wanted):
+            if hasattr(node := frame[column], "dtype"):
+                values[:, place] = node[rows]
+            else:
+                values[:, place] = np.where(node["mask"][rows], np.nan, node["values"][rows])
+    return values
 
 
 def _older_elements(path: UPath, nodes: dict[str, Any]) -> dict[str, Source]:
@@ -68,16 +118,16 @@ def _older_elements(path: UPath, nodes: dict[str, Any]) -> dict[str, Source]:
                 cells = anndata().read_h5ad(stream, backed="r")
                 frames = {"obs": cells.obs, "var": cells.var}
                 frames |= {"raw.var": cells.raw.var} if cells.raw else {}
-                held = {f"obsm/{key}": np.asarray(own) for key, own in cells.obsm.items()}
+                values = {f"obsm/{key}": np.asarray(array) for key, array in cells.obsm.items()}
                 cells.file.close()
         elif obs.attrs.get("encoding-version") == "0.1.0":
-            frames, held = {key: anndata().read_elem(nodes[key]) for key in ("obs", "var")}, {}
+            frames, values = {key: anndata().read_elem(nodes[key]) for key in ("obs", "var")}, {}
         else:
             return {}
     for key, frame in frames.items():
         columns = {"_index": frame.index, **dict(frame.items())}
-        held |= {f"{key}/{column}": _values(own) for column, own in columns.items()}
-    return {k: Source(path, k, v.shape, v.dtype, v.__getitem__) for k, v in held.items()}
+        values |= {f"{key}/{column}": _values(cells) for column, cells in columns.items()}
+    return {k: Source(path, k, v.shape, v.dtype, v.__getitem__) for k, v in values.items()}
 
 
 def _values(column: Any) -> Array:
@@ -88,19 +138,19 @@ def _values(column: Any) -> Array:
     return np.asarray(column.to_numpy(object, na_value=None))
 
 
-def _read_coded(opened: Any, path: UPath, name: str, index: Index) -> Array:
-    with opened(path, name) as node:
+def _read_coded(open_node: OpenNode, path: UPath, name: str, index: Index) -> Array:
+    with open_node(path, name) as node:
         return _values(anndata().read_elem(node))[index]
 
 
-def _read_sparse(opened: Any, path: UPath, name: str, index: Index) -> Array:
-    with opened(path, name) as node:
+def _read_sparse(open_node: OpenNode, path: UPath, name: str, index: Index) -> Array:
+    with open_node(path, name) as node:
         return np.asarray(anndata().sparse_dataset(node)[index].toarray())
 
 
-def _read_ten_x(opened: Any, path: UPath, name: str, width: int, index: Index) -> Array:
+def _read_ten_x(open_node: OpenNode, path: UPath, name: str, width: int, index: Index) -> Array:
     """Return cells as rows. They are stored as the columns of a CSC matrix."""
-    with opened(path, name) as node:
+    with open_node(path, name) as node:
         ends = node["indptr"][index[0].start : index[0].stop + 1]
         parts = (*(node[part][ends[0] : ends[-1]] for part in ("data", "indices")), ends - ends[0])
     return np.asarray(sparse.csr_array(parts, (len(ends) - 1, width))[:, index[1]].toarray())

@@ -1,29 +1,27 @@
-"""Which files a path, a folder or a glob stands for."""
+"""Which files a path, a folder or a glob stands for, their format, and their fingerprint."""
 
-import csv
 import glob
-import lzma
 import re
-import zipfile
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from urllib.parse import urlsplit
 
 from natsort import natsorted, ns
 from upath import UPath
 
-from dmelm.errors import InputError, StorageError
+from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.names import listed
+from dmelm.storage.inputs.failures import reading
+from dmelm.storage.inputs.listing import Listing, entries_below, glob_matches, list_files
+from dmelm.storage.inputs.zarr_stores import holds_zarr
 from dmelm.storage.paths import PathLike, absolute, exists
 from dmelm.storage.publishing import readable
 from dmelm.storage.records import digest
-from dmelm.storage.retries import is_fault, named
+from dmelm.storage.web.filesystem import is_web
 
 SUFFIXES = {
-    "zarr": ".zarr",
+    "zarr": ".zarr .zarr.zip",
     "npy": ".npy",
     "npz": ".npz",
     "hdf5": ".h5 .hdf5 .hdf .he5 .nc .nc4 .h5ad",
@@ -32,127 +30,129 @@ SUFFIXES = {
     "text": ".csv .tsv .tab .dat .data .txt",
 }
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
-IN_ZARR = re.compile(r"(^|/)(zarr\.json|\.zarray|\.zgroup)$")
-# Spark's markers and a spreadsheet's lock files are hidden too.
-HIDDEN = re.compile(r"(^|/)(\.|_|~\$)")
-# The files of these tables include rows that were since removed.
-TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/.*\.metadata\.json$)")
-_FORMAT_ERRORS = (OSError, ValueError, RuntimeError, EOFError, KeyError, SyntaxError, csv.Error)
-_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-# What local and remote file systems say of a file that changes when its content does.
-STAMPS = ("size", "mtime", "LastModified", "last_modified", "updated", "ETag", "etag")
-Listing = dict[str, dict[str, Any]]
+# A link such as /export?format=csv has no suffix, but its server names the format.
+TEXT_CONTENT_TYPES = ("text/csv", "text/tab-separated-values")
+# The names under which file systems report something that changes whenever a file does.
+VERSION_KEYS = ("mtime", "LastModified", "last_modified", "updated", "ETag", "etag")
 
 
 @dataclass(frozen=True)
 class Files:
-    """Files of one format in natural order with their stamps, and the path that found them."""
+    """The files of one format that `path` stands for.
+
+    `members` gives each one's `stamp`, in natural order. `notices` say if that prevents reuse.
+    """
 
     path: UPath
     format: str
     members: dict[UPath, str]
     passed_over: tuple[UPath, ...]
+    notices: tuple[str, ...] = ()
 
     def named(self, paths: Iterable[UPath]) -> list[str]:
         """Return the names of these files within the folder, or else their paths, for a notice."""
-        return [own.path.removeprefix(f"{self.path.path}/") for own in paths if own != self.path]
+        folder = f"{self.path.path}/"
+        return [path.path.removeprefix(folder) for path in paths if path != self.path]
 
     def fingerprint(self) -> str:
         return digest(list(self.members.values()))
 
 
-def stamp(path: UPath, listing: Listing | None = None) -> str:
-    """Return a hash of the names, sizes and times of a file, or of all in a folder."""
-    found = sorted((listing or _listing(path.fs, path.path)).items())
-    return digest([[name, *(str(facts.get(key)) for key in STAMPS)] for name, facts in found])
+def stamp(path: UPath) -> str:
+    """Return a hash that changes whenever a file does, or any file in a folder.
+
+    Where the storage gives no way to tell, the hash is random, so that nothing is ever reused.
+    """
+    return _trusted_stamp(path, list_files(path.fs, path.path)) or uuid.uuid4().hex
 
 
-def _listing(store: Any, folder: str) -> Listing:
-    """Return every file below the folder. An object store lists a thousand in a request."""
-    if "file" not in store.protocol:
-        return dict(store.find(folder, detail=True))
-    # On a disk `find` follows no link, and passes over a folder that it fails to list.
-    found: Listing = {}
-    for facts in store.ls(folder, detail=True):
-        name = facts["name"]
-        is_link = facts["islink"] and name != folder and store.exists(name)
-        found |= _listing(store, name) if is_link or facts["type"] == "directory" else {name: facts}
-    return found
+def _trusted_stamp(path: UPath, listing: Listing) -> str | None:
+    if is_web(path):
+        # A chunk of a zarr store can change while its metadata does not, and each costs a request.
+        version = path.fs.stamp(path.path) if path.path in listing else None
+        return digest([path.path, *version]) if version else None
+    if not all(any(facts.get(key) is not None for key in VERSION_KEYS) for facts in listing.values()):
+        return None
+    keys = ("size", *VERSION_KEYS)
+    files = sorted(listing.items())
+    return digest([[name, *(str(facts.get(key)) for key in keys)] for name, facts in files])
 
 
 def find_files(path: PathLike) -> Files:
-    place = readable(absolute(path))
+    """Return the data files at a path or a URL, or raise if there are none or several formats."""
+    place = absolute(path)
+    place = place if is_web(place) else readable(place)
     with reading(place):
-        if exists(place):
-            matches: Listing = {place.path: {}}
-        elif glob.has_magic(str(path)):
-            # The folders that exist are no part of the pattern, whatever their names hold.
-            root = next(filter(exists, place.parents), place.parents[-1]).path
-            pattern = glob.escape(root) + place.path.removeprefix(root)
-            matches = place.fs.glob(pattern, detail=True)
-        else:
-            raise InputError(f"{path} does not exist")
         entries = {
             place.with_segments(place.fs.unstrip_protocol(name) if place.protocol else name): held
-            for match, facts in matches.items()
-            if match == place.path or not HIDDEN.match(match.rpartition("/")[2])
-            for name, held in _entries(place.fs, match, facts).items()
+            for match, facts in _matches(path, place).items()
+            for name, held in entries_below(place.fs, match, facts).items()
         }
-        formats = {
-            entry: "zarr" if entry.path not in held else _format_of(entry.name)
-            for entry, held in entries.items()
-            if any(facts.get("size") != 0 for facts in held.values())
-        }
-        # A download often lies beside what was unpacked from it.
-        unpacked = {own.path for own in formats}
-        for own in [own for own in formats if COMPRESSED.search(own.path)]:
-            if COMPRESSED.sub("", own.path) in unpacked:
-                del formats[own]
-        if not any(formats.values()):
-            formats = {own: "text" if own.suffix == ".zip" else None for own in formats}
-        if set(formats.values()) <= {"parquet", None}:
-            formats = {own: kind or _by_signature(own) for own, kind in formats.items()}
-    # Beside files of another format, a .txt is a note.
-    known = sorted({kind for own, kind in formats.items() if kind and not is_note(own)})
-    known = known or ["text"] * ("text" in formats.values())
-    if not known:
+        formats = _formats(entries)
+        chosen = _only_format(path, formats)
+        ordered = natsorted(entries, key=str, alg=ns.PATH | ns.IGNORECASE)
+        taken = [entry for entry in ordered if formats.get(entry) == chosen]
+        stamps = {entry: _trusted_stamp(entry, entries[entry]) for entry in taken}
+    members = {entry: found or uuid.uuid4().hex for entry, found in stamps.items()}
+    passed_over = tuple(entry for entry in ordered if entry not in members)
+    if all(stamps.values()):
+        return Files(place, chosen, members, passed_over)
+    notice = f"the server does not tell whether {place} has changed, so no earlier work is reused"
+    return Files(place, chosen, members, passed_over, (notice,))
+
+
+def _matches(typed: PathLike, place: UPath) -> Listing:
+    if is_web(place):
+        # In a link, `?` starts the query. Listing it will raise with the server's answer.
+        return glob_matches(place) if "*" in urlsplit(place.path).path else {place.path: {}}
+    if exists(place):
+        return {place.path: {}}
+    if glob.has_magic(str(typed)):
+        return glob_matches(place)
+    raise InputError(f"{typed} does not exist")
+
+
+def _formats(entries: Mapping[UPath, Listing]) -> dict[UPath, str | None]:
+    """Return the format of each entry that is not empty, or None where it has no known one."""
+    formats = {
+        entry: _format_of(entry.name) if entry.path in held else "zarr"
+        for entry, held in entries.items()
+        if any(facts.get("size") != 0 for facts in held.values())
+    }
+    # A download often lies beside what was unpacked from it.
+    names = {entry.path for entry in formats}
+    for entry in [entry for entry in formats if COMPRESSED.search(entry.path)]:
+        if COMPRESSED.sub("", entry.path) in names:
+            del formats[entry]
+    if not any(formats.values()):
+        formats = {entry: _format_without_suffix(entry, entries[entry]) for entry in formats}
+    if set(formats.values()) <= {"parquet", None}:
+        formats = {entry: found or _format_by_signature(entry) for entry, found in formats.items()}
+    return formats
+
+
+def _only_format(path: PathLike, formats: Mapping[UPath, str | None]) -> str:
+    # Beside files of another format, a .txt is taken for documentation.
+    found = {kind for entry, kind in formats.items() if kind and not is_txt(entry)}
+    if not found and "text" in formats.values():
+        return "text"
+    if not found:
         raise InputError(
             f"{path} is empty, or holds no file in a format that dmelm reads: "
             + " ".join(SUFFIXES.values())
         )
-    if len(known) > 1:
-        raise InputError(f"{path} mixes formats ({listed(known)}); pick one with a glob")
-    ordered = natsorted(entries, key=str, alg=ns.PATH | ns.IGNORECASE)
-    members = {own: stamp(own, entries[own]) for own in ordered if formats.get(own) == known[0]}
-    return Files(place, known[0], members, tuple(own for own in ordered if own not in members))
+    if len(found) > 1:
+        raise InputError(f"{path} mixes formats ({listed(sorted(found))}); pick one with a glob")
+    return found.pop()
 
 
-def _entries(store: Any, root: str, facts: dict[str, Any]) -> dict[str, Listing]:
-    """Return the visible files and zarr stores at or below `root`, each with the files in it."""
-    listing = {root: facts} if facts.get("type") == "file" else _listing(store, root)
-    stores = {name.rpartition("/")[0] for name in listing if IN_ZARR.search(name)}
-    entries = defaultdict[str, Listing](dict)
-    for name, about in listing.items():
-        above = (name[: slash.start()] for slash in re.finditer("/", name))
-        entry = next((folder for folder in above if folder in stores), name)
-        if not HIDDEN.search(entry.removeprefix(root)):
-            entries[entry][name] = about
-    if logs := [name for name in listing if TABLE_LOG.search(name.removeprefix(root))]:
-        log = b"".join(store.cat_file(name) for name in logs if name.endswith(".json"))
-        if b'"remove":' in log or any(own.split("/")[-1].encode() not in log for own in entries):
-            raise InputError(
-                f"{root} is a Delta Lake, Iceberg or Hudi table whose files may hold rows that it "
-                "has removed; write its current rows as plain Parquet"
-            )
-    return entries
-
-
-def is_note(path: UPath) -> bool:
+def is_txt(path: UPath) -> bool:
     return path.suffix.lower() == ".txt"
 
 
 def has_known_suffix(name: str) -> bool:
-    return bool(_format_of(name.rstrip("/")))
+    """Return whether a path or a link ends in the suffix of a format that dmelm reads."""
+    return bool(_format_of((name.partition("?")[0] if is_web(name) else name).rstrip("/")))
 
 
 def _format_of(name: str) -> str | None:
@@ -163,23 +163,12 @@ def _format_of(name: str) -> str | None:
     return None
 
 
-def _by_signature(path: UPath) -> str | None:
-    """Return "parquet" for such a file: its parts often have no suffix, or a codec's."""
+def _format_without_suffix(path: UPath, listing: Listing) -> str | None:
+    if path.suffix.lower() == ".zip":
+        return "zarr" if holds_zarr(path) else "text"
+    return "text" if listing[path.path].get("mime") in TEXT_CONTENT_TYPES else None
+
+
+def _format_by_signature(path: UPath) -> str | None:
+    """Return "parquet" for a Parquet file: Spark's parts often have no suffix, or a codec's."""
     return "parquet" if path.fs.cat_file(path.path, start=0, end=4) == b"PAR1" else None
-
-
-@contextmanager
-def reading(path: UPath) -> Iterator[None]:
-    """Turn whatever a format's library raises on a bad file into one message."""
-    try:
-        yield
-    except (InputError, StorageError):
-        raise
-    except Exception as error:
-        if is_fault(error):
-            raise named(path, error) from error
-        if not isinstance(error, _FORMAT_ERRORS + _ARCHIVE_ERRORS):
-            raise
-        raise InputError(
-            f"cannot read {path}, which may be cut short or damaged: {error}"
-        ) from error

@@ -1,7 +1,6 @@
 """Arrays in the groups of HDF5 files and zarr stores, among them NetCDF and AnnData."""
 
 import base64
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,22 +14,25 @@ from upath import UPath
 
 from dmelm.errors import InputError, optional_library
 from dmelm.kernels.arrays import Array
-from dmelm.storage.groups import ATTRIBUTE, read_header, zarr_store
+from dmelm.storage.groups import ATTRIBUTE
 from dmelm.storage.inputs import cell_files
-from dmelm.storage.inputs.files import IN_ZARR
+from dmelm.storage.inputs.cell_files import OpenNode
 from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, chunked, pick_array
 from dmelm.storage.inputs.xarray_files import CF_ATTRIBUTES, HDF5_LOCK, open_dataset
+from dmelm.storage.inputs.zarr_stores import count_absent_chunks, is_zipped, opened_store
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import absolute, is_url
+from dmelm.storage.web.filesystem import is_web
 
 
 @contextmanager
-def _in_zarr(path: UPath, name: str) -> Iterator[Any]:
-    yield zarr.open(store=zarr_store(path), path=name, mode="r")
+def _zarr_node(path: UPath, name: str) -> Iterator[Any]:
+    with opened_store(path) as store:
+        yield zarr.open(store=store, path=name, mode="r")
 
 
 @contextmanager
-def _in_hdf5(path: UPath, name: str) -> Iterator[Any]:
+def _hdf5_node(path: UPath, name: str) -> Iterator[Any]:
     h5py = optional_library("h5py", "hdf5", "reading HDF5")
     # Importing it registers Zstandard, Blosc and other filters.
     optional_library("hdf5plugin", "hdf5", "reading HDF5")
@@ -41,90 +43,119 @@ def _in_hdf5(path: UPath, name: str) -> Iterator[Any]:
 
 
 def open_zarr(path: UPath, name: str | None) -> Source:
-    root = zarr.open(store=zarr_store(path), mode="r")
-    if isinstance(root, zarr.Array):
-        pick_array(path, {DEFAULT_ARRAY: 2}, name)
-        return _with_chunks_counted(_array(_in_zarr, path, "", root), {"": root})
-    nodes = dict(zarr.open_group(root.store, mode="r", use_consolidated=False).members(None))
-    arrays = {key: own for key, own in nodes.items() if isinstance(own, zarr.Array)}
-    if "status" in (header := read_header(path)):
-        # A chunk that one of dmelm's own outputs lacks is lost, and not just full of the fill.
-        result, *_ = Output(path).finished_names()
-        source = _pick(_in_zarr, path, nodes, name or result)
-        read = partial(Output(path).read, source.name)
-        source = replace(source, auxiliaries=_own_coordinates(path, arrays[source.name], arrays))
-        return replace(source, read=read, has_gaps=bool(header.get("has_gaps")))
+    """Return the array of this name in a zarr store, or its default array."""
+    with _zarr_node(path, "") as root:
+        if isinstance(root, zarr.Array):
+            pick_array(path, {DEFAULT_ARRAY: 2}, name)
+            return _noting_absent_chunks(_array(_zarr_node, path, "", root), {"": root})
+        header = root.attrs.get(ATTRIBUTE)
+    if isinstance(header, dict) and "status" in header:
+        if not is_zipped(path):
+            return _open_output(path, name, bool(header.get("has_gaps")))
+        if header["status"] != "complete":
+            raise InputError(f"{path} holds an output that was not written to the end")
+        name = name or header["arrays"][0][0]
+    with opened_store(path, [name or DEFAULT_ARRAY]) as store:
+        nodes, arrays = _members(store)
+        if is_web(path) and not arrays:
+            raise InputError(
+                f"{path} has no array named {name or DEFAULT_ARRAY!r}, and neither its server nor "
+                "consolidated metadata lists its arrays; give an array's full name with --array"
+            )
+        if _is_xarray_dataset(arrays):
+            return _noting_absent_chunks(open_dataset(path, "zarr", name), arrays)
+        return _noting_absent_chunks(_pick(_zarr_node, path, nodes, name), arrays)
+
+
+def _members(store: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return all the groups and arrays of a store by their paths, and the arrays alone."""
+    nodes = dict(zarr.open_group(store, mode="r", use_consolidated=False).members(None))
+    return nodes, {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
+
+
+def _is_xarray_dataset(arrays: dict[str, Any]) -> bool:
+    """Return whether all axes have a name, and each name has one size within its group."""
     sizes = {
         (key.rpartition("/")[0], axis, size)
-        for key, own in arrays.items()
-        for axis, size in zip(_axes(own) or [""] * own.ndim, own.shape, strict=True)
+        for key, array in arrays.items()
+        for axis, size in zip(_axes(array) or [""] * array.ndim, array.shape, strict=True)
     }
-    # xarray opens a group whose axes all have a name, and one size for each name.
-    if len({own[:2] for own in sizes if own[1]}) == len(sizes) > 0:
-        return _with_chunks_counted(open_dataset(path, "zarr", name), arrays)
-    return _with_chunks_counted(_pick(_in_zarr, path, nodes, name), arrays)
+    return len({(group, axis) for group, axis, _ in sizes if axis}) == len(sizes) > 0
 
 
-def _own_coordinates(path: UPath, result: Any, arrays: dict[str, Any]) -> dict[str, Source]:
-    """Return the coordinates in one of dmelm's outputs, so that the next one has them too."""
+def _open_output(path: UPath, name: str | None, has_gaps: bool) -> Source:
+    """Return an array of one of dmelm's outputs, in which an absent chunk is an error."""
     output = Output(path)
-    named = [name for name in output.names() if name in result.attrs.get("coordinates", "").split()]
+    results = output.finished_names()
+    with opened_store(path, [*results, *output.coordinates()]) as store:
+        nodes, arrays = _members(store)
+    picked = _pick(_zarr_node, path, nodes, output.stored_name(name or results[0]))
 
-    def source(name: str) -> Source:
-        node, read = arrays[name], partial(output.read, name)
-        attributes = {key: own for key, own in node.attrs.items() if key != ATTRIBUTE}
-        return Source(
-            path, name, node.shape, node.dtype, read, axes=_axes(node), attributes=attributes
-        )
+    def coordinate(key: str) -> Source:
+        node, read = arrays[key], partial(output.read, key)
+        attributes = {name: value for name, value in node.attrs.items() if name != ATTRIBUTE}
+        axes = _axes(node)
+        return Source(path, key, node.shape, node.dtype, read, axes=axes, attributes=attributes)
 
-    return {name: source(name) for name in (*output.coordinates(), *named)}
-
-
-def _with_chunks_counted(source: Source, arrays: dict[str, Any]) -> Source:
-    """Note the chunks that are not there. zarr cannot tell a lost one from one that is all fill."""
-    name = source.name if source.name in arrays else f"{source.name}/data"
-    node = arrays.get(name)
-    if node is None or node.fill_value != node.fill_value:
-        return source
-    if np.array_equal(source.attributes.get("_FillValue", ()), node.fill_value):
-        return source
-    sides = zip(node.shape, node.shards or node.chunks, strict=True)
-    n_chunks = math.prod(-(-size // max(side, 1)) for size, side in sides)
-    keys = source.path.fs.find((source.path / name).path)
-    n_absent = n_chunks - sum(not (IN_ZARR.search(key) or key.endswith("attrs")) for key in keys)
-    doubt = (
-        f"{source.path / name} lacks {n_absent:,} of its {n_chunks:,} chunks, which read as "
-        f"{node.fill_value}; if those are no data, add --missing {node.fill_value}"
+    # The coordinates are kept, so that an output made from this one has them too.
+    named = arrays[picked.name].attrs.get("coordinates", "").split()
+    keys = (*output.coordinates(), *(key for key in results if key in named))
+    return replace(
+        picked,
+        read=partial(output.read, picked.name),
+        auxiliaries={key: coordinate(key) for key in keys},
+        has_gaps=has_gaps,
     )
-    return replace(source, doubts=(doubt,) * (n_absent > 0))
+
+
+def _noting_absent_chunks(source: Source, arrays: dict[str, Any]) -> Source:
+    """Add a notice of absent chunks. zarr cannot tell a lost one from one that is all fill."""
+    name = source.name if source.name in arrays else f"{source.name}/data"
+    array = arrays.get(name)
+    if array is None:
+        return source
+    fill = array.fill_value
+    is_nan = fill != fill
+    if is_nan or np.array_equal(source.attributes.get("_FillValue", ()), fill):
+        return source
+    n_absent, n_sought = count_absent_chunks(source.path, array)
+    if n_absent <= 0:
+        return source
+    among = f"{n_sought:,} chunks tried" if is_web(source.path) else f"its {n_sought:,} chunks"
+    notice = (
+        f"{source.path / name} lacks {n_absent:,} of {among}, which read as {fill}; "
+        f"if that means no data, add --missing {fill}"
+    )
+    return replace(source, doubts=(notice,))
 
 
 def open_hdf5(path: UPath, name: str | None) -> Source:
+    """Return the array of this name in an HDF5 or NetCDF file, or its default array."""
     if path.suffix.lower() == ".h5ad":
-        # Its extra brings h5py too, so it is the one to name.
+        # AnnData's extra brings h5py too, so it is the one to ask for if both are missing.
         cell_files.anndata()
     signature = path.fs.cat_file(path.path, start=0, end=4)
     if signature == b"CDF\x05":
         raise InputError(f"{path} is NetCDF's CDF-5; convert it with: nccopy -k netCDF-4")
     if signature.startswith(b"CDF"):
         return open_dataset(path, "scipy", name)
-    with _in_hdf5(path, "") as root:
+    with _hdf5_node(path, "") as root:
         if path.suffix.lower() in (".nc", ".nc4") or "_NCProperties" in root.attrs:
             optional_library("h5netcdf", "hdf5", "reading NetCDF-4")
             source = open_dataset(path, "h5netcdf", name)
         else:
-            # The visit does not go down links, which may lead round in a circle.
+            # The visit does not follow links, which may form a cycle.
             links = [name.strip("/")] if name and name in root else []
             root.visit_links(links.append)
             nodes = {link: node for link in links if (node := root.get(link)) is not None}
-            source = _pick(_in_hdf5, path, nodes, name)
+            source = _pick(_hdf5_node, path, nodes, name)
         return replace(source, linked=_linked_files(path, root.get(source.name)))
 
 
 def _linked_files(path: UPath, node: Any) -> tuple[UPath, ...]:
     """Return the other files that hold a dataset. HDF5 reads a lost one as the fill value."""
     parts = node.virtual_sources() if getattr(node, "is_virtual", False) else ()
-    pairs = {(own.file_name, own.dset_name) for own in parts if own.file_name != "."}
+    pairs = {(part.file_name, part.dset_name) for part in parts if part.file_name != "."}
     if is_url(path) and pairs:
         raise InputError(f"{path} holds a virtual dataset, which reads only from a disk")
     if node is None or is_url(path):
@@ -132,10 +163,10 @@ def _linked_files(path: UPath, node: Any) -> tuple[UPath, ...]:
     home = absolute(node.file.filename)
     files = {home}
     for file, name in pairs:
-        places = [absolute(home.parent / own) for own in (file, Path(file).name)]
-        files.add(found := next((own for own in places if own.exists()), places[0]))
+        places = [absolute(home.parent / relative) for relative in (file, Path(file).name)]
+        files.add(found := next((place for place in places if place.exists()), places[0]))
         try:
-            with _in_hdf5(found, name) as inner:
+            with _hdf5_node(found, name) as inner:
                 files.update(_linked_files(found, inner))
         except (FileNotFoundError, KeyError):
             raise InputError(
@@ -144,51 +175,53 @@ def _linked_files(path: UPath, node: Any) -> tuple[UPath, ...]:
     return tuple(sorted(files - {path}))
 
 
-def _pick(opened: Any, path: UPath, nodes: dict[str, Any], name: str | None) -> Source:
+def _pick(open_node: OpenNode, path: UPath, nodes: dict[str, Any], name: str | None) -> Source:
     """Return the named array among the groups and arrays of a file."""
-    arrays, seen = cell_files.with_elements(opened, path, nodes), set()
+    arrays, seen = cell_files.arrays_and_elements(open_node, path, nodes), set()
     ranks = {}
-    for key, own in arrays.items():
-        # A link is a second name for one array, and a scale only labels another's axis.
-        identity = getattr(own, "id", key)
-        is_data = not (identity in seen or getattr(own, "is_scale", False))
-        ranks[key] = len(own.shape) * (is_data or key == DEFAULT_ARRAY)
+    for key, array in arrays.items():
+        # A link is a second name for one array, and a dimension scale only labels another's axis.
+        identity = getattr(array, "id", key)
+        is_data = not (identity in seen or getattr(array, "is_scale", False))
+        ranks[key] = len(array.shape) if is_data or key == DEFAULT_ARRAY else 0
         seen.add(identity)
 
     def source(key: str) -> Source:
-        own = arrays[key]
-        return own if isinstance(own, Source) else _array(opened, path, key, own)
+        array = arrays[key]
+        return array if isinstance(array, Source) else _array(open_node, path, key, array)
 
     picked = source(pick_array(path, ranks, name))
     named = cell_files.axes_of(picked, nodes)
     coordinates = {axis: source(key) for axis, key in named.items() if key in arrays}
-    return replace(picked, axes=tuple(named) or picked.axes, coordinates=coordinates)
+    axes = tuple(named) or picked.axes
+    return replace(picked, axes=axes, coordinates={**picked.coordinates, **coordinates})
 
 
-def _array(opened: Any, path: UPath, name: str, node: Any) -> Source:
+def _array(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source:
     if not node.shape:
         raise InputError(f"{path} holds a single value, and no rows")
     dtype = np.dtype(object if node.dtype.kind in "SO" else node.dtype)
-    read = partial(_read_array, opened, path, name)
+    read = partial(_read_array, open_node, path, name)
     attributes = {key: node.attrs[key] for key in CF_ATTRIBUTES if key in node.attrs}
-    # Outside its group, one of xarray's arrays still keeps its fill value in xarray's ways.
+    # xarray stores a float's fill value in base 64 in zarr 3, and as zarr's own fill in zarr 2.
     if isinstance(fill := attributes.get("_FillValue"), str) and dtype.kind == "f":
         attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
     elif "_ARRAY_DIMENSIONS" in node.attrs:
         attributes["_FillValue"] = node.fill_value
-    about = {"axes": _axes(node), "attributes": attributes, **chunked(node.chunks, node.dtype)}
-    return Source(path, name, node.shape, dtype, read, **about)
+    fields = {"axes": _axes(node), "attributes": attributes, **chunked(node.chunks, node.dtype)}
+    return Source(path, name, node.shape, dtype, read, **fields)
 
 
-def _read_array(opened: Any, path: UPath, name: str, index: Index) -> Array:
-    with opened(path, name) as node:
+def _read_array(open_node: OpenNode, path: UPath, name: str, index: Index) -> Array:
+    with open_node(path, name) as node:
         is_bytes = node.dtype.kind in "SO" and hasattr(node, "asstr")
         return np.asarray((node.asstr("utf-8") if is_bytes else node)[index])
 
 
 def _axes(node: Any) -> tuple[str, ...]:
+    """Return the names of an array's axes, which are empty for those that have none."""
     if not isinstance(node, zarr.Array):
-        return tuple(own[0].name.rpartition("/")[2] if own else own.label for own in node.dims)
+        return tuple(axis[0].name.rpartition("/")[2] if axis else axis.label for axis in node.dims)
     names: Any = getattr(node.metadata, "dimension_names", None)
     names = names or node.attrs.get("_ARRAY_DIMENSIONS") or ()
-    return tuple(own or "" for own in names)
+    return tuple(name or "" for name in names)

@@ -18,6 +18,7 @@ from dmelm.storage.inputs.files import stamp
 from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, pick_array
 from dmelm.storage.paths import is_url
 
+# Rows of a Fortran-ordered file at a URL span nearly all of it, which each task would fetch.
 MAX_FETCHED_BYTES = 2**29
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
@@ -30,23 +31,23 @@ def open_npy(path: UPath, name: str | None) -> Source:
 
 def open_npz(path: UPath, name: str | None) -> Source:
     with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-        members = {own.filename[:-4]: own for own in archive.infolist() if ".npy" in own.filename}
-        headers = {key: _header(archive.open(own)) for key, own in members.items()}
+        members = {item.filename[:-4]: item for item in archive.infolist() if ".npy" in item.filename}
+        headers = {key: _header(archive.open(item)) for key, item in members.items()}
         if {"format", "shape", "data"} <= members.keys() and not headers["format"][0]:
             pick_array(path, {DEFAULT_ARRAY: 2}, name)
             shape = tuple(np.load(archive.open(members["shape"])).tolist())
-            held = 3 * sum(own.file_size for own in members.values())
+            memory = 3 * sum(item.file_size for item in members.values())
             read = partial(_read_sparse, path, stamp(path))
-            return Source(path, "", shape, headers["data"][2], read, stored_bytes=held)
-        name = pick_array(path, {key: len(own[0]) for key, own in headers.items()}, name)
+            return Source(path, "", shape, headers["data"][2], read, stored_bytes=memory)
+        name = pick_array(path, {key: len(header[0]) for key, header in headers.items()}, name)
         member = members[name]
         if member.compress_type != zipfile.ZIP_STORED:
             source = _open_raw(path, name, archive.open(member), end=member.file_size)
             # A compressed member has no random access, so any read takes it all.
-            read, held = partial(_read_deflated, path, name), 2 * member.file_size
+            read, memory = partial(_read_deflated, path, name), 2 * member.file_size
             height = max([1, *source.shape[:1]])
             return replace(
-                source, read=read, chunk_rows=height, stored_bytes=held, is_read_whole=True
+                source, read=read, chunk_rows=height, stored_bytes=memory, is_read_whole=True
             )
         # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
         stream.seek(member.header_offset + 26)
@@ -63,9 +64,9 @@ def _open_raw(path: UPath, name: str, stream: IO[bytes], end: int) -> Source:
     shape, _, dtype = header = _header(stream)
     if dtype.hasobject:
         raise InputError(f"{path} holds pickled Python objects, which are never loaded")
-    needed, held = math.prod(shape) * dtype.itemsize, end - stream.tell()
-    if held < needed:
-        raise InputError(f"{path} is cut short: shape {shape} needs {needed:,} bytes, not {held:,}")
+    needed, n_bytes = math.prod(shape) * dtype.itemsize, end - stream.tell()
+    if n_bytes < needed:
+        raise InputError(f"{path} is cut short: shape {shape} needs {needed:,} bytes, not {n_bytes:,}")
     return Source(path, name, shape, dtype, partial(_read_raw, path, header, stream.tell()))
 
 
@@ -82,9 +83,14 @@ def _read_raw(path: UPath, header: Header, offset: int, index: Index) -> Array:
     start, stop = (offset + slab * edge for edge in (index[0].start, index[0].stop))
     if stop - start > MAX_FETCHED_BYTES:
         raise InputError(f"the rows of {path} are scattered; save them in C order or as zarr")
-    # A server answers an empty range with the whole file.
-    held = path.fs.cat_file(path.path, start=start, end=stop) if stop > start else b""
-    return np.array(np.frombuffer(held, dtype).reshape(-1, *shape[1:])[:, *index[1:]])
+    # An object store answers an empty range with the whole file.
+    content = path.fs.cat_file(path.path, start=start, end=stop) if stop > start else b""
+    if len(content) != max(stop - start, 0):
+        raise InputError(
+            f"{path} gave {len(content):,} bytes where {stop - start:,} were asked for; "
+            "it may have changed while it was being read"
+        )
+    return np.array(np.frombuffer(content, dtype).reshape(-1, *shape[1:])[:, *index[1:]])
 
 
 def _read_deflated(path: UPath, name: str, index: Index) -> Array:
@@ -92,11 +98,12 @@ def _read_deflated(path: UPath, name: str, index: Index) -> Array:
         return np.array(archive[name][index])
 
 
-def _read_sparse(path: UPath, content: str, index: Index) -> Array:
-    return np.asarray(_sparse_rows(path, content)[index].toarray())
+def _read_sparse(path: UPath, file_stamp: str, index: Index) -> Array:
+    return np.asarray(_sparse_rows(path, file_stamp)[index].toarray())
 
 
 @lru_cache(maxsize=1)
-def _sparse_rows(path: UPath, _content: str) -> Any:
+def _sparse_rows(path: UPath, _stamp: str) -> Any:
+    """Return the whole matrix. The stamp keeps a changed file from being found in the cache."""
     with path.open("rb") as stream:
         return sparse.load_npz(stream).tocsr()

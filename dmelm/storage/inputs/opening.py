@@ -14,7 +14,8 @@ from upath import UPath
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.kernels.preprocessing.values import USUAL_GAPS, Spelling, is_numeric, is_vector
-from dmelm.storage.inputs.files import Files, is_note, reading
+from dmelm.storage.inputs.failures import reading
+from dmelm.storage.inputs.files import Files, is_txt
 from dmelm.storage.inputs.group_files import open_hdf5, open_zarr
 from dmelm.storage.inputs.numpy_files import open_npy, open_npz
 from dmelm.storage.inputs.parquet_files import Part, joined, matching_columns, open_part
@@ -125,13 +126,13 @@ def _open_sheets(
     files: Files, name: str | None, dialect: Dialect
 ) -> tuple[Sequence[Sheet], Any, list[str]]:
     sheets, first, head = dict[UPath, Sheet](), None, None
-    has_others = not all(map(is_note, files.members))
+    has_others = not all(map(is_txt, files.members))
     opener = (
         TextOpener(dialect) if files.format == "text" else partial(open_workbook, name, dialect)
     )
-    for path in sorted(files.members, key=is_note):
+    for path in sorted(files.members, key=is_txt):
         # Among other tables, a .txt that is not one like them is a note.
-        with suppress(*[InputError] * (has_others and is_note(path))), reading(path):
+        with suppress(*[InputError] * (has_others and is_txt(path))), reading(path):
             if found := opener(path):
                 sheet, first_rows = found
                 first, head = (first, head) if first else (sheet, first_rows())

@@ -17,7 +17,7 @@ from upath import UPath
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.names import listed, places_of
 from dmelm.kernels.preprocessing.values import vector_width
-from dmelm.storage.inputs.files import reading
+from dmelm.storage.inputs.failures import reading
 from dmelm.storage.inputs.source import BLOCK_VALUES, block_rows, check_width, lazy_blocks
 from dmelm.storage.inputs.text_layout import MAX_TABLE_COLUMNS
 from dmelm.storage.inputs.views import overlaps

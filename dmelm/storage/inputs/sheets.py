@@ -12,7 +12,7 @@ from upath import UPath
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import as_text
-from dmelm.storage.inputs.files import reading
+from dmelm.storage.inputs.failures import reading
 from dmelm.storage.inputs.text_layout import Dialect, Record, find_body, is_blank
 
 HEAD_ROWS = 1000

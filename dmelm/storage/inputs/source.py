@@ -13,10 +13,11 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered, places_of
-from dmelm.storage.inputs.files import reading
+from dmelm.storage.inputs.failures import reading
 from dmelm.storage.retries import reread
 
 DEFAULT_ARRAY = "X"
+# 32 MB of floats: enough to repay a task's overhead, and small beside a worker's memory.
 BLOCK_VALUES = 2**22
 MAX_BLOCK_ROWS = 2**18
 MAX_COLUMNS = 1_000_000
@@ -25,7 +26,7 @@ Index = tuple[slice, ...]
 
 
 def block_rows(shape: Sequence[int], chunk_rows: int = 1, values: int = BLOCK_VALUES) -> int:
-    """Rows in a block of about this many values: whole stored chunks, unless those are huge."""
+    """Return the rows in a block of about this many values: whole chunks, unless those are huge."""
     target = min(max(values // max(math.prod(shape[1:]), 1), 1), MAX_BLOCK_ROWS)
     if chunk_rows > 2 * target:
         return math.ceil(chunk_rows / math.ceil(chunk_rows / (2 * target)))
@@ -39,7 +40,7 @@ def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
 
 @dataclass(frozen=True)
 class Source:
-    """An array that is small to send, and holds nothing open. `read` takes a slice of each axis.
+    """An array in a file, cheap to pickle and with nothing open. `read` takes a slice of each axis.
 
     `stored_bytes` is what reading any row may take, however small the block. `coordinates` hold
     the row names, feature names or positions along named `axes`, and a coordinate's `attributes`
@@ -65,15 +66,21 @@ class Source:
     linked: tuple[UPath, ...] = ()
     doubts: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        # Arrow, numba and SciPy's sparse arrays refuse numbers in the other byte order.
+        if not self.dtype.isnative:
+            object.__setattr__(self, "dtype", self.dtype.newbyteorder("="))
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     def __getitem__(self, index: slice | Index) -> Array:
         given = index if isinstance(index, tuple) else (index,)
-        whole = zip((*given, *[slice(None)] * self.ndim), self.shape, strict=False)
+        spans = zip((*given, *[slice(None)] * self.ndim), self.shape, strict=False)
         with reading(self.path):
-            return self.read(tuple(slice(*span.indices(size)[:2]) for span, size in whole))
+            values = self.read(tuple(slice(*span.indices(size)[:2]) for span, size in spans))
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
     def lazy(self, block_values: int = BLOCK_VALUES) -> da.Array:
         height = block_rows(self.shape, 1 if self.is_read_whole else self.chunk_rows, block_values)
@@ -81,13 +88,13 @@ class Source:
         return blocks.rechunk({0: height}) if self.is_read_whole else blocks
 
     def axis(self, place: int, has_labels: bool = True) -> Axis:
-        """Return an axis with its coordinate as text. 0, 1, 2 ... are no labels."""
+        """Return an axis with its coordinate as labels. One that counts 0, 1, 2 ... gives none."""
         name = self.axes[place] if self.axes else ""
         values = self.coordinates[name][:] if has_labels and name in self.coordinates else ()
         # One number has one label, whether it was stored as an integer or a float of any width.
         labels = tuple(
-            f"{own:.7g}" if isinstance(own, float) and own % 1 else str(own).removesuffix(".0")
-            for own in np.asarray(values).tolist()
+            f"{value:.7g}" if isinstance(value, float) and value % 1 else str(value).removesuffix(".0")
+            for value in np.asarray(values).tolist()
         )
         return Axis(name, () if labels == numbered(len(labels)) else labels)
 
@@ -99,7 +106,7 @@ def chunked(chunks: Sequence[int] | None, dtype: Any) -> dict[str, Any]:
 
 
 def lazy_blocks(array: Any, height: int) -> da.Array:
-    """Row blocks of anything that can be sliced, under a name that no other array has."""
+    """Return anything that can be sliced as a dask array of row blocks, with a unique name."""
     blocks: da.Array = da.from_array(
         array,
         (height, *[-1] * (array.ndim - 1)),
@@ -120,17 +127,17 @@ def _block(array: Any, index: Index) -> Any:
 def pick_array(path: UPath, ranks: dict[str, int], name: str | None) -> str:
     """Return the array that `name` means. By default it is X, the only one, or the only matrix.
 
-    An array of rank 0, as a coordinate is given, is taken only by name.
+    Callers give a coordinate the rank 0, so that it is taken only by name.
     """
-    names = [own for own, rank in ranks.items() if rank or name]
+    names = [key for key, rank in ranks.items() if rank or name]
     if name is None and DEFAULT_ARRAY not in names:
-        for candidates in (names, [own for own in names if ranks[own] > 1]):
+        for candidates in (names, [key for key in names if ranks[key] > 1]):
             if len(candidates) == 1:
                 return candidates[0]
     wanted = (name or DEFAULT_ARRAY).strip("/")
-    # AnnData may have a column of one name for its rows and for its features.
-    of_rows = [own.removeprefix("obs/") for own in names]
-    for spellings in (names, of_rows, [own.rpartition("/")[2] for own in names]):
+    # In AnnData, `obs` and `var` may each have a column of that name, and the rows' is meant.
+    of_rows = [key.removeprefix("obs/") for key in names]
+    for spellings in (names, of_rows, [key.rpartition("/")[2] for key in names]):
         [place] = places_of([wanted], spellings)
         if place is not None and spellings.count(spellings[place]) == 1:
             return names[place]

@@ -22,7 +22,7 @@ from upath import UPath
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.names import listed, numbered
 from dmelm.storage.inputs import text_layout as layout
-from dmelm.storage.inputs.files import HIDDEN
+from dmelm.storage.inputs.listing import HIDDEN_NAME
 from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, find_rows, text_table
 from dmelm.storage.inputs.text_layout import MAX_LINE_CHARACTERS, Dialect, Record
 from dmelm.storage.inputs.text_ranges import CUTTABLE_ENCODINGS, RangeStream, proven
@@ -38,7 +38,7 @@ REMEDY = "name its encoding with --encoding, such as cp1252, utf-16-le or shift_
 
 def _only_member(stream: Any) -> Any:
     archive = zipfile.ZipFile(stream)
-    names = [own for own in archive.namelist() if not (own[-1] == "/" or HIDDEN.search(own))]
+    names = [own for own in archive.namelist() if not (own[-1] == "/" or HIDDEN_NAME.search(own))]
     if len(names) != 1:
         raise InputError(f"a .zip must hold one table, and this holds {listed(names)}; unpack it")
     return archive.open(names[0])
