@@ -14,7 +14,14 @@ T = TypeVar("T")
 # The waits double, and add up to about 16 seconds.
 ATTEMPTS, FIRST_WAIT_SECONDS = 7, 0.25
 # What a wrong path gives, or a seek in a file that is cut short.
-_NOT_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL}
+_NOT_FAULTS = {
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EEXIST,
+    errno.ENOTEMPTY,
+    errno.EINVAL,
+}
 _NOT_FAULTS |= {errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
 # A full or read-only disk stays so, and is not worth a retry.
 _LASTING = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dmelm.errors import InputError
-from dmelm.kernels.preprocessing.names import listed
+from dmelm.kernels.preprocessing.names import composed_name, listed
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,8 @@ class Axis:
 
 
 def label_places(wanted: Sequence[str], found: Sequence[str], may_add: bool) -> list[int]:
-    """Return where `found` has each wanted label, or raise with the difference."""
+    """Return where `found` has each wanted label, in either Unicode form, or raise if it cannot."""
+    wanted, found = list(map(composed_name, wanted)), list(map(composed_name, found))
     places = {label: place for place, label in enumerate(found)}
     in_wanted, in_found = Counter(wanted), Counter(found)
     faults = {
@@ -25,6 +26,6 @@ def label_places(wanted: Sequence[str], found: Sequence[str], may_add: bool) -> 
         "adds": [] if may_add else [label for label in in_found if label not in in_wanted],
         "repeats": [label for label in in_wanted if max(in_wanted[label], in_found[label]) > 1],
     }
-    if told := [f"{fault} {listed(labels)}" for fault, labels in faults.items() if labels]:
-        raise InputError("; it ".join(told))
+    if phrases := [f"{fault} {listed(labels)}" for fault, labels in faults.items() if labels]:
+        raise InputError("; it ".join(phrases))
     return [places[label] for label in wanted]

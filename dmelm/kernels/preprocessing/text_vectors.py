@@ -15,6 +15,9 @@ MIN_VECTOR_SHARE = 0.9
 # A column's kind is judged on this many cells, since matching a long cell is slow.
 JUDGED_CELLS = 200
 
+# A quick test that every vector passes.
+BRACKETED = r"^\s*(array|tensor)?[\[{(]"
+
 _GAP = r"\b(None|null|NULL|NA)\b"
 _ELEMENT = rf"([-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|inf|infinity))|{_GAP})"
 # NumPy prints "..." in the place of most of a long array.
@@ -33,13 +36,24 @@ def holds_vectors(text: Any) -> bool:
     `text` is trimmed Arrow text, with null for a gap.
     """
     cells = _contiguous(text.drop_null()[:JUDGED_CELLS])
-    if not pc.any(pc.match_substring_regex(cells, r"[\]})]$")).as_py():
+    if not pc.any(pc.match_substring_regex(cells, BRACKETED)).as_py():
         return False
     cells = _unwrapped(cells)
     lists = cells.filter(pc.match_substring_regex(cells, _VECTOR))
     lengths = np.asarray(pc.list_value_length(_split(lists)))
     n_alike = np.bincount(lengths[lengths > 1], minlength=1).max()
     return bool(n_alike >= min(MIN_VECTOR_SHARE * len(cells), max(len(cells) - 1, 2)))
+
+
+def is_vector_text(text: Any) -> Array:
+    """Return, for each trimmed cell, whether it is a list of two or more numbers."""
+    cells = _contiguous(text)
+    found = np.array(pc.match_substring_regex(cells, BRACKETED).fill_null(False))
+    if found.any():
+        lists = _unwrapped(cells.filter(found))
+        has_several = pc.greater(pc.list_value_length(_split(lists)), 1)
+        found[found] = np.asarray(pc.and_(pc.match_substring_regex(lists, _VECTOR), has_several))
+    return found
 
 
 def parse_vectors(text: Any) -> tuple[Any, Array]:

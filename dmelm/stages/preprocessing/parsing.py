@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from dmelm.errors import InputError
-from dmelm.kernels.preprocessing.values import holds_numbers, is_number
+from dmelm.kernels.preprocessing.values import holds_numbers, is_number, is_vector
 from dmelm.stages.preprocessing.copies import parsed_parts
-from dmelm.storage.inputs.findings import Findings, told
+from dmelm.storage.inputs.findings import Findings, summarize_findings
 from dmelm.storage.inputs.opening import TableFiles
 from dmelm.storage.inputs.parquet_files import ParquetTable, joined
 from dmelm.storage.inputs.typed_cells import Needs
@@ -21,31 +21,44 @@ MAX_NOTICES = 3
 
 
 def load_table(
-    table: TableFiles, needs: Needs, store: WorkStore, gathers: bool = True
+    table: TableFiles, needs: Needs, store: WorkStore, copy_small_files: bool = True
 ) -> tuple[ParquetTable, Needs, list[str]]:
     """Return a table with at least the needed columns, what they turned out to be, and notices.
 
     The first rows only suggest which columns are numbers. One that holds other cells further down
     is parsed again as text, and is either labels, or numbers with a stray word, which is refused.
-    Without `gathers`, small Parquet files are read where they are, however many.
+    Without `copy_small_files`, small Parquet files are read where they are, however many.
     """
-    loaded = joined(parsed_parts(table, needs, store, gathers))
+    loaded = joined(parsed_parts(table, _with_vectors_apart(table, needs), store, copy_small_files))
     if table.files.format == "parquet":
         return loaded, needs, []
-    strays, codes, notices = told(Findings(**part.findings) for part in loaded.parts)
+    findings = (Findings(**part.findings) for part in loaded.parts)
+    strays, codes, notices = summarize_findings(findings)
     del notices[MAX_NOTICES:]
-    odd = dict.fromkeys(filter(table.holds_numbers, sorted({*strays, *codes})))
-    if odd:
-        numbers = tuple(name for name in needs.numbers if name not in odd)
-        needs = replace(needs, numbers=numbers, texts=(*needs.texts, *odd))
-        loaded = joined(parsed_parts(table, needs, store, gathers))
+    doubtful = dict.fromkeys(filter(table.holds_numbers, sorted({*strays, *codes})))
+    if doubtful:
+        numbers = tuple(name for name in needs.numbers if name not in doubtful)
+        needs = replace(needs, numbers=numbers, texts=(*needs.texts, *doubtful))
+        loaded = joined(
+            parsed_parts(table, _with_vectors_apart(table, needs), store, copy_small_files)
+        )
     for name, message in strays.items():
         words = _spread_sample(loaded.select([name]))
-        if name not in odd or (name not in codes and holds_numbers(words)):
+        if name not in doubtful or (name not in codes and holds_numbers(words)):
             raise InputError(message)
         if is_number(words).any():
             notices.append(f"{name!r} mixes numbers and words, so all its cells are labels")
     return loaded, needs, notices
+
+
+def _with_vectors_apart(table: TableFiles, needs: Needs) -> Needs:
+    vectors = {column.name for column in table.head.schema if is_vector(column.type)}
+    return Needs(
+        numbers=tuple(name for name in needs.numbers if name not in vectors),
+        texts=tuple(name for name in needs.texts if name not in vectors),
+        verbatim=needs.verbatim,
+        vectors=tuple(name for name in (*needs.numbers, *needs.texts) if name in vectors),
+    )
 
 
 def _spread_sample(column: ParquetTable) -> Any:

@@ -3,27 +3,36 @@
 import atexit
 import shutil
 import tempfile
-import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 
 from dmelm.engine.rows import map_with_starts
 from dmelm.kernels.arrays import spans
+from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.kernels.preprocessing.values import is_text, is_vector, markers, vector_width, vectors
+from dmelm.notices import notify
 from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.parquet_files import ParquetTable
+from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.text_layout import Dialect
 from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.inputs.views import flattened, row_axes_of
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
+
+
+class LabeledArray(da.Array):
+    """A dask array that knows its features' names. An array that is derived from it does not."""
+
+    feature_axes: tuple[Axis, ...] = ()
 
 
 def read(
@@ -44,7 +53,8 @@ def read(
     Parameters
     ----------
     path : str or path
-        On a disk or at a URL such as ``s3://``. Workers open it themselves, so they must see it.
+        On a disk, or at an ``https://`` or ``s3://`` URL. Workers open it themselves, so they must
+        be able to reach it.
     array : str, optional
         Which array or worksheet, where there are several. The default is the only one, or ``X``.
     feature_axes : sequence of int or str, optional
@@ -67,22 +77,22 @@ def read(
     Returns
     -------
     dask array or dask dataframe
-        Parquet that holds only a column of vectors gives an array. A pandas index that it stores
-        is the dataframe's index. Files that were passed over, and any doubt, give a warning.
+        A table that holds only a column of vectors gives an array. A pandas index in Parquet is
+        the dataframe's index. Files that were passed over, and any doubt, give a warning.
     """
     files = find_files(path)
     if not is_table(files):
         row_axes = partial(row_axes_of, feature_axes=feature_axes)
         cube = open_array(files, array, markers(missing), row_axes)
-        _warn(files.named(files.passed_over), cube.doubts)
-        return (cube if cube.ndim == 1 else flattened(cube, row_axes(cube))).lazy()
+        notify(*_notices(files.named(files.passed_over), cube.doubts))
+        return cube.lazy() if cube.ndim == 1 else _labeled_rows(cube, row_axes(cube))
     dialect = Dialect(separator, decimal, header, skip, markers(missing), encoding)
     found = open_table(files, array, dialect)
     numbers = tuple(filter(found.holds_numbers, found.names))
     needs = Needs(numbers, tuple(name for name in found.names if not found.holds_numbers(name)))
     # Workers on other hosts can see Parquet where it is, and not in a temporary folder.
     table, _, doubts = load_table(found, needs, WorkStore.open(store or _scratch()), bool(store))
-    _warn(files.named(found.passed_over), doubts)
+    notify(*_notices(files.named(found.passed_over), doubts), *(files.notices if store else ()))
     table = table.select(found.names)
     if len(table.schema) == 1 and is_vector(table.schema[0].type):
         like = np.empty((0, vector_width(found.head[0])))
@@ -93,18 +103,29 @@ def read(
 
     rows = list(spans(table.shape[0], table.height()))
     divisions = None if found.index else (*(span.start for span in rows), table.shape[0] - 1)
-    how = (table, list(found.spelling.missing_numbers), found.index)
-    meta = _frame(slice(0, 0), *how)
+    arguments = (table, list(found.spelling.missing_numbers), found.index)
+    meta = _frame(slice(0, 0), *arguments)
     # dask would turn vectors and dates into text.
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
-            _frame, rows, args=how, meta=meta, divisions=divisions, enforce_metadata=False
+            _frame, rows, args=arguments, meta=meta, divisions=divisions, enforce_metadata=False
         )
 
 
-def _warn(passed_over: Sequence[str], doubts: Sequence[str]) -> None:
-    for doubt in [f"passed over the files {listed(passed_over)}"] * bool(passed_over) + [*doubts]:
-        warnings.warn(doubt, stacklevel=3)
+def _labeled_rows(cube: Source, row_axes: tuple[int, ...]) -> da.Array:
+    rows = flattened(cube, row_axes).lazy()
+    if not any(cube.axes):
+        return rows
+    labeled = LabeledArray(rows.dask, rows.name, rows.chunks, meta=np.empty((0, 0), rows.dtype))
+    places = (place for place in range(cube.ndim) if place not in row_axes)
+    # Times are taken by position, so that a model applies to next year's file.
+    labeled.feature_axes = tuple(cube.axis(at, has_labels=not cube.is_time(at)) for at in places)
+    return labeled
+
+
+def _notices(passed_over: Sequence[str], doubts: Sequence[str]) -> list[str]:
+    skipped = [f"passed over the files {listed(passed_over)}"] if passed_over else []
+    return [*skipped, *doubts]
 
 
 @cache

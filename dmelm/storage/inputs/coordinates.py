@@ -18,47 +18,47 @@ def coordinates_along(cube: Source, row_axes: Sequence[int]) -> dict[str, Source
     axes = {cube.axes[place] for place in row_axes if cube.axes}
     found = {
         # AnnData's index has no name of its own in the file.
-        axis if own.axes == (axis,) else f"{axis}_names": replace(own, axes=(axis,))
-        for axis, own in cube.coordinates.items()
+        axis if along.axes == (axis,) else f"{axis}_names": replace(along, axes=(axis,))
+        for axis, along in cube.coordinates.items()
         if axis in axes
     }
-    others = {name: own for name, own in cube.auxiliaries.items() if set(own.axes) <= axes}
-    found |= {name: unpacked(own) for name, own in others.items()}
+    others = {name: along for name, along in cube.auxiliaries.items() if set(along.axes) <= axes}
+    found |= {name: unpacked(along) for name, along in others.items()}
     return {
-        name: replace(own, attributes=_as_json(own.attributes))
-        for name, own in found.items()
-        if own.dtype.kind in "biufUSTO"
+        name: replace(along, attributes=_as_json(along.attributes))
+        for name, along in found.items()
+        if along.dtype.kind in "biufUSTO"
     }
 
 
 def row_names_among(coordinates: Mapping[str, Source], axis: str) -> dict[str, Source]:
     """Return the coordinates that name the rows along one axis: text, or bare numbers."""
     return {
-        name: own
-        for name, own in coordinates.items()
-        if own.axes == (axis,) and (axis == ROW_AXIS or name in (axis, f"{axis}_names"))
-        if own.dtype.kind not in "biuf" or not own.attributes
+        name: along
+        for name, along in coordinates.items()
+        if along.axes == (axis,) and (axis == ROW_AXIS or name in (axis, f"{axis}_names"))
+        if along.dtype.kind not in "biuf" or not along.attributes
     }
 
 
 def _as_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes that still hold once the values are unpacked, as JSON values."""
-    values = {key: np.asarray(own) for key, own in attributes.items()}
+    values = {key: np.asarray(value) for key, value in attributes.items()}
     return {
-        key: own.tolist()
-        for key, own in values.items()
+        key: value.tolist()
+        for key, value in values.items()
         if not key.startswith(("_", "valid_"))
-        if own.dtype.kind in "biuU" or (own.dtype.kind == "f" and np.isfinite(own).all())
+        if value.dtype.kind in "biuU" or (value.dtype.kind == "f" and np.isfinite(value).all())
     }
 
 
 def in_seconds(parts: Sequence[Source]) -> list[Source]:
-    """Return CF times as seconds since the first one's date, or none if some are no such times."""
+    """Return CF times as seconds since the first one's date, or nothing if that fails."""
     units = "seconds since " + str(parts[0].attributes.get("units")).partition(" since ")[2]
     try:
         for part in parts:
             _converted(np.zeros(1), part.attributes, units)
-    # xarray needs cftime for a model's calendar, and knows no months.
+    # xarray needs cftime for a climate model's calendar, and cannot count in months.
     except (ValueError, TypeError, ImportError, OverflowError):
         return []
     return [

@@ -71,7 +71,9 @@ def _trusted_stamp(path: UPath, listing: Listing) -> str | None:
         # A chunk of a zarr store can change while its metadata does not, and each costs a request.
         version = path.fs.stamp(path.path) if path.path in listing else None
         return digest([path.path, *version]) if version else None
-    if not all(any(facts.get(key) is not None for key in VERSION_KEYS) for facts in listing.values()):
+    if not all(
+        any(facts.get(key) is not None for key in VERSION_KEYS) for facts in listing.values()
+    ):
         return None
     keys = ("size", *VERSION_KEYS)
     files = sorted(listing.items())

@@ -31,7 +31,9 @@ def open_npy(path: UPath, name: str | None) -> Source:
 
 def open_npz(path: UPath, name: str | None) -> Source:
     with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
-        members = {item.filename[:-4]: item for item in archive.infolist() if ".npy" in item.filename}
+        members = {
+            item.filename[:-4]: item for item in archive.infolist() if ".npy" in item.filename
+        }
         headers = {key: _header(archive.open(item)) for key, item in members.items()}
         if {"format", "shape", "data"} <= members.keys() and not headers["format"][0]:
             pick_array(path, {DEFAULT_ARRAY: 2}, name)
@@ -66,7 +68,9 @@ def _open_raw(path: UPath, name: str, stream: IO[bytes], end: int) -> Source:
         raise InputError(f"{path} holds pickled Python objects, which are never loaded")
     needed, n_bytes = math.prod(shape) * dtype.itemsize, end - stream.tell()
     if n_bytes < needed:
-        raise InputError(f"{path} is cut short: shape {shape} needs {needed:,} bytes, not {n_bytes:,}")
+        raise InputError(
+            f"{path} is cut short: shape {shape} needs {needed:,} bytes, not {n_bytes:,}"
+        )
     return Source(path, name, shape, dtype, partial(_read_raw, path, header, stream.tell()))
 
 

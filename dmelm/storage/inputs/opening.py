@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -23,7 +23,7 @@ from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet
 from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.text_files import TextOpener
 from dmelm.storage.inputs.text_layout import Dialect
-from dmelm.storage.inputs.typed_cells import numbers_in_text
+from dmelm.storage.inputs.typed_cells import numbers_in_text, vectors_in_text
 from dmelm.storage.inputs.views import stacked
 from dmelm.storage.inputs.workbooks import open_workbook
 from dmelm.storage.inputs.xarray_files import unpacked
@@ -32,6 +32,7 @@ _ARRAY_OPENERS = {"zarr": open_zarr, "npy": open_npy, "npz": open_npz, "hdf5": o
 
 
 def is_table(files: Files) -> bool:
+    """Return whether the files hold named columns, and not arrays."""
     return files.format not in _ARRAY_OPENERS
 
 
@@ -105,6 +106,7 @@ def open_table(
     )
     decimal = dialect.decimal if isinstance(pieces[0], Part) else pieces[0].layout.decimal
     spelling = Spelling(dialect.missing, decimal, gaps or (("",) if is_parquet else USUAL_GAPS))
+    head = head if is_parquet else vectors_in_text(head, spelling)
     numbers, spelled = numbers_in_text(head, spelling), tuple[str, ...]()
     # Text that Parquet declares stays text, unless a decimal mark says that it spells numbers.
     if is_parquet and not decimal:
@@ -116,9 +118,9 @@ def open_table(
 
 
 def _open_parts(files: Files) -> tuple[Sequence[Part], Any, list[str]]:
-    table = joined(_with_keys(files, list(filter(None, map(open_part, files.members)))))
+    table = joined(_with_partition_keys(files, list(filter(None, map(open_part, files.members)))))
     lacking = [part.path.name for part in table.parts if len(part.names) < len(table.schema)]
-    notices = [f"columns that these files lack are gaps: {listed(lacking)}"] * bool(lacking)
+    notices = [f"columns that these files lack are gaps: {listed(lacking)}"] if lacking else []
     return table.parts, table[: min(HEAD_ROWS, table.height())], notices
 
 
@@ -131,27 +133,28 @@ def _open_sheets(
         TextOpener(dialect) if files.format == "text" else partial(open_workbook, name, dialect)
     )
     for path in sorted(files.members, key=is_txt):
-        # Among other tables, a .txt that is not one like them is a note.
-        with suppress(*[InputError] * (has_others and is_txt(path))), reading(path):
+        # Among other tables, a .txt that is unlike them is taken for documentation.
+        may_skip = has_others and is_txt(path)
+        with suppress(InputError) if may_skip else nullcontext(), reading(path):
             if found := opener(path):
                 sheet, first_rows = found
                 first, head = (first, head) if first else (sheet, first_rows())
                 columns = matching_columns(sheet.columns, first.columns, path, first.path, False)
                 sheets[path] = replace(sheet, columns=columns)
-    pieces = _with_keys(files, [sheets[path] for path in files.members if path in sheets])
+    pieces = _with_partition_keys(files, [sheets[path] for path in files.members if path in sheets])
     assert head is not None
     for key, value in pieces[0].keys.items():
         head = head.append_column(key, pa.repeat(value, len(head)))
     return pieces, head, [notice for sheet in pieces for notice in sheet.notices]
 
 
-def _with_keys(files: Files, pieces: list[Any]) -> list[Any]:
-    """Return the pieces with the columns that their Hive folders stand for."""
+def _with_partition_keys(files: Files, pieces: list[Any]) -> list[Any]:
+    """Return the pieces with the columns that folders such as ``year=2020`` stand for."""
     if not pieces:
         raise InputError(f"{files.path} is empty: it has no rows of data")
     root = files.path.parent.path if files.path in files.members else files.path.path
     folders = [piece.path.parent.path.removeprefix(root) + "/" for piece in pieces]
-    names = [unquote(own) for folder in folders for own in re.findall(r"/([^/=]+)=", folder)]
+    names = [unquote(key) for folder in folders for key in re.findall(r"/([^/=]+)=", folder)]
     stored = pieces[0].names if isinstance(pieces[0], Part) else pieces[0].columns
     if not (names := [name for name in dict.fromkeys(names) if name not in stored]):
         return pieces
@@ -159,11 +162,11 @@ def _with_keys(files: Files, pieces: list[Any]) -> list[Any]:
 
     hive = dataset.HivePartitioning(pa.schema([(name, pa.string()) for name in names]))
     keys = [dataset.get_partition_keys(hive.parse(folder)) for folder in folders]
-    columns = {name: pa.array([own.get(name) for own in keys], pa.string()) for name in names}
+    columns = {name: pa.array([found.get(name) for found in keys], pa.string()) for name in names}
     for name, text in columns.items():
         # Whole numbers are numbers, unless they would lose a leading zero.
         with suppress(pa.ArrowInvalid):
             if (numbers := text.cast(pa.int64())).cast(pa.string()) == text:
                 columns[name] = numbers
-    rows = ({name: own[at] for name, own in columns.items()} for at in range(len(pieces)))
-    return [replace(piece, keys=own) for piece, own in zip(pieces, rows, strict=True)]
+    rows = ({name: cells[at] for name, cells in columns.items()} for at in range(len(pieces)))
+    return [replace(piece, keys=row) for piece, row in zip(pieces, rows, strict=True)]

@@ -23,10 +23,12 @@ from dmelm.storage.inputs.text_layout import MAX_TABLE_COLUMNS
 from dmelm.storage.inputs.views import overlaps
 from dmelm.storage.paths import replacing
 
+# A row group is decoded this many values at a time.
 BATCH_VALUES = 2**19
 # Reading a block decodes its row group from the start, so taller groups are stored again.
 MAX_GROUP_VALUES = 2 * BLOCK_VALUES
-NOT_PLAIN = (pa.FixedSizeBinaryType, pa.BaseExtensionType)
+# Types that are converted as they are read: see `_plain`.
+CONVERTED_TYPES = (pa.FixedSizeBinaryType, pa.BaseExtensionType)
 FINDINGS = "dmelm.findings"
 
 
@@ -40,7 +42,7 @@ def _opened(path: UPath) -> Iterator[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One file. `heights` are its row groups', and `width` counts a row's values.
+    """One Parquet file, with the `heights` of its row groups and the `width` of a row in values.
 
     `index` are the columns that hold pandas' row names, `keys` those that folders such as
     ``year=2020`` stand for, and `findings` what parsing noted in a parsed copy. It `is_plain` if
@@ -69,19 +71,29 @@ class Part:
         return max(self.heights) * self.width <= MAX_GROUP_VALUES
 
     def batches(self, names: Sequence[str], rows: slice | None = None) -> Iterator[Any]:
-        """Yield Arrow tables of these columns, as they are spelled here. One it lacks is null."""
-        held = self.names
-        own = [None if place is None else held[place] for place in places_of(names, held)]
-        stored = [name for name in own if name is not None and name not in self.keys]
+        """Yield Arrow tables of these columns, under these names. A missing column is null."""
+        local = [None if at is None else self.names[at] for at in places_of(names, self.names)]
+        stored = [name for name in local if name is not None and name not in self.keys]
         with _opened(self.path) as file:
             for group, span in overlaps(self.heights, rows or slice(0, self.n_rows)):
                 # A batch costs as much for each column as a few hundred values do.
                 at, height = 0, min(max(BATCH_VALUES // self.width, 256), span.stop)
                 for batch in file.iter_batches(height, [group], stored, use_threads=False):
                     piece = batch[max(span.start - at, 0) : span.stop - at]
-                    yield self._arranged(piece, own).rename_columns(list(names))
+                    yield self._arranged(piece, local).rename_columns(list(names))
                     if (at := at + len(batch)) >= span.stop:
                         break
+
+    def has_gaps(self, name: str) -> bool:
+        with _opened(self.path) as file:
+            footer = file.metadata
+            leaves = [footer.schema.column(at).path for at in range(footer.num_columns)]
+        if name in leaves:
+            groups = map(footer.row_group, range(footer.num_row_groups))
+            statistics = [group.column(leaves.index(name)).statistics for group in groups]
+            if all(found is not None and found.has_null_count for found in statistics):
+                return any(found.null_count for found in statistics)
+        return any(batch[0].null_count for batch in self.batches([name]))
 
     def _arranged(self, batch: Any, names: Sequence[str | None]) -> Any:
         """Return these of a batch's columns and of the keys, with nulls for None."""
@@ -96,34 +108,38 @@ class Part:
 def _plain(cells: Any) -> Any:
     """Return UUIDs and other keys of bytes as text, and an extension type as it is stored."""
     if pa.types.is_fixed_size_binary(cells.type):
-        return pa.array([own and own.hex() for own in cells.to_pylist()], pa.string())
+        return pa.array(
+            [None if key is None else key.hex() for key in cells.to_pylist()], pa.string()
+        )
     if not isinstance(cells.type, pa.BaseExtensionType):
         return cells
     if cells.type.extension_name == "arrow.uuid":
-        return pa.array([own and str(own) for own in cells.to_pylist()], pa.string())
+        return pa.array(
+            [None if key is None else str(key) for key in cells.to_pylist()], pa.string()
+        )
     return cells.storage
 
 
 def open_part(path: UPath) -> Part | None:
     """Return the file from its footer and its first rows, or None if it has no rows."""
     with _opened(path) as file:
-        declared, about = file.schema_arrow, file.metadata
+        declared, footer = file.schema_arrow, file.metadata
         check_width(len(declared), MAX_TABLE_COLUMNS)
-        if not about.num_rows or not len(declared):
+        if not footer.num_rows or not len(declared):
             return None
         kinds = declared.types
-        if not (is_plain := not any(isinstance(kind, NOT_PLAIN) for kind in kinds)):
+        if not (is_plain := not any(isinstance(kind, CONVERTED_TYPES) for kind in kinds)):
             kinds = [_plain(pa.nulls(0, kind)).type for kind in kinds]
         schema = pa.schema(zip(declared.names, kinds, strict=True))
-        heights = tuple(about.row_group(at).num_rows for at in range(about.num_row_groups))
+        heights = tuple(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
         width = len(schema)
-        if lists := [own.name for own in schema if pa.types.is_nested(own.type)]:
+        if lists := [column.name for column in schema if pa.types.is_nested(column.type)]:
             filled = np.flatnonzero(heights).tolist()
             first = next(file.iter_batches(16, filled, lists, use_threads=False))
             width += sum(vector_width(_plain(cells)) for cells in first.columns)
     index = (declared.pandas_metadata or {}).get("index_columns", ())
-    findings = json.loads((about.metadata or {}).get(FINDINGS.encode(), "{}"))
-    named = tuple(own for own in index if own in schema.names)
+    findings = json.loads((footer.metadata or {}).get(FINDINGS.encode(), "{}"))
+    named = tuple(name for name in index if name in schema.names)
     return Part(path, schema, heights, width, named, findings, is_plain)
 
 
@@ -154,8 +170,12 @@ class ParquetTable:
         heights, names = [part.n_rows for part in self.parts], self.schema.names
         for place, span in overlaps(heights, rows or slice(0, sum(heights))):
             with reading(self.parts[place].path):
-                for own in self.parts[place].batches(names, span):
-                    yield own if own.schema == self.schema else own.cast(self.schema, False)
+                for batch in self.parts[place].batches(names, span):
+                    yield batch if batch.schema == self.schema else batch.cast(self.schema, False)
+
+    def has_gaps(self, name: str) -> bool:
+        """Return whether a column has a null, from the files' statistics where they have some."""
+        return any(part.has_gaps(name) for part in self.parts)
 
     def height(self, block_values: int = BLOCK_VALUES, width: int = 0) -> int:
         """Return the rows in a block, if a row of the files becomes `width` values."""
@@ -168,20 +188,20 @@ class ParquetTable:
 
 
 def joined(parts: Sequence[Part]) -> ParquetTable:
-    """Return the files under the widest one's names, with types that hold every file's values."""
+    """Return the files as one table, with the widest one's names and types that suit them all."""
     widest = max(parts, key=lambda part: len(part.names))
     kinds: dict[str, Any] = {}
-    for part in [widest, *(own for own in parts if own is not widest)]:
+    for part in [widest, *(other for other in parts if other is not widest)]:
         names = matching_columns(part.names, widest.names, part.path, widest.path)
-        held = [*part.schema.types, *(key.type for key in part.keys.values())]
-        for name, kind in zip(names, held, strict=True):
+        types = [*part.schema.types, *(key.type for key in part.keys.values())]
+        for name, kind in zip(names, types, strict=True):
             if kinds.setdefault(name, kind) == kind:
                 continue
             both = (
-                own.value_type if hasattr(own, "ordered") else own for own in (kinds[name], kind)
+                one.value_type if hasattr(one, "ordered") else one for one in (kinds[name], kind)
             )
             try:
-                schemas = [pa.schema([(name, own)]) for own in both]
+                schemas = [pa.schema([(name, one)]) for one in both]
                 kinds[name] = pa.unify_schemas(schemas, promote_options="permissive")[0].type
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
                 raise InputError(f"{part.path} cannot follow {widest.path}: {error}") from error
@@ -189,12 +209,13 @@ def joined(parts: Sequence[Part]) -> ParquetTable:
 
 
 def matching_columns(
-    own: Sequence[str], names: Sequence[str], path: UPath, other: UPath, may_lack: bool = True
+    columns: Sequence[str], names: Sequence[str], path: UPath, other: UPath, may_lack: bool = True
 ) -> tuple[str, ...]:
-    """Return a file's columns as another file, which must have them all, spells them."""
-    places = [place for place in places_of(own, names) if place is not None]
-    if len(set(places)) < len(own) or not (may_lack or len(own) == len(names)):
-        odd = listed(sorted(set(names) ^ set(own)) or [n for n in own if own.count(n) > 1])
+    """Return the `columns` of `path` as they are spelled in `names`, the columns of `other`."""
+    places = [place for place in places_of(columns, names) if place is not None]
+    if len(set(places)) < len(columns) or not (may_lack or len(columns) == len(names)):
+        repeated = [name for name in columns if columns.count(name) > 1]
+        odd = listed(sorted(set(names) ^ set(columns)) or repeated)
         raise InputError(f"{path} and {other} differ in their columns: {odd}")
     return tuple(names[place] for place in places)
 
@@ -213,9 +234,9 @@ def write_part(batches: Iterator[Any], path: UPath, findings: Mapping[str, Any])
             for batch in chain([first], batches):
                 waiting.append(batch)
                 if whole := sum(map(len, waiting)) // height * height:
-                    held = pa.concat_tables(waiting)
-                    writer.write_table(held[:whole], height)
-                    waiting = [held[whole:]]
+                    pending = pa.concat_tables(waiting)
+                    writer.write_table(pending[:whole], height)
+                    waiting = [pending[whole:]]
             if any(map(len, waiting)):
                 writer.write_table(pa.concat_tables(waiting))
             writer.add_key_value_metadata({FINDINGS: json.dumps(findings)})

@@ -87,16 +87,29 @@ class Source:
         blocks: da.Array = lazy_blocks(self, -1 if self.is_read_whole else height)
         return blocks.rechunk({0: height}) if self.is_read_whole else blocks
 
+    def is_time(self, place: int) -> bool:
+        """Return whether an axis has a coordinate with CF's units of time."""
+        coordinate = self.coordinates.get(self.axes[place]) if self.axes else None
+        return coordinate is not None and " since " in str(coordinate.attributes.get("units"))
+
     def axis(self, place: int, has_labels: bool = True) -> Axis:
         """Return an axis with its coordinate as labels. One that counts 0, 1, 2 ... gives none."""
         name = self.axes[place] if self.axes else ""
         values = self.coordinates[name][:] if has_labels and name in self.coordinates else ()
+        return Axis(name, axis_labels(values))
+
+
+def axis_labels(values: Any) -> tuple[str, ...]:
+    """Return a coordinate's values as text, or nothing if they only count 0, 1, 2 ..."""
+
+    def label(value: object) -> str:
         # One number has one label, whether it was stored as an integer or a float of any width.
-        labels = tuple(
-            f"{value:.7g}" if isinstance(value, float) and value % 1 else str(value).removesuffix(".0")
-            for value in np.asarray(values).tolist()
-        )
-        return Axis(name, () if labels == numbered(len(labels)) else labels)
+        if isinstance(value, float) and value % 1:
+            return f"{value:.7g}"
+        return str(value).removesuffix(".0")
+
+    labels = tuple(map(label, np.asarray(values).tolist()))
+    return () if labels == numbered(len(labels)) else labels
 
 
 def chunked(chunks: Sequence[int] | None, dtype: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""CSV files and their kin, read as text a batch at a time."""
+"""CSV and other delimited text: its encoding, its first lines, and its cells in batches."""
 
 import bz2
 import codecs
@@ -25,11 +25,12 @@ from dmelm.storage.inputs import text_layout as layout
 from dmelm.storage.inputs.listing import HIDDEN_NAME
 from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet, find_rows, text_table
 from dmelm.storage.inputs.text_layout import MAX_LINE_CHARACTERS, Dialect, Record
-from dmelm.storage.inputs.text_ranges import CUTTABLE_ENCODINGS, RangeStream, proven
+from dmelm.storage.inputs.text_ranges import CUTTABLE_ENCODINGS, RangeStream, without_sentinel
 
-HEAD_CHARACTERS = 2**19
-MIN_HEAD_ROWS = 8
+# Long rows are judged on fewer than `HEAD_ROWS`: on about this much text, or this many lines.
+HEAD_CHARACTERS, MIN_HEAD_LINES = 2**19, 8
 BATCH_CELLS = 2**17
+# Only for an estimate of the rows.
 USUAL_COMPRESSION_RATIO = 3
 # What Excel saves. Other code pages cannot be told apart from the last with any certainty.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -38,7 +39,9 @@ REMEDY = "name its encoding with --encoding, such as cp1252, utf-16-le or shift_
 
 def _only_member(stream: Any) -> Any:
     archive = zipfile.ZipFile(stream)
-    names = [own for own in archive.namelist() if not (own[-1] == "/" or HIDDEN_NAME.search(own))]
+    names = [
+        name for name in archive.namelist() if not (name[-1] == "/" or HIDDEN_NAME.search(name))
+    ]
     if len(names) != 1:
         raise InputError(f"a .zip must hold one table, and this holds {listed(names)}; unpack it")
     return archive.open(names[0])
@@ -57,9 +60,7 @@ def _opened(path: UPath, encoding: str | None = None) -> Iterator[Any]:
             stream = stack.enter_context(decompress(stream))
         try:
             yield io.TextIOWrapper(stream, encoding, newline="") if encoding else stream
-        except (UnicodeError, pa.ArrowInvalid) as error:
-            if not (isinstance(error, UnicodeError) or "invalid UTF8" in str(error)):
-                raise
+        except UnicodeError as error:
             raise InputError(f"{path} does not decode ({error}); {REMEDY}") from None
 
 
@@ -72,7 +73,7 @@ def _encoding_of(path: UPath) -> str:
     # Tables do not read like prose, so only whether the bytes decode is to count.
     options: Any = {"steps": 1, "chunk_size": 1, "threshold": 1e9, "preemptive_behaviour": False}
     if not (best := from_bytes(head, cp_isolation=ENCODINGS, **options).best()):
-        raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252; {REMEDY}")
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; {REMEDY}")
     return best.encoding
 
 
@@ -81,8 +82,8 @@ def _first_lines(path: UPath, encoding: str, skip: int) -> tuple[list[str], bool
     with _opened(path, encoding) as stream:
         for _ in islice(stream, skip):
             pass
-        lines, size = list[str](), 0
-        while len(lines) < (HEAD_ROWS if size < HEAD_CHARACTERS else MIN_HEAD_ROWS):
+        lines, size, n_rows, n_quotes = list[str](), 0, 0, 0
+        while (n_rows < HEAD_ROWS and size < HEAD_CHARACTERS) or len(lines) < MIN_HEAD_LINES:
             if not (line := stream.readline(MAX_LINE_CHARACTERS)):
                 return lines, True
             if "\0" in line:
@@ -90,12 +91,14 @@ def _first_lines(path: UPath, encoding: str, skip: int) -> tuple[list[str], bool
             if len(line) == MAX_LINE_CHARACTERS:
                 raise InputError(f"{path} has a line of over {MAX_LINE_CHARACTERS:,} characters")
             lines.append(line.lstrip("\ufeff"))
-            size += len(line)
+            # A quoted cell may span many lines, as a vector that NumPy printed does.
+            size, n_quotes = size + len(line), n_quotes + line.count('"')
+            n_rows += n_quotes % 2 == 0
     return lines, False
 
 
 @dataclass(frozen=True)
-class _Top:
+class _Preamble:
     """A file's lines above its rows, what they were found to mean, and the rows under them."""
 
     lines: list[str]
@@ -105,22 +108,27 @@ class _Top:
     body: list[Record]
 
 
-def _find_top(path: UPath, lines: list[str], dialect: Dialect) -> _Top | None:
+def _find_preamble(
+    path: UPath, lines: list[str], is_all: bool, dialect: Dialect
+) -> _Preamble | None:
     separator = dialect.separator or layout.find_separator(lines)
     reader = layout.split_lines(lines, separator)
     ends, records = [0], []
     for record in reader:
         ends.append(reader.line_num)
         records.append(record)
+    if not is_all and len(records) > 2 and ends[-1] - ends[-2] > 1:
+        # The first lines may end in the middle of this row.
+        del records[-1]
     if not (found := find_rows(path, records, dialect)):
         return None
     names, first, notices = found
-    body = [own for own in records[first:] if len(own) == len(names)]
-    return _Top(lines[: ends[first]], separator, names, notices, body)
+    body = [record for record in records[first:] if len(record) == len(names)]
+    return _Preamble(lines[: ends[first]], separator, names, notices, body)
 
 
-def _same_top(lines: list[str], other: _Top) -> _Top | None:
-    """Return another file's top with this one's rows, if it starts alike and has rows as wide."""
+def _same_preamble(lines: list[str], other: _Preamble) -> _Preamble | None:
+    """Return another file's preamble with this one's rows, if both start alike and are as wide."""
     if not other.body or lines[: len(other.lines)] != other.lines:
         return None
     body = list(filter(None, layout.split_lines(lines[len(other.lines) :], other.separator)))
@@ -132,35 +140,44 @@ def _same_top(lines: list[str], other: _Top) -> _Top | None:
 
 
 class TextOpener:
-    """Opens a folder's files in turn. One that starts as the last did needs no long look."""
+    """Opens a folder's files in turn, and reuses the last one's layout where they start alike."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect, self._decimal = dialect, dialect.decimal
-        self._top: _Top | None = None
+        self._preamble: _Preamble | None = None
 
     def __call__(self, path: UPath) -> tuple[Sheet, Callable[[], Any]] | None:
-        """Return the file's layout and what gives its first rows, or None if it has no rows."""
+        """Return the file's layout and a function for its first rows, or None if it is empty."""
         dialect = self._dialect
         encoding = codecs.lookup(dialect.encoding or _encoding_of(path)).name
         lines, is_all = _first_lines(path, encoding, dialect.skip or 0)
-        same = self._top and _same_top(lines, self._top)
-        if not (top := same or _find_top(path, lines, dialect)):
+        same = self._preamble and _same_preamble(lines, self._preamble)
+        if not (preamble := same or _find_preamble(path, lines, is_all, dialect)):
             return None
-        self._top, names, separator, notices = top, top.names, top.separator, top.notices
-        if not (same and layout.keeps_decimal(top.body, self._decimal, is_all)):
-            self._decimal = dialect.decimal or layout.find_decimal(path, top.body)
-        skip = (dialect.skip or 0) + len(top.lines)
+        self._preamble, names, separator, notices = (
+            preamble,
+            preamble.names,
+            preamble.separator,
+            preamble.notices,
+        )
+        if not (same and layout.keeps_decimal(preamble.body, self._decimal, is_all)):
+            self._decimal = dialect.decimal or layout.find_decimal(path, preamble.body)
+        skip = (dialect.skip or 0) + len(preamble.lines)
         settled = Dialect(separator, self._decimal, dialect.header, skip, dialect.missing, encoding)
-        is_packed, n_bytes, n_rows = path.suffix.lower() in DECOMPRESSORS, 0, len(top.body)
+        is_packed, n_bytes, n_rows = path.suffix.lower() in DECOMPRESSORS, 0, len(preamble.body)
         if not is_all:
             n_bytes, ratio = path.stat().st_size, USUAL_COMPRESSION_RATIO if is_packed else 1
-            n_rows = n_bytes * ratio * len(lines) // sum(map(len, lines))
+            n_rows = n_bytes * ratio * (len(preamble.lines) + n_rows) // sum(map(len, lines))
         if encoding == ENCODINGS[-1] and not dialect.encoding:
             notices += ("read as Windows-1252; if letters are wrong, name another with --encoding",)
         # A block holds the longest row, and enough rows to repay the calls for each column.
         block_bytes = max(2**20, 1024 * len(names), 4 * max(map(len, lines)))
-        cells: Any = _by_spaces if separator == layout.SPACES else partial(_by_arrow, block_bytes)
-        if is_packed or cells is _by_spaces or not CUTTABLE_ENCODINGS.match(encoding):
+        cells: Any = (
+            _cells_between_spaces
+            if separator == layout.SPACES
+            else partial(_cells_by_arrow, block_bytes)
+        )
+        if is_packed or cells is _cells_between_spaces or not CUTTABLE_ENCODINGS.match(encoding):
             n_bytes = 0
         sheet = Sheet(
             path,
@@ -172,37 +189,40 @@ class TextOpener:
             has_quotes=separator != "\t",
             cuttable_bytes=n_bytes,
         )
-        return sheet, partial(text_table, top.body, names)
+        return sheet, partial(text_table, preamble.body, names)
 
 
-def _by_spaces(sheet: Sheet) -> Iterator[Any]:
+def _cells_between_spaces(sheet: Sheet) -> Iterator[Any]:
     width = len(sheet.columns)
     with _opened(sheet.path, sheet.layout.encoding) as stream:
-        lines = (own.lstrip("\ufeff") for own in islice(stream, sheet.layout.skip, None))
+        lines = (line.lstrip("\ufeff") for line in islice(stream, sheet.layout.skip, None))
         records = filter(None, layout.split_lines(lines, layout.SPACES))
         while batch := list(islice(records, max(BATCH_CELLS // width, 64))):
-            for odd in (own for own in batch if len(own) != width):
+            if odd := next((record for record in batch if len(record) != width), None):
                 raise ValueError(f"expected {width} columns, got {len(odd)}: {' '.join(odd)[:80]}")
             yield text_table(batch, sheet.columns)
 
 
-def _by_arrow(size: int, sheet: Sheet) -> Iterator[Any]:
+def _cells_by_arrow(size: int, sheet: Sheet) -> Iterator[Any]:
     def on_odd_row(row: Any) -> str:
         return "error" if row.text.strip(f" \t{separator}") else "skip"
 
     names, separator = sheet.columns, sheet.layout.separator
     skip = 0 if sheet.span and sheet.span.start else sheet.layout.skip
-    reading = {"skip_rows": skip, "encoding": sheet.layout.encoding}
-    parsing = {"delimiter": separator, "quote_char": sheet.has_quotes and '"'}
+    # Arrow would pass bytes that it has not checked to `on_odd_row`, and print a traceback if they
+    # do not decode. Under this name of UTF-8, Python decodes them first.
+    encoding = "utf-8-sig" if sheet.layout.encoding == "utf-8" else sheet.layout.encoding
+    reading = {"skip_rows": skip, "encoding": encoding}
+    parsing = {"delimiter": separator, "quote_char": '"' if sheet.has_quotes else False}
     options = (
         csv.ReadOptions(use_threads=False, column_names=names, block_size=size, **reading),
         csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     with _opened(sheet.path) as stream:
         source = RangeStream(stream, sheet) if sheet.span else stream
         with csv.open_csv(source, *options) as reader:
-            for batch in proven(reader) if sheet.goes_on else reader:
+            for batch in without_sentinel(reader) if sheet.has_later_range else reader:
                 if not sheet.has_quotes:
                     batch = pa.record_batch(list(map(_unquoted, batch.columns)), batch.schema)
                 yield pa.Table.from_batches([batch])

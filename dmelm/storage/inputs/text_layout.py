@@ -14,6 +14,7 @@ import pyarrow as pa
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
+from dmelm.kernels.preprocessing.text_vectors import is_vector_text
 from dmelm.kernels.preprocessing.values import (
     Spelling,
     bare_numbers,
@@ -29,7 +30,9 @@ SEPARATORS = ("\t", ";", "|", ",", SPACES)
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 MAX_TABLE_COLUMNS = 50_000
 MAX_LINE_CHARACTERS = 2**22
+# Fewer numbers than this may well rise by chance, and are not taken for a header.
 MIN_RISING_NAMES = 5
+# A blank line further down than this is inside the table, and does not end a title.
 MAX_TITLES = 30
 # A cell between tabs that opens a quote, and does not end by closing it.
 LOOSE_QUOTE = re.compile(r'(?<![^\t])(?!"([^"\t]|"")*"(\t|\r?$))"[^\t\r\n]*')
@@ -39,7 +42,7 @@ Record = Sequence[str]
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the user said of a text table or a workbook. None leaves it to be found."""
+    """The layout of a text table or a workbook. What is None is still to be detected."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -59,7 +62,9 @@ class Dialect:
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
-            raise InputError(f"--encoding {self.encoding} is none that Python knows") from None
+            raise InputError(
+                f"--encoding {self.encoding} is not an encoding that Python knows"
+            ) from None
         object.__setattr__(self, "separator", separator)
 
 
@@ -72,7 +77,7 @@ def split_lines(lines: Iterable[str], separator: str) -> Any:
         # Where every line has all its tabs, no quote joins two lines.
         lines = list(lines)
         if len({line.count("\t") for line in lines if "\t" in line}) == 1:
-            lines = [LOOSE_QUOTE.sub(_quoted, own) if "\t" in own else own for own in lines]
+            lines = [LOOSE_QUOTE.sub(_quoted, line) if "\t" in line else line for line in lines]
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator == SPACES)
 
 
@@ -85,21 +90,33 @@ def is_blank(record: Iterable[str]) -> bool:
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """Return the first that gives most lines one width and some numbers, or else one width."""
-    ranks = {}
+    """Return the first separator that gives most lines one width and some numbers.
+
+    If none gives numbers, it is the one that gives the most lines one width.
+    """
+    ranks, for_one_column = {}, None
     for separator in SEPARATORS:
         try:
-            records = [own for own in split_lines(lines, separator) if not is_blank(own)]
+            records = [record for record in split_lines(lines, separator) if not is_blank(record)]
         except csv.Error:
             continue
         body = records[len(records) // 2 :]
         [(width, count)] = Counter(map(len, body)).most_common(1) or [(0, 0)]
-        if width > 1 and 2 * count > len(body):
-            cells = pa.array([cell.strip() for record in body for cell in record])
-            if matches(cells, f"{number_pattern('.')}|{number_pattern(',')}").any():
-                return separator
+        if 2 * count <= len(body):
+            continue
+        cells = pa.array([cell.strip() for record in body for cell in record], pa.string())
+        n_vectors = is_vector_text(cells).sum()
+        if width == 1:
+            # A lone column of vectors must not be cut at its commas or spaces. A later separator
+            # is better here, since between tabs a quote is not taken to join lines.
+            for_one_column = separator if 2 * n_vectors > len(body) else for_one_column
+        elif n_vectors:
+            return separator
+        elif matches(cells, f"{number_pattern('.')}|{number_pattern(',')}").any():
+            return for_one_column or separator
+        else:
             ranks[separator] = count
-    return max(ranks, key=ranks.__getitem__, default=",")
+    return for_one_column or max(ranks, key=ranks.__getitem__, default=",")
 
 
 def find_body(
@@ -107,14 +124,15 @@ def find_body(
 ) -> tuple[tuple[str, ...], int | None, int]:
     """Return the columns' names, and the places of the header and of the first row of data.
 
-    No record is blank, and those that `dialect` skips are gone. `gaps` follow a blank line.
+    No record is blank, and those that `dialect` skips are gone. `gaps` are the places of the
+    records that follow a blank line.
     """
     [(width, _)] = Counter(map(len, records[len(records) // 2 :])).most_common(1)
     check_width(width, MAX_TABLE_COLUMNS)
-    cells = [cell for own in records for cell in [*own[:width], *[""] * (width - len(own))]]
+    cells = [cell for row in records for cell in [*row[:width], *[""] * (width - len(row))]]
     words = Spelling(dialect.missing).words(pa.array(cells, pa.string()))
     is_filled = np.asarray(words.is_valid()).reshape(-1, width)
-    is_numeral = is_number(words).reshape(-1, width)
+    is_numeral = (is_number(words) | is_vector_text(words)).reshape(-1, width)
     later = slice(len(records) // 2, None)
     is_numeric = 2 * is_numeral[later].sum(axis=0) > is_filled[later].sum(axis=0)
     n_words = (is_filled & ~is_numeral)[:, is_numeric].sum(axis=1)
@@ -151,7 +169,9 @@ def find_body(
             )
     elif has_header is None:
         below = zip(*records[first + 1 :], strict=False)
-        has_header = not any(name in own for name, own in zip(records[first], below, strict=False))
+        has_header = not any(
+            name in column for name, column in zip(records[first], below, strict=False)
+        )
     if not has_header:
         return numbered(width), None, first
     is_last_empty = not is_filled[later, -1].any()
@@ -202,37 +222,42 @@ def _names(header: Record, width: int, is_last_empty: bool) -> tuple[str, ...]:
 
 
 def _distinct(names: Iterable[str]) -> Iterator[str]:
+    """Yield the names, with repeated ones numbered as pandas does."""
     seen = set()
     for name in names:
-        own, copies = name, 0
-        while own in seen:
+        unique, copies = name, 0
+        while unique in seen:
             copies += 1
-            own = f"{name}.{copies}"
-        seen.add(own)
-        yield own
+            unique = f"{name}.{copies}"
+        seen.add(unique)
+        yield unique
 
 
 def starts_with_data(records: Sequence[Record], row: Record) -> bool:
-    """Return whether the first record has numbers just where this row has, and is no header."""
+    """Return whether the first record has numbers just where this row has, and is not a header."""
     is_numeral, expected = (
-        [bool(PLAIN_NUMBER.fullmatch(cell)) for cell in own] for own in (records[0], row)
+        [bool(PLAIN_NUMBER.fullmatch(cell)) for cell in record] for record in (records[0], row)
     )
     is_alike = any(is_numeral) and is_numeral == expected
     return is_alike and not _numbers_name_columns(records, np.array(is_numeral))
 
 
 def keeps_decimal(records: Sequence[Record], decimal: str | None, is_all: bool) -> bool:
-    """Return whether no cell speaks for another mark. If more rows follow, one must have this."""
+    """Return whether the rows fit this decimal mark. Unless they are all, one must use it."""
     text = "\n".join(map("\n".join, records))
     others = (re.escape(mark) for mark in ".," if mark != decimal and mark in text)
-    # Digits with one mark, since a date has two.
+    # A number has one mark, and a date two.
     lone = (rf"(?<![\d{mark}])(\d+{mark}\d*|{mark}\d+)(?![\d{mark}])" for mark in others)
-    return (is_all or (decimal or "") in text) and not any(re.search(own, text) for own in lone)
+    return (is_all or (decimal or "") in text) and not any(
+        re.search(pattern, text) for pattern in lone
+    )
 
 
 def find_decimal(path: object, records: Sequence[Record]) -> str | None:
-    """Return the mark that more cells need, or None where no cell has one."""
-    cells = bare_numbers(pa.array([cell.strip() for own in records for cell in own], pa.string()))
+    """Return the decimal mark that most numbers use, or None if no number has one."""
+    cells = bare_numbers(
+        pa.array([cell.strip() for record in records for cell in record], pa.string())
+    )
     point, comma = (matches(cells, number_pattern(mark)) for mark in ".,")
     need_point, need_comma = (point & ~comma).sum(), (comma & ~point).sum()
     if need_point or need_comma:

@@ -1,4 +1,4 @@
-"""The cells of text files and worksheets as numbers and words, many columns or files at a time."""
+"""The cells of text files and worksheets as numbers, vectors and words, many at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
+from dmelm.kernels.preprocessing.text_vectors import (
+    BRACKETED,
+    holds_vectors,
+    parse_vectors,
+    stray_vector_message,
+)
 from dmelm.kernels.preprocessing.values import CALL_CELLS, Spelling, end_to_end
 from dmelm.storage.inputs.findings import TOTAL, Findings
 from dmelm.storage.inputs.sheets import Sheet, empty_rows
@@ -17,15 +24,19 @@ from dmelm.storage.inputs.sheets import Sheet, empty_rows
 
 @dataclass(frozen=True)
 class Needs:
-    """The columns to parse: as numbers, as trimmed text with gaps, and exactly as written."""
+    """The columns to parse: as numbers, as trimmed text with gaps, exactly as written, as lists.
+
+    Callers may leave vectors among the numbers or the texts: `load_table` sets them apart.
+    """
 
     numbers: tuple[str, ...] = ()
     texts: tuple[str, ...] = ()
     verbatim: tuple[str, ...] = ()
+    vectors: tuple[str, ...] = ()
 
 
 def as_written(name: str) -> str:
-    """Return what the verbatim copy of a column is stored as."""
+    """Return the name under which the verbatim copy of a column is stored."""
     return f"{name} (as written)"
 
 
@@ -37,54 +48,69 @@ def typed_batches(
     keys = {name: pa.array([sheet.keys[name] for sheet in sheets]) for name in sheets[0].keys}
     sums = np.zeros((len(sheets), len(needs.numbers)))
     totals: list[Any] = [None] * len(sheets)
-    for text, owners, rows in _gathered(sheets):
+    for text, sheet_of_row, rows in _gathered(sheets):
         written = text.columns
         cells = dict(zip(sheets[0].columns, written, strict=True))
-        cells |= {name: values.take(owners) for name, values in keys.items()}
+        cells |= {name: values.take(sheet_of_row) for name, values in keys.items()}
         numbers, is_stray, is_code = _parsed([cells[n] for n in needs.numbers], len(text), spelling)
         for place in np.flatnonzero(is_stray.any(axis=1)):
             name, at = needs.numbers[place], int(is_stray[place].argmax())
             word = str(cells[name][at].as_py())
-            found.words.setdefault(name, (paths[owners[at]], int(rows[at]), word))
+            found.words.setdefault(name, (paths[sheet_of_row[at]], int(rows[at]), word))
         found.codes |= {needs.numbers[at]: True for at in np.flatnonzero(is_code.any(axis=1))}
-        doubts: dict[str, Any] = {
-            "empty": np.flatnonzero(empty_rows(text)),
-            "quote": _swallowing(sheets[0], written),
-        }
-        for kind, places in doubts.items():
-            for at in places[:1]:
-                found.doubts.setdefault(kind, (paths[owners[at]], int(rows[at])))
-        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        for kind, at in _first_doubts(sheets[0], text, written).items():
+            found.doubts.setdefault(kind, (paths[sheet_of_row[at]], int(rows[at])))
+        starts = np.flatnonzero(np.diff(sheet_of_row, prepend=-1))
         finite = np.where(np.isfinite(numbers), numbers, 0)
-        sums[owners[starts]] += np.add.reduceat(finite, starts, axis=1).T
+        sums[sheet_of_row[starts]] += np.add.reduceat(finite, starts, axis=1).T
         for last in np.append(starts[1:], len(text)) - 1:
-            found.heights[paths[owners[last]]] = int(rows[last])
-            says_so = any(TOTAL.fullmatch(str(own[last].as_py()).strip()) for own in written[:3])
-            totals[owners[last]] = numbers[:, last].tolist() if says_so else None
+            found.heights[paths[sheet_of_row[last]]] = int(rows[last])
+            is_total = any(
+                TOTAL.fullmatch(str(column[last].as_py()).strip()) for column in written[:3]
+            )
+            totals[sheet_of_row[last]] = numbers[:, last].tolist() if is_total else None
         columns = dict(zip(needs.numbers, map(pa.array, numbers), strict=True))
         for name in needs.texts:
             is_date = pa.types.is_temporal(cells[name].type)
             columns[name] = cells[name] if is_date else spelling.words(cells[name])
+        for name in needs.vectors:
+            columns[name] = _vectors(name, cells[name], spelling, paths, sheet_of_row, rows)
         yield pa.table(columns | {as_written(n): kinds.as_text(cells[n]) for n in needs.verbatim})
-    for sheet, path, own, last_row in zip(sheets, paths, sums, totals, strict=True):
-        if last_row or sheet.goes_on:
-            found.sums[path] = own.tolist()
-        if last_row and not sheet.goes_on:
+    for sheet, path, column_sums, last_row in zip(sheets, paths, sums, totals, strict=True):
+        if last_row or sheet.has_later_range:
+            found.sums[path] = column_sums.tolist()
+        if last_row and not sheet.has_later_range:
             found.totals[path] = last_row
 
 
+def _vectors(
+    name: str,
+    cells: Any,
+    spelling: Spelling,
+    paths: Sequence[str],
+    sheet_of_row: Array,
+    rows: Array,
+) -> Any:
+    lists, is_stray = parse_vectors(Spelling(spelling.missing).words(cells))
+    if is_stray.any():
+        at = int(is_stray.argmax())
+        message = stray_vector_message(name, int(rows[at]), str(cells[at].as_py()))
+        raise InputError(f"{paths[sheet_of_row[at]]}: {message}")
+    return lists
+
+
 def _gathered(sheets: Sequence[Sheet]) -> Iterator[tuple[Any, Array, Array]]:
-    """Yield cells enough to repay the calls, with each row's sheet and its number there."""
+    """Yield batches that are large enough for Arrow, with each row's sheet and its number there."""
 
     def together() -> tuple[Any, Array, Array]:
-        texts, owners, rows = zip(*waiting, strict=True)
+        texts, sheet_of_row, rows = zip(*waiting, strict=True)
         text = pa.concat_tables(texts).combine_chunks() if len(texts) > 1 else texts[0]
-        return text, np.concatenate(owners), np.concatenate(rows)
+        return text, np.concatenate(sheet_of_row), np.concatenate(rows)
 
     waiting, n_cells = list[tuple[Any, Array, Array]](), 0
     for place, sheet in enumerate(sheets):
         first = 1
-        for text in sheet.filled():
+        for text in sheet.batches():
             waiting.append((text, np.full(len(text), place), first + np.arange(len(text))))
             first, n_cells = first + len(text), n_cells + len(text) * text.num_columns
             if n_cells >= CALL_CELLS:
@@ -94,7 +120,16 @@ def _gathered(sheets: Sequence[Sheet]) -> Iterator[tuple[Any, Array, Array]]:
         yield together()
 
 
-def _swallowing(sheet: Sheet, columns: Sequence[Any]) -> list[int]:
+def _first_doubts(sheet: Sheet, text: Any, columns: Sequence[Any]) -> dict[str, int]:
+    """Return the first row of a batch with each kind of doubt that it has."""
+    places: dict[str, Any] = {
+        "empty": np.flatnonzero(empty_rows(text)),
+        "quote": _rows_inside_quotes(sheet, columns),
+    }
+    return {kind: int(rows[0]) for kind, rows in places.items() if len(rows)}
+
+
+def _rows_inside_quotes(sheet: Sheet, columns: Sequence[Any]) -> list[int]:
     """Return a row with a quoted cell whose lines have as many separators as rows would, if any."""
     if not (sheet.has_quotes and (separator := sheet.layout.separator)):
         return []
@@ -114,12 +149,22 @@ def _parsed(columns: Sequence[Any], n_rows: int, spelling: Spelling) -> tuple[Ar
     shape = (len(columns), n_rows)
     values, is_stray, is_code = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
     for places, cells in end_to_end(columns):
-        values[places], is_stray[places] = (
-            o.reshape(len(places), -1) for o in spelling.parse(cells, len(places))
-        )
+        parsed, strays = spelling.parse(cells, len(places))
+        values[places] = parsed.reshape(len(places), -1)
+        is_stray[places] = strays.reshape(len(places), -1)
         if kinds.is_text(cells.type):
             is_code[places] = kinds.is_code(cells).reshape(len(places), -1)
     return values, is_stray, is_code
+
+
+def vectors_in_text(head: Any, spelling: Spelling) -> Any:
+    """Return a table's first rows, with each column of text that holds vectors as lists."""
+    for places, cells in end_to_end(head.columns, kinds.is_text):
+        has_bracket = kinds.matches(cells, BRACKETED).reshape(len(places), -1).any(axis=1)
+        for place in np.array(places)[has_bracket].tolist():
+            if holds_vectors(words := Spelling(spelling.missing).words(head[place])):
+                head = head.set_column(place, head.field(place).name, parse_vectors(words)[0])
+    return head
 
 
 def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:
@@ -128,7 +173,7 @@ def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:
     for places, cells in end_to_end(head.columns, kinds.is_text):
         words = Spelling(spelling.missing).words(cells)
         masks = (words.is_valid(), kinds.is_number(words), kinds.is_code(words))
-        n_filled, n_numbers, n_codes = (np.reshape(o, (len(places), -1)).sum(1) for o in masks)
+        n_filled, n_numbers, n_codes = (np.reshape(m, (len(places), -1)).sum(1) for m in masks)
         numbers = spelling.parse(cells, len(places))[0].reshape(len(places), -1)
         is_numeric = ((2 * n_numbers > n_filled) | (n_filled == 0)) & (n_codes == 0)
         found |= {places[at]: numbers[at] for at in np.flatnonzero(is_numeric)}

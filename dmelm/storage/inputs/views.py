@@ -1,4 +1,4 @@
-"""Sources made of others: as rows, in the order of another's axes, and one after another."""
+"""Views of arrays: flattened to rows, aligned to another array's axes, or stacked."""
 
 import math
 import re
@@ -22,7 +22,7 @@ UNNAMED = re.compile(r"((phony_)?dim_\d+|axis_\d+)?")
 
 
 def row_axes_of(cube: Source, feature_axes: Sequence[int | str] | None) -> tuple[int, ...]:
-    """Return the axes that count rows. Features are by default all but the first."""
+    """Return the axes along which the rows lie. By default that is the first axis alone."""
     if cube.ndim < 2:
         raise InputError(
             f"the input has shape {cube.shape}, but must have two dimensions, one sample a row"
@@ -30,7 +30,9 @@ def row_axes_of(cube: Source, feature_axes: Sequence[int | str] | None) -> tuple
     if not feature_axes:
         is_result = bool(cube.axes) and cube.axes[-1] in COLUMN_AXES.values()
         return tuple(range(cube.ndim - 1)) if is_result else (0,)
-    known: dict[int | str, int] = {own: own % cube.ndim for own in range(-cube.ndim, cube.ndim)}
+    known: dict[int | str, int] = {
+        place: place % cube.ndim for place in range(-cube.ndim, cube.ndim)
+    }
     known |= {name: axis for axis, name in enumerate(cube.axes)}
     rows = set(range(cube.ndim)) - {known.get(axis) for axis in feature_axes}
     if not rows or not set(feature_axes) <= set(known):
@@ -43,7 +45,7 @@ def row_axes_of(cube: Source, feature_axes: Sequence[int | str] | None) -> tuple
 
 
 def flattened(cube: Source, row_axes: tuple[int, ...]) -> Source:
-    """Return one row for each cell along `row_axes`, with all other axes as its columns."""
+    """Return a matrix with a row for each position along `row_axes`, and the rest as columns."""
     sides = [cube.shape[axis] for axis in row_axes]
     others = [size for axis, size in enumerate(cube.shape) if axis not in row_axes]
     check_width(math.prod(others))
@@ -59,13 +61,13 @@ def _read_rows(cube: Source, row_axes: Sequence[int], row: Sequence[int], index:
     parts = [np.empty((0, *row), cube.dtype)]
     for box in _boxes([cube.shape[axis] for axis in row_axes], index[0].start, index[0].stop):
         spans = dict(zip(row_axes, box, strict=False))
-        values = cube[tuple(spans.get(own, slice(None)) for own in range(cube.ndim))]
+        values = cube[tuple(spans.get(axis, slice(None)) for axis in range(cube.ndim))]
         parts.append(np.moveaxis(values, row_axes, range(len(row_axes))).reshape(-1, *row))
     return np.concatenate(parts)[:, *index[1:]]
 
 
 def _boxes(sides: Sequence[int], start: int, stop: int) -> Iterator[Index]:
-    """Yield the few boxes of a grid that hold its cells from `start` to `stop`, in order."""
+    """Yield the few boxes of a grid that hold its positions from `start` to `stop`, in order."""
     slab = math.prod(sides[1:])
     while start < stop:
         first, within = divmod(start, slab)
@@ -82,9 +84,10 @@ def _boxes(sides: Sequence[int], start: int, stop: int) -> Iterator[Index]:
 def aligned(
     source: Source, wanted: Mapping[int, Axis], other: str, strict: Collection[int], may_add: bool
 ) -> Source:
-    """Return `source` with these axes of `other` at these places, and their labels in order.
+    """Return `source` with the `wanted` axes at their places, and their labels in that order.
 
-    Labels that differ are refused along the `strict` places, unless they are times.
+    Labels that differ are refused along the `strict` places, unless they are times; `may_add`
+    allows further labels. `other` names where the wanted axes come from, for messages.
     """
     names, order = [axis.name for axis in wanted.values()], list(range(source.ndim))
     if all(name and source.axes.count(name) == 1 for name in names):
@@ -104,7 +107,7 @@ def aligned(
         try:
             pick = picks[place] = np.array(label_places(axis.labels, found.labels, may_add))
         except InputError as error:
-            if place in strict and " since " not in str(along.attributes.get("units")):
+            if place in strict and not source.is_time(order[place]):
                 raise InputError(
                     f"{source.path} differs from {other} along {found.name!r}: it {error}"
                 ) from None
@@ -116,13 +119,13 @@ def aligned(
 def _picked(source: Source, order: list[int], picks: Mapping[int, Array]) -> Source:
     if not picks and order == sorted(order):
         return source
-    shape = (len(picks[at]) if at in picks else source.shape[own] for at, own in enumerate(order))
+    shape = (len(picks[at]) if at in picks else source.shape[axis] for at, axis in enumerate(order))
     return replace(
         source,
         shape=tuple(shape),
         read=partial(_read_picked, source, order, picks),
         chunk_rows=1 if order[0] else source.chunk_rows,
-        axes=source.axes and tuple(source.axes[own] for own in order),
+        axes=source.axes and tuple(source.axes[axis] for axis in order),
     )
 
 
@@ -142,7 +145,7 @@ def stacked(parts: Sequence[Source], features: Collection[int] = ()) -> Source:
     if not others:
         return first
     wanted = {place: first.axis(place, place > 0) for place in range(first.ndim)}
-    held = [first]
+    matched = [first]
     for part in others:
         if part.name != first.name and any(first.axes):
             raise InputError(
@@ -157,18 +160,18 @@ def stacked(parts: Sequence[Source], features: Collection[int] = ()) -> Source:
                 f"{part.path} holds {part.shape} of {part.dtype}, "
                 f"which cannot follow the {first.shape} of {first.dtype} in {first.path}"
             )
-        held.append(part)
+        matched.append(part)
     coordinates = {}
     for name, along in first.coordinates.items():
-        each = [part.coordinates[name] for part in held if name in part.coordinates]
-        kinds = {(own.dtype.kind in "biuf", str(own.attributes.get("units"))) for own in each}
-        if len(each) == len(held) and len(kinds) == 1:
+        each = [part.coordinates[name] for part in matched if name in part.coordinates]
+        kinds = {(one.dtype.kind in "biuf", str(one.attributes.get("units"))) for one in each}
+        if len(each) == len(matched) and len(kinds) == 1:
             coordinates[name] = _joined(each) if name == first.axes[0] else along
-    joined = _joined(held)
-    if len(units := sorted({str(part.attributes.get("units")) for part in held})) > 1:
+    joined = _joined(matched)
+    if len(units := sorted({str(part.attributes.get("units")) for part in matched})) > 1:
         doubt = f"the files give {first.name!r} in different units, not converted: {listed(units)}"
         joined = replace(joined, doubts=(doubt, *joined.doubts))
-    return replace(joined, coordinates=coordinates, auxiliaries=_auxiliaries(held, coordinates))
+    return replace(joined, coordinates=coordinates, auxiliaries=_auxiliaries(matched, coordinates))
 
 
 def _auxiliaries(parts: Sequence[Source], joined: Collection[str]) -> dict[str, Source]:
@@ -177,17 +180,17 @@ def _auxiliaries(parts: Sequence[Source], joined: Collection[str]) -> dict[str, 
     found = {}
     for name, along in first.auxiliaries.items():
         each = [part.auxiliaries[name] for part in parts if name in part.auxiliaries]
-        if len(each) < len(parts) or len({str(own.attributes) for own in each}) > 1:
+        if len(each) < len(parts) or len({str(one.attributes) for one in each}) > 1:
             continue
         if along.axes == axis:
             found[name] = _joined(each)
         elif not set(axis) & set(along.axes) and (
-            along.ndim or len({str(own[()]) for own in each}) == 1
+            along.ndim or len({str(one[()]) for one in each}) == 1
         ):
             found[name] = along
     for name in set(axis) - set(joined):
         each = [part.coordinates[name] for part in parts if name in part.coordinates]
-        n_times = sum(" since " in str(own.attributes.get("units")) for own in each)
+        n_times = sum(" since " in str(one.attributes.get("units")) for one in each)
         if n_times == len(parts) and (converted := in_seconds(each)):
             found[name] = _joined(converted)
     return found
@@ -216,7 +219,7 @@ def _read_joined(parts: Sequence[Source], dtype: np.dtype, index: Index) -> Arra
 
 
 def overlaps(heights: Sequence[int], rows: slice) -> Iterator[tuple[int, slice]]:
-    """Yield which of consecutive parts hold these rows, and which of their own rows those are."""
+    """Yield which of consecutive parts hold these rows, and the rows within each of those."""
     for place, (height, end) in enumerate(zip(heights, accumulate(heights), strict=True)):
         start, stop = max(rows.start - end + height, 0), min(rows.stop - end + height, height)
         if start < stop:

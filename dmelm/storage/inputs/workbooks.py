@@ -25,11 +25,11 @@ MAX_NOTE_SHARE = 0.25
 def open_workbook(
     name: str | None, dialect: Dialect, path: UPath
 ) -> tuple[Sheet, Callable[[], Any]] | None:
-    """Return the named worksheet or the only visible table, and what gives its first rows."""
+    """Return the named worksheet or the only visible table, and a function for its first rows."""
     name, rows = _worksheet(path, name)
     _require_calculated(path, name)
     rows = rows[dialect.skip :]
-    head = [list(map(_shown, row)) for row in rows[:HEAD_ROWS]]
+    head = [list(map(_as_text, row)) for row in rows[:HEAD_ROWS]]
     if not (found := find_rows(path, head, dialect)):
         return None
     names, first, notices = found
@@ -40,7 +40,8 @@ def open_workbook(
     is_note = is_apart & (counts <= MAX_NOTE_SHARE * counts.max())
     width = int(np.flatnonzero(~is_note).max()) + 1
     notices += (f"read the sheet {name!r}",)
-    notices += ("passed over a note to the right of the table",) * bool(counts[width:].any())
+    if counts[width:].any():
+        notices += ("passed over a note to the right of the table",)
     texts = [[cell for cell in row[:width] if isinstance(cell, str)] for row in rows[first:]]
     decimal = dialect.decimal or find_decimal(path, texts)
     layout = replace(dialect, decimal=decimal, skip=(dialect.skip or 0) + first)
@@ -55,14 +56,14 @@ def _cells(sheet: Sheet) -> Iterator[Any]:
 def _worksheet(path: UPath, name: str | None) -> tuple[str | None, list[Sequence[Any]]]:
     """Return a worksheet's title and its rows of values, all of one length."""
     with _opened(path, data_only=True) as book:
-        sheets = [own for own in book.worksheets if any(map(_n_values, _rows(own)))]
+        sheets = [sheet for sheet in book.worksheets if any(map(_n_values, _rows(sheet)))]
         if not name:
-            sheets = [own for own in sheets if own.sheet_state == "visible"] or sheets
+            sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
             # A sheet of notes has one column.
-            heads = (map(_n_values, islice(_rows(own), HEAD_ROWS)) for own in sheets)
-            wide = [own for own, row in zip(sheets, heads, strict=True) if max(row) > 1]
+            heads = (map(_n_values, islice(_rows(sheet), HEAD_ROWS)) for sheet in sheets)
+            wide = [sheet for sheet, row in zip(sheets, heads, strict=True) if max(row) > 1]
             sheets = wide or sheets
-        titles = [own.title for own in sheets]
+        titles = [sheet.title for sheet in sheets]
         [place] = places_of([name], titles) if name else [0 if len(titles) == 1 else None]
         if not titles:
             return None, []
@@ -72,7 +73,7 @@ def _worksheet(path: UPath, name: str | None) -> tuple[str | None, list[Sequence
 
 
 def _require_calculated(path: UPath, title: str | None) -> None:
-    """Refuse formulas that a library wrote: it stores nothing, or 0 and asks for a calculation."""
+    """Refuse formulas that were never calculated. Libraries store nothing for those, or 0."""
     with path.open("rb") as stream, zipfile.ZipFile(stream) as parts:
         names = [name for name in parts.namelist() if re.search("/work(book|sheets/)", name)]
         if not (title and any(re.search(rb"[<:]f[ >]", parts.read(name)) for name in names)):
@@ -80,12 +81,13 @@ def _require_calculated(path: UPath, title: str | None) -> None:
         is_pending = any(b'fullCalcOnLoad="1"' in parts.read(name) for name in names)
     with _opened(path, data_only=True) as stored, _opened(path, data_only=False) as written:
         rows = zip(_rows(stored[title], False), _rows(written[title], False), strict=True)
-        cells = (own for pair in rows for own, f in zip(*pair, strict=True) if f.data_type == "f")
-        values = {own.coordinate: own.value if own.data_type == "n" else "" for own in cells}
+        pairs = (pair for row in rows for pair in zip(*row, strict=True))
+        cells = (cell for cell, formula in pairs if formula.data_type == "f")
+        values = {cell.coordinate: cell.value if cell.data_type == "n" else "" for cell in cells}
     is_zero = is_pending and set(values.values()) == {0}
-    for place in (place for place, value in values.items() if value is None or is_zero):
+    if places := [place for place, value in values.items() if value is None or is_zero]:
         raise InputError(
-            f"{path} has formulas with no stored value, such as that in {place}; "
+            f"{path} has formulas with no stored value, such as that in {places[0]}; "
             "open it in a spreadsheet and save it, which calculates them"
         )
 
@@ -104,7 +106,7 @@ def _rows(worksheet: Any, values_only: bool = True) -> Any:
 
 
 def _n_values(row: Sequence[Any]) -> int:
-    return sum(bool(_shown(cell).strip()) for cell in row)
+    return sum(bool(_as_text(cell).strip()) for cell in row)
 
 
 def _table(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> Any:
@@ -113,22 +115,24 @@ def _table(sheet: Sheet, rows: Sequence[Sequence[Any]]) -> Any:
 
 
 def _column(cells: Sequence[Any], decimal: str) -> Any:
-    """Return numbers or dates as such. Among text, a number is written as that text writes one."""
+    """Return numbers or dates as such. Among text, a number gets that text's decimal mark."""
     kinds = {type(cell) for cell in cells if cell is not None}
     if kinds and kinds <= {int, float}:
         is_whole = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
         return pa.array(
-            cells if is_whole else [own if own is None else float(own) for own in cells]
+            cells if is_whole else [cell if cell is None else float(cell) for cell in cells]
         )
     if kinds == {datetime.datetime}:
         times = [cell.time() for cell in cells if cell]
-        unit = "us" if any(own.microsecond for own in times) else "s"
+        unit = "us" if any(time.microsecond for time in times) else "s"
         return pa.array(cells, pa.date32() if max(times) == datetime.time() else pa.timestamp(unit))
-    texts = (_shown(c).replace(".", decimal) if isinstance(c, float) else _shown(c) for c in cells)
+    texts = (
+        _as_text(c).replace(".", decimal) if isinstance(c, float) else _as_text(c) for c in cells
+    )
     return pa.array(texts, pa.string())
 
 
-def _shown(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
     return "" if value is None else str(value)

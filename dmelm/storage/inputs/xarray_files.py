@@ -67,12 +67,20 @@ def open_dataset(path: UPath, engine: str, name: str | None) -> Source:
             for prefix, group in groups.items()
             for key, variable in group.variables.items()
         }
-        ranks = {key: variable.ndim if is_data else 0 for key, (variable, is_data) in variables.items() if variable.ndim}
-        described = {key: _source(path, engine, key, variable) for key, (variable, _) in variables.items()}
+        ranks = {
+            key: variable.ndim if is_data else 0
+            for key, (variable, is_data) in variables.items()
+            if variable.ndim
+        }
+        described = {
+            key: _source(path, engine, key, variable) for key, (variable, _) in variables.items()
+        }
     source = described[pick_array(path, ranks, name)]
     group = "".join(source.name.rpartition("/")[:2])
     found = ((axis, described.get(group + axis) or described.get(axis)) for axis in source.axes)
-    coordinates = {axis: unpacked(along) for axis, along in found if along and along.axes == (axis,)}
+    coordinates = {
+        axis: unpacked(along) for axis, along in found if along and along.axes == (axis,)
+    }
     auxiliaries = {
         key.removeprefix(group): described[key]
         for key, (_, is_data) in variables.items()
@@ -141,8 +149,12 @@ def _valid_range(given: Mapping[str, Array], dtype: Any) -> dict[str, Array]:
     limits = {key: given[key][0] for key in ("valid_min", "valid_max") if key in given}
     limits |= dict(zip(("valid_min", "valid_max"), given.get("valid_range", ()), strict=False))
     is_packed = dtype.kind != "f" and bool(given.keys() & SCALES)
-    usable = {key: limit for key, limit in limits.items() if not (is_packed and limit.dtype.kind == "f")}
-    return {key: limit.astype(dtype) for key, limit in usable.items() if limit.astype(dtype) == limit}
+    usable = {
+        key: limit for key, limit in limits.items() if not (is_packed and limit.dtype.kind == "f")
+    }
+    return {
+        key: limit.astype(dtype) for key, limit in usable.items() if limit.astype(dtype) == limit
+    }
 
 
 def _read_decoded(decode: Any, source: Source, index: Index) -> Array:

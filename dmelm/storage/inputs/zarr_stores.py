@@ -81,7 +81,9 @@ class _ZippedStore(ReadOnlyStore):
     def children(self, folder: str) -> list[str]:
         prefix = f"{folder}/" if folder else ""
         below = (key[len(prefix) :] for key in self.members if key.startswith(prefix))
-        return sorted(name for name in {key.partition("/")[0] for key in below} if not is_clutter(name))
+        return sorted(
+            name for name in {key.partition("/")[0] for key in below} if not is_clutter(name)
+        )
 
 
 def count_absent_chunks(path: UPath, array: Any) -> tuple[int, int]:
@@ -95,7 +97,9 @@ def count_absent_chunks(path: UPath, array: Any) -> tuple[int, int]:
         places = (tuple(map(int, np.unravel_index(pick, grid))) for pick in picks)
         keys = [prefix + array.metadata.encode_chunk_key(place) for place in places]
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(lambda key: store.read(key, slice(0)), keys)).count(None), len(keys)
+            return list(pool.map(lambda key: store.read(key, slice(0)), keys)).count(None), len(
+                keys
+            )
     if isinstance(store, _ZippedStore):
         keys = [key for key in store.members if key.startswith(prefix)]
     else:
