@@ -17,10 +17,10 @@ from dmelm.estimators.base import Fitted
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.limits import MAX_LANDMARKS, MIN_LANDMARKS
 from dmelm.model.embedding import Manifold
-from dmelm.stages.embedding.context import LayoutSpec
-from dmelm.stages.embedding.fit import ManifoldSpec, fit_manifold
+from dmelm.stages.embedding.fit import fit_manifold
 from dmelm.stages.embedding.layouts import LAYOUTS
-from dmelm.stages.embedding.maps import EnsembleSpec
+from dmelm.stages.embedding.record import Search
+from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
@@ -55,15 +55,16 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         where rows are very wide.
     layout : {"auto", "ltsa", "isomap", "tsne"}, default="auto"
         How the landmarks are laid out. "auto" is LTSA where that is near isometric, and otherwise
-        the one that keeps neighbours best. Clusters and long sheets are mapped by a local unit on
-        each landmark, so `n_members`, `n_hidden` and `manifold_penalty` do not apply to them.
+        the one that keeps neighbours best.
     metric_fit : bool, default=True
         Map the eigenvectors to coordinates in the data's own units. With False they have unit
         variance, as in the paper.
     n_members : int or "auto", default="auto"
         Networks in the ensemble. "auto" is 4.
     n_hidden : int or "auto", default="auto"
-        Units in each. "auto" is 256, or 1,024 where 256 leave a visible error.
+        Units in each. "auto" is 256, or 1,024 where 256 leave a visible error. With "auto",
+        clusters and long sheets get a local unit on each landmark in place of the ensemble, which
+        keeps more detail.
     manifold_penalty : float or "auto", default="auto"
         The weight of a network's bending within patches against its error. "auto" tries 0 to 10.
     standardize : bool, default=False
@@ -124,9 +125,9 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         spec, store = manifold_spec(self), WorkStore.open(self.store)
         rows = as_rows(self._validated(X, reset=True), skipping=True, keep_sparse=True)
         labels = as_blocks(y, frame_dtype=None) if self.label_weight and y is not None else None
-        self._state = fit_manifold(rows, spec, store, labels)
-        for doubt in self._state.warnings:
-            warnings.warn(doubt, EmbeddingWarning, stacklevel=2)
+        self._state, self._search = fit_manifold(rows, spec, store, labels)
+        for message in self._search.warnings:
+            warnings.warn(message, EmbeddingWarning, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -152,56 +153,53 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
         return apply_to_rows(self._fitted.trust, self._validated(X, reset=False), keep_sparse=True)
 
     n_components_ = Fitted[int](lambda fit: fit.landmark_embedding.shape[1])
-    intrinsic_dimension_ = Fitted[int](lambda fit: fit.search.dimension.estimate)
-    inverse_error_ = Fitted[float](lambda fit: fit.inverse_error)
-    layout_ = Fitted[str](lambda fit: fit.search.chosen.layout)
-    n_neighbors_ = Fitted[int](lambda fit: fit.search.chosen.n_neighbors)
+    intrinsic_dimension_ = Fitted[int](lambda fit: fit.summary.intrinsic_dimension)
+    inverse_error_ = Fitted[float](lambda fit: fit.summary.inverse_error)
+    layout_ = Fitted[str](lambda fit: fit.summary.layout)
+    n_neighbors_ = Fitted[int](lambda fit: fit.summary.n_neighbors)
     n_landmarks_ = Fitted[int](lambda fit: len(fit.landmarks))
-    sample_size_ = Fitted[int](lambda fit: fit.search.sample_size)
-    n_members_ = Fitted[int](lambda fit: len(fit.embedder.ensemble.weights))
-    n_hidden_ = Fitted[int](lambda fit: fit.embedder.ensemble.networks[0].width)
-    manifold_penalty_ = Fitted[float](lambda fit: fit.hyperparameters.manifold_penalty)
-    distortion_ = Fitted[float](lambda fit: fit.search.chosen.distortion)
-    trustworthiness_ = Fitted[float](lambda fit: fit.diagnostics.trustworthiness)
-    weights_ = Fitted[Array](lambda fit: np.array(fit.embedder.ensemble.weights))
+    sample_size_ = Fitted[int](lambda fit: fit.summary.sample_size)
+    n_members_ = Fitted[int](lambda fit: len(fit.summary.member_weights))
+    n_hidden_ = Fitted[int](lambda fit: fit.embedder.map.width)
+    manifold_penalty_ = Fitted[float](lambda fit: fit.summary.manifold_penalty)
+    distortion_ = Fitted[float](lambda fit: fit.summary.distortion)
+    trustworthiness_ = Fitted[float](lambda fit: fit.summary.trustworthiness)
+    weights_ = Fitted[Array](lambda fit: np.array(fit.summary.member_weights))
     landmarks_ = Fitted[Array](lambda fit: fit.embedder.projection.restore(fit.landmarks))
     landmark_embedding_ = Fitted[Array](lambda fit: fit.landmark_embedding)
     _n_features_out = n_components_
 
 
+def search_record(model: ManifoldELM) -> Search | None:
+    """Return the record of how `fit` found the model, or None for one that was loaded."""
+    return getattr(model, "_search", None)
+
+
 def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
     """Return the checked parameters, as `fit_manifold` takes them."""
-    name = base.one_of("layout", model.layout, ("auto", *LAYOUTS))
-    n_components = base.auto_or_whole("n_components", model.n_components, least=1)
+    layout = base.one_of("layout", model.layout, ("auto", *LAYOUTS))
     every_row, weight = model.n_landmarks == "all", model.label_weight
     if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= 1:
         raise InputError(f"label_weight={weight!r} must be a number from 0 to 1")
-    layout = LayoutSpec(
-        n_components or 1,
-        base.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
-        None if every_row else base.auto_or_whole("n_landmarks", model.n_landmarks, least=1),
-        None if name == "auto" else name,
-        base.flag("metric_fit", model.metric_fit),
-        base.resolve_seed(model.random_state),
-        base.whole_number("max_landmarks", model.max_landmarks, least=MIN_LANDMARKS),
-        float(weight),
-    )
-    if layout.max_landmarks > MAX_LANDMARKS:
-        raise InputError(
-            f"max_landmarks={layout.max_landmarks:,} is past the limit of {MAX_LANDMARKS:,}"
-        )
-    ensemble = EnsembleSpec(
-        base.ensemble_size(model.n_members),
-        base.hidden_units(model.n_hidden),
-        base.auto_or_number("manifold_penalty", model.manifold_penalty),
-        base.tile_precision(model.dtype),
-    )
+    max_landmarks = base.whole_number("max_landmarks", model.max_landmarks, least=MIN_LANDMARKS)
+    if max_landmarks > MAX_LANDMARKS:
+        raise InputError(f"max_landmarks={max_landmarks:,} is past the limit of {MAX_LANDMARKS:,}")
+    n_landmarks = "auto" if every_row else model.n_landmarks
     return ManifoldSpec(
-        layout,
-        ensemble,
-        n_components is None,
-        every_row,
-        base.auto_or_whole("sample_size", model.sample_size, least=1),
-        base.flag("standardize", model.standardize),
-        base.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",
+        n_components=base.auto_or_whole("n_components", model.n_components, least=1),
+        n_neighbors=base.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
+        n_landmarks=base.auto_or_whole("n_landmarks", n_landmarks, least=1),
+        every_row=every_row,
+        max_landmarks=max_landmarks,
+        sample_size=base.auto_or_whole("sample_size", model.sample_size, least=1),
+        standardize=base.flag("standardize", model.standardize),
+        cosine=base.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",
+        layout=None if layout == "auto" else layout,
+        metric_fit=base.flag("metric_fit", model.metric_fit),
+        label_weight=float(weight),
+        n_members=base.ensemble_size(model.n_members),
+        n_hidden=base.hidden_units(model.n_hidden),
+        manifold_penalty=base.auto_or_number("manifold_penalty", model.manifold_penalty),
+        dtype=base.tile_precision(model.dtype),
+        seed=base.resolve_seed(model.random_state),
     )

@@ -19,8 +19,7 @@ from dmelm.jobs.plan import embedding_plan
 from dmelm.jobs.runs import RunJob, configured
 from dmelm.report.pages import embedding_report
 from dmelm.stages.embedding.drawing import Drawing, draw_rows, single_columns, with_inputs
-from dmelm.stages.embedding.fit import fit_manifold, sample_size
-from dmelm.stages.embedding.layouts import LAYOUTS
+from dmelm.stages.embedding.fit import checked_sample_size, fit_manifold
 from dmelm.stages.embedding.recall import recall_of
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
 from dmelm.stages.preprocessing.reading import read
@@ -50,7 +49,7 @@ class EmbedJob(RunJob):
         # A picture that was coloured by labels that it had been given would show nothing.
         labels = [name for name in self.colors if not source.holds_numbers(name)]
         features = Features(source, self.guides, unless_named=[*self.kept, *labels])
-        sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
+        checked_sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
         shape = step.image_shape
         is_image = len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
         if shape and not (is_image and math.prod(shape) == features.width):
@@ -73,8 +72,9 @@ class EmbedJob(RunJob):
         rows = replace(self.features.rows(), fingerprint=fingerprint)
         guides = [source.column(name).lazy() for name in self.guides]
         usable, guides, census = complete_rows(rows, store, beside=guides)
-        manifold = fit_manifold(usable, manifold_spec(model), store, *guides)
+        manifold, search = fit_manifold(usable, manifold_spec(model), store, *guides)
         set_fitted_record(model, manifold, usable.n_columns)
+        model._search = search
 
         key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
@@ -94,9 +94,8 @@ class EmbedJob(RunJob):
         drawing, colors = self._drawing(output, kept)
         names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
         drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, held)
-        caption = LAYOUTS[model.layout_].caption(manifold.search.chosen, model.metric_fit)
         return embedding_report(
-            summary, manifold, caption, drawing, colors, vars(diagnostics), self.step.image_shape
+            summary, search, drawing, colors, vars(diagnostics), self.step.image_shape
         )
 
     def _drawing(self, output: Output, kept: dict[str, Any]) -> tuple[Drawing, list[str]]:

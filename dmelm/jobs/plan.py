@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from dmelm.engine.memory import USABLE_SHARE, Need
@@ -13,8 +12,8 @@ from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import OpenInput
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
 from dmelm.kernels.prediction.tuning import MAX_LINKED_COLUMNS
-from dmelm.stages.embedding import fit as embedding
-from dmelm.stages.embedding.memory import USUAL_LANDMARKS, embedding_needs, landmark_needs
+from dmelm.stages.embedding.memory import embedding_needs, lighter_specs
+from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.stages.prediction import fit as prediction
 from dmelm.stages.prediction.memory import (
     expert_needs,
@@ -26,7 +25,6 @@ from dmelm.stages.preprocessing.encoding import encoding_needs
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
 BLOCK_SIZES = tuple(BLOCK_VALUES >> halvings for halvings in range(5))
-WIDEST_AUTO_MEMBER = 1024
 # What a plan allows for a row's results, and for each member's scores on the way to them.
 USUAL_OUTPUTS = 8
 
@@ -35,20 +33,11 @@ Setting = TypeVar("Setting")
 logger = logging.getLogger(__name__)
 
 
-def embedding_plan(features: Features, spec: embedding.ManifoldSpec, capacity: Capacity) -> Plan:
-    def needs(spec: embedding.ManifoldSpec) -> list[Need]:
-        blocks, layout = features.blocks(), spec.layout
-        size = embedding.sample_size(blocks.n_rows, blocks.n_columns, spec)
-        landmarks = size if spec.every_row else min(layout.n_landmarks or USUAL_LANDMARKS, size)
-        units = spec.ensemble.n_hidden or min(WIDEST_AUTO_MEMBER, size)
-        m = layout.n_components
-        *first, last = embedding_needs(blocks, size, landmarks, m, units, spec.every_row)
-        return [*first, *landmark_needs(blocks, capacity, layout.max_landmarks, m), last]
+def embedding_plan(features: Features, spec: ManifoldSpec, capacity: Capacity) -> Plan:
+    def needs(spec: ManifoldSpec) -> list[Need]:
+        return embedding_needs(features.blocks(), spec, capacity)
 
-    lighter = {"--landmarks auto": replace(spec, every_row=False)} if spec.every_row else {}
-    planned = embedding.sample_size(features.input.n_rows, features.width, spec)
-    for size in _halvings(planned, embedding.MIN_SAMPLE_ROWS // 5):
-        lighter[f"--set sample_size={size}"] = replace(spec, sample_size=size)
+    lighter = lighter_specs(features.input.n_rows, features.width, spec)
     return _plan(features.input, capacity, needs, spec, lighter)
 
 

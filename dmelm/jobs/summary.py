@@ -11,6 +11,7 @@ from typing import Any
 
 from dmelm.engine.running import StageProgress
 from dmelm.estimators.base import fitted_record
+from dmelm.estimators.manifold import search_record
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
 from dmelm.kernels.preprocessing.names import numbered
@@ -42,7 +43,8 @@ def logging_to(write: Callable[[str], object]) -> Iterator[None]:
 
     class Lines(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            write("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+            prefix = "warning: " if record.levelno >= logging.WARNING else ""
+            write(prefix + record.getMessage())
 
     logger = logging.getLogger("dmelm")
     level = logger.level
@@ -115,8 +117,8 @@ def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
 
 
 def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
-    ensemble, diagnostics = manifold.embedder.ensemble, manifold.diagnostics
-    return {
+    """Return what the model shows, and for one that was just fitted, how it was found."""
+    described = {
         "n_components": model.n_components_,
         "intrinsic_dimension": model.intrinsic_dimension_,
         "chosen": {
@@ -124,20 +126,30 @@ def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
             "principal_components": manifold.embedder.projection.width,
             "layout": model.layout_,
             "n_landmarks": model.n_landmarks_,
-            "seeding": manifold.search.chosen.seeding,
             "n_neighbors": model.n_neighbors_,
-            "n_eigenvectors": manifold.search.chosen.n_vectors,
-            **asdict(manifold.hyperparameters),
             "n_hidden": model.n_hidden_,
+            "manifold_penalty": model.manifold_penalty_,
             "n_members": model.n_members_,
         },
         "scores": {
             "distortion": model.distortion_,
-            "trustworthiness": diagnostics.trustworthiness,
-            "pca_trustworthiness": diagnostics.pca_trustworthiness,
-            "ensemble_error": ensemble.error,
+            "trustworthiness": model.trustworthiness_,
             "inverse_error": model.inverse_error_,
         },
-        "member_weights": list(ensemble.weights),
-        "warnings": list(manifold.warnings),
+        "member_weights": model.weights_.tolist(),
     }
+    if search := search_record(model):
+        described["chosen"] |= {
+            "seeding": search.chosen.seeding,
+            "n_eigenvectors": search.chosen.n_vectors,
+            "map": search.trial.forward,
+            **search.map_settings,
+        }
+        described["scores"] |= {
+            "pca_trustworthiness": search.diagnostics.pca_trustworthiness,
+            "ensemble_error": search.map_error,
+        }
+        described["warnings"] = list(search.warnings)
+        described["embedding_plan"] = search.plan.to_json()
+        described["candidates"] = [asdict(candidate) for candidate in search.candidates]
+    return described

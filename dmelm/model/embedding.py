@@ -2,45 +2,58 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.embedding.blend import Blend
-from dmelm.kernels.embedding.candidates import Candidate
-from dmelm.kernels.embedding.diagnostics import Diagnostics
-from dmelm.kernels.embedding.dimension import Dimension
-from dmelm.kernels.embedding.members import Hyperparameters, Network
-from dmelm.kernels.embedding.trust import DensityTrust, Trust
+from dmelm.kernels.embedding.members import Network
 from dmelm.kernels.layers import RandomUnits
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.readout import Readout
 
 
+class PointMap(Protocol):
+    """A map between projected points and a layout's coordinates, of `width` hidden units."""
+
+    @property
+    def width(self) -> int: ...
+
+    def __call__(self, points: Array) -> Array: ...
+
+
+class TrustFunction(Protocol):
+    """Each input row's trust, from 0 to 1, measured among the points of `projection`."""
+
+    @property
+    def projection(self) -> Projection: ...
+
+    def __call__(self, rows: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Ensemble:
-    """`weights` and `errors` have an entry for every member; `networks` only for those in use.
+    """The weighted mean of networks, whose hidden units are computed in this `dtype`."""
 
-    Errors are out of sample, relative to the coordinates' spread.
-    """
-
-    networks: tuple[Network | Blend, ...]
+    networks: tuple[Network, ...]
     weights: tuple[float, ...]
-    errors: tuple[float, ...]
-    error: float
     dtype: str
+
+    @property
+    def width(self) -> int:
+        return self.networks[0].width
 
     def __call__(self, points: Array) -> Array:
         outputs = [weight * network(points, self.dtype) for weight, network in self._terms]
         return np.asarray(np.sum(outputs, axis=0))
 
     @cached_property
-    def _terms(self) -> list[tuple[float, Network | Blend]]:
+    def _terms(self) -> list[tuple[float, Network]]:
         """Weights and networks. Those of random units fold into one wide network."""
-        terms = list(zip(filter(None, self.weights), self.networks, strict=True))
+        terms = list(zip(self.weights, self.networks, strict=True))
         layers, coefficients, intercepts = [], [], []
         for weight, network in terms:
-            if not (isinstance(network, Network) and isinstance(network.units, RandomUnits)):
+            if not isinstance(network.units, RandomUnits):
                 return terms
             layers.append(network.units)
             coefficients.append(weight * network.readout.coefficients)
@@ -51,51 +64,48 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class Embedder:
-    """A pure function of one row. `origin` puts the mean of the sample's coordinates at zero."""
+    """The coordinates of a row: ``map(projection(row)) - origin``."""
 
     projection: Projection
-    ensemble: Ensemble
+    map: PointMap
     origin: Array
 
     def __call__(self, rows: Array) -> Array:
         coordinates = np.empty((rows.shape[0], len(self.origin)))
         # Tall tiles let the rows that share a region be searched together.
         for span in tiles(len(coordinates), max(self.projection.width // 8, 4), min_rows=256):
-            coordinates[span] = self.ensemble(self.projection(rows[span])) - self.origin
+            coordinates[span] = self.map(self.projection(rows[span])) - self.origin
         return coordinates
 
 
 @dataclass(frozen=True)
-class Search:
-    """How the layout was found. `notes` are notes on what an exact LTSA set aside."""
+class FitSummary:
+    """The values of those fitted attributes of a `ManifoldELM` that its maps do not hold."""
 
+    layout: str
     sample_size: int
-    dimension: Dimension
-    chosen: Candidate
-    candidates: tuple[Candidate, ...]
-    notes: tuple[str, ...]
+    n_neighbors: int
+    intrinsic_dimension: int
+    member_weights: tuple[float, ...]
+    manifold_penalty: float
+    distortion: float
+    trustworthiness: float
+    inverse_error: float
 
 
 @dataclass(frozen=True)
 class Manifold:
-    """The maps both ways, the projected landmarks with their coordinates, and the evidence."""
+    """The maps both ways, trust, and the projected landmarks with their coordinates."""
 
     embedder: Embedder
-    trust: Trust | DensityTrust
-    inverse: Network | Blend
-    inverse_error: float
+    trust: TrustFunction
+    inverse: PointMap
     landmarks: Array
     landmark_embedding: Array
-    search: Search
-    hyperparameters: Hyperparameters
-    diagnostics: Diagnostics
+    summary: FitSummary
 
     def __call__(self, rows: Array) -> Array:
         return self.embedder(rows)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return self.diagnostics.warnings + self.search.notes
 
     def rows_at(self, coordinates: Array) -> Array:
         """Return the rows on the manifold at these coordinates."""

@@ -7,21 +7,20 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.candidates import MAX_ISOMETRIC_DISTORTION
+from dmelm.kernels.embedding.choice import MAX_ISOMETRIC_DISTORTION
 from dmelm.kernels.ridge import Solution
-from dmelm.model.embedding import Manifold
 from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
 from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
 from dmelm.report.interactive_map import map_values
 from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
 from dmelm.stages.embedding.drawing import Drawing
+from dmelm.stages.embedding.record import Search
 from dmelm.stages.prediction.validation import Validation
 
 
 def embedding_report(
     summary: Mapping[str, Any],
-    manifold: Manifold,
-    caption: str,
+    search: Search,
     drawing: Drawing,
     colors: Sequence[str],
     sample: Mapping[str, Array],
@@ -35,9 +34,8 @@ def embedding_report(
     return _render(
         "embedding.html",
         summary,
-        manifold=manifold,
-        caption=caption,
-        evidence=evidence_picture(sample["trust"], manifold.search.dimension),
+        search=search,
+        evidence=evidence_picture(sample["trust"], search.dimension),
         distortion_map=distortion_picture(coordinates, sample["distortions"]),
         thumbnails=image_shape and thumbnail_picture(coordinates, sample["rows"], image_shape),
         max_distortion=MAX_ISOMETRIC_DISTORTION,

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
-from dmelm.kernels.embedding.candidates import Candidate, is_resolved
+from dmelm.kernels.embedding.candidates import Candidate, LaidOut
+from dmelm.kernels.embedding.choice import unrolls_long_sheet
+from dmelm.kernels.embedding.components import OUTLIER
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.quality import validation_neighbors
 from dmelm.kernels.neighbors import nearest
@@ -36,7 +40,7 @@ def misfit(
 ) -> str | None:
     """Return why the data is no manifold of this dimension, or None if it is one."""
     verdict = f"The data does not look like a manifold of dimension {n_components}"
-    if any(map(is_resolved, candidates)):
+    if any(map(unrolls_long_sheet, candidates)):
         return None
     if not any(candidate.keeps_distances for candidate in candidates) and is_clustered:
         return f"{verdict}, so it was laid out as clusters, and only nearness counts."
@@ -59,20 +63,21 @@ def misfit(
 
 def diagnose(
     prepared: Prepared,
-    ensemble: Callable[[Array], Array],
+    forward: Callable[[Array], Array],
     error: float,
-    chosen: Candidate,
-    candidates: Sequence[Candidate],
     component_shares: Sequence[float],
     is_torn: bool,
+    *,
+    chosen: Candidate,
+    candidates: Sequence[Candidate],
     is_clustered: bool,
 ) -> Diagnostics:
-    coordinates = ensemble(prepared.validation)
+    coordinates = forward(prepared.validation)
     n_rows, n_components = coordinates.shape
     warnings = list(filter(None, [misfit(n_components, candidates, is_torn, is_clustered)]))
     if len(component_shares) > 1:
         warnings.append(components_warning([f"{share:.1%}" for share in component_shares]))
-    if _is_too_thin(prepared, ensemble, chosen, coordinates):
+    if _is_too_thin(prepared, forward, chosen, coordinates):
         warnings.append(
             f"In some direction the data is thinner than the gaps between its landmarks, so "
             f"coordinate {n_components} may show bending or noise and not a true width. "
@@ -112,27 +117,41 @@ def components_warning(sizes: Sequence[str]) -> str:
 
 
 def _is_too_thin(
-    prepared: Prepared, ensemble: Callable[[Array], Array], chosen: Candidate, coordinates: Array
+    prepared: Prepared, forward: Callable[[Array], Array], chosen: Candidate, coordinates: Array
 ) -> bool:
     """Return whether the patches are flat in some direction while the map drops local detail."""
-    if (
-        chosen.thickness >= MIN_THICKNESS
-        or not chosen.keeps_distances
-        or chosen.seeding == "regions"
-    ):
+    if chosen.thickness >= MIN_THICKNESS or not chosen.keeps_distances or chosen.finer_than_sample:
         return False
     if chosen.thickness == 0:
         return True
     rows = prepared.validation
     closest = prepared.points[nearest(rows, prepared.points, 2).positions[:, 1]]
-    stretches = squared_norms(ensemble(closest) - coordinates) / squared_norms(closest - rows)
+    stretches = squared_norms(forward(closest) - coordinates) / squared_norms(closest - rows)
     # A map that keeps every direction stretches the gaps to nearest rows evenly.
     return bool(np.quantile(stretches, 0.25) < MIN_DETAIL * np.quantile(stretches, 0.75))
 
 
-def has_tear(prepared: Prepared, coordinates: Array) -> bool:
-    """Return whether rows that follow one another along the data land across the picture."""
-    rows, (n_rows, n_components) = prepared.validation, coordinates.shape
+def component_shares(prepared: Prepared, landmarks: Landmarks, layout: LaidOut) -> list[float]:
+    """Return the share of the rows in each of the layout's components, from the largest."""
+    if layout.candidate.n_connected == 1:
+        return [1.0]
+    kept = layout.labels != OUTLIER
+    labels = layout.labels[kept]
+    # Centres of the sample cover it evenly, however dense its rows are.
+    if not landmarks.are_rows and not landmarks.finer_than_sample:
+        labels = labels[nearest(prepared.points, landmarks.points[kept], 1).positions[:, 0]]
+    sizes = np.bincount(labels, minlength=layout.candidate.n_connected)
+    return sorted((sizes / len(labels)).tolist(), reverse=True)
+
+
+def is_torn(prepared: Prepared, landmarks: Landmarks, layout: LaidOut) -> bool:
+    """Return whether rows that follow one another along a sheet land across the picture."""
+    candidate, kept = layout.candidate, layout.labels != OUTLIER
+    if not candidate.keeps_distances or candidate.finer_than_sample:
+        return False
+    rows, n_components = prepared.validation, layout.coordinates.shape[1]
+    placement = place(rows, landmarks.points[kept], n_components, candidate.n_neighbors)
+    coordinates, n_rows = placement.of(layout.coordinates[kept]), len(rows)
     first, second = np.nonzero(prepared.ranks <= min(TEAR_NEIGHBORS, n_rows // 10))
     lengths = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
     gaps = np.linalg.norm(rows[first] - rows[second], axis=1)

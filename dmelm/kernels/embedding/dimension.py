@@ -38,7 +38,7 @@ class Dimension:
 
 def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
     """Return the intrinsic dimension, from sets of landmarks that go from fine to coarse."""
-    scales = [scale.points for scale in landmark_sets if scale.plan.seeding != "random"]
+    scales = [scale.points for scale in landmark_sets]
     if len(scales[-1]) >= 2 * COARSE_COUNT:
         scales.append(k_means(points[: 60 * COARSE_COUNT], scales[-1][:COARSE_COUNT]))
     return dimension_at(points, [scale[:20_000] for scale in scales])

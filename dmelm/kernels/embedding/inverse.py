@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array, first_near_minimum, squared_norms
-from dmelm.kernels.embedding.blend import Blend
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, farthest_points, n_reserved
 from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, Units, gaussians_on
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.training_set import TrainingSet
-from dmelm.kernels.embedding.trust import DensityTrust, Trust, calibrated, tangent_discs
+from dmelm.kernels.embedding.trust import Trust, calibrated, tangent_discs
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import draw_units
 from dmelm.kernels.neighbors import neighborhoods
@@ -22,14 +21,15 @@ from dmelm.kernels.ridge import ReadoutSpec, solve_examples
 INVERSE_UNITS, INVERSE_ROWS = 300, 4000
 INVERSE_SCALES = (0.6, 1.5)
 TRUST_ROWS = 16_000
+ROUND_TRIP_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class TrustAndInverse:
     """Trust, and the map from uncentred coordinates to points of `trust.projection`."""
 
-    trust: Trust | DensityTrust
-    inverse: Network | Blend
+    trust: Trust
+    inverse: Network
 
 
 def fit_trust_and_inverse(
@@ -79,20 +79,16 @@ def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:
 
 
 def round_trip_error(
-    backward: TrustAndInverse, prepared: Prepared, forward: Callable[[Array], Array], rows: slice
+    prepared: Prepared,
+    forward: Callable[[Array], Array],
+    inverse: Callable[[Array], Array],
+    inverse_projection: Projection,
 ) -> float:
-    """Return the RMS distance of these sample rows from their round trips, over the radius."""
-    points, inverse = prepared.points[rows], backward.inverse
-    # A row that is a landmark would return to itself, as no new row does.
-    returned = (
-        inverse.without_nearest(forward(points))
-        if isinstance(inverse, Blend) and inverse.slopes is None
-        else inverse(forward(points))
-    )
+    """Return the RMS distance of the reserved rows from their round trips, over the radius."""
+    n_rows = min(n_reserved(len(prepared.points)), ROUND_TRIP_ROWS)
+    points, lost = prepared.points[-n_rows:], prepared.squared_residuals[-n_rows:]
+    returned = inverse(forward(points))
     if prepared.projection.axes is None:
-        returned = backward.trust.projection.lift(returned)
+        returned = inverse_projection.lift(returned)
     radius = np.sqrt(prepared.radius**2 + prepared.squared_residuals.mean())
-    return float(
-        np.sqrt(np.mean(squared_norms(returned - points) + prepared.squared_residuals[rows]))
-        / radius
-    )
+    return float(np.sqrt(np.mean(squared_norms(returned - points) + lost)) / radius)

@@ -1,7 +1,6 @@
-"""Landmarks: k-means centres, which cover the rows and average their noise out."""
+"""The record of a set of landmarks, and finding k-means centres for one."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -18,39 +17,37 @@ MAX_RESERVED_ROWS = 4000
 
 @dataclass(frozen=True)
 class LandmarkPlan:
-    """How many landmarks, and where k-means starts; "rows" are the rows themselves.
-
-    "regions" are means over all of the input's rows.
-    """
+    """How many landmarks are wanted, and the name of the kind that finds them."""
 
     count: int
-    seeding: Literal["farthest", "random", "rows", "regions"]
+    seeding: str
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """The points of a plan. Many have an `index`, and rows the `squared_residuals` that projection took."""
+    """Projected points that a layout places.
+
+    Attributes
+    ----------
+    index
+        A search among the points, which large sets have.
+    squared_residuals, labels, positions
+        For rows: the squared length that each lost in projection, its guiding label, and its
+        position in the input.
+    are_rows
+        Whether the points are rows themselves, and not means of rows.
+    finer_than_sample
+        Whether they resolve a sheet that the sample is too sparse to show or to score.
+    """
 
     plan: LandmarkPlan
     points: Array
     index: RegionIndex | None = None
     squared_residuals: Array | None = None
     labels: Array | None = None
-
-
-def plan_landmarks(n_rows: int, wanted: int | None, least: int) -> list[LandmarkPlan]:
-    """Return the sets worth trying for `n_rows` distinct rows, each of `least` or more."""
-    themselves = [LandmarkPlan(n_rows, "rows")]
-    if wanted is not None:
-        counts = [wanted] if wanted < n_rows else []
-    else:
-        counts = [count for count in USUAL_COUNTS if 2 * least <= count <= n_rows // 2]
-    if not counts:
-        return themselves
-    plans = [LandmarkPlan(count, "farthest") for count in counts]
-    # Farthest points seek out outliers, so one set follows the density instead.
-    plans.append(LandmarkPlan(counts[min(1, len(counts) - 1)], "random"))
-    return themselves + plans if wanted is None and n_rows <= USUAL_COUNTS[0] else plans
+    positions: Array | None = None
+    are_rows: bool = False
+    finer_than_sample: bool = False
 
 
 def n_reserved(n_rows: int) -> int:
@@ -62,19 +59,15 @@ def _unreserved(rows: Array, count: int) -> Array:
     return rows[: max(len(rows) - n_reserved(len(rows)), count)]
 
 
-def find_landmarks(rows: Array, farthest: Array, plan: LandmarkPlan) -> Landmarks:
-    """Return a plan's landmarks for shuffled `rows`; `farthest` holds positions of seeds."""
-    if plan.seeding == "rows":
-        return Landmarks(plan, rows)
-    rows = _unreserved(rows, plan.count)
-    seeds = rows[farthest[: plan.count]] if plan.seeding == "farthest" else rows[: plan.count]
-    return Landmarks(
-        plan, k_means(rows[: max(ROWS_PER_LANDMARK * plan.count, SEEDING_ROWS)], seeds)
-    )
+def k_means_landmarks(rows: Array, seeds: Array, plan: LandmarkPlan) -> Landmarks:
+    """Return the k-means centres of shuffled `rows`, started from the first of `seeds`."""
+    rows = _unreserved(rows, plan.count)[: max(ROWS_PER_LANDMARK * plan.count, SEEDING_ROWS)]
+    return Landmarks(plan, k_means(rows, seeds[: plan.count]))
 
 
 def farthest_seeds(rows: Array, count: int) -> Array:
-    return farthest_points(_unreserved(rows, count), count)
+    """Return `count` farthest points among the rows that are not reserved."""
+    return np.asarray(rows[farthest_points(_unreserved(rows, count), count)])
 
 
 def farthest_points(rows: Array, count: int) -> Array:

@@ -7,6 +7,8 @@ from dmelm.kernels.embedding.eigensolver import too_large
 MAX_COMPONENTS = 64
 # One task holds a layout's graph.
 MIN_LANDMARKS, MAX_LANDMARKS = 100, 10_000_000
+# Past this many, one alignment takes seconds, so only one is tried and its patches are shared out.
+MANY_LANDMARKS = 5000
 
 
 def check_memory(n_rows: int, n_components: int, n_neighbors: int, memory: float) -> None:

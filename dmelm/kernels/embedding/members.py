@@ -34,7 +34,7 @@ Units = RandomUnits | NormalizedGaussians
 class Hyperparameters:
     """What the members have in common. A larger `scale` makes sharper units."""
 
-    units: Literal["tanh", "gaussian", "blend"]
+    units: Literal["tanh", "gaussian"]
     n_hidden: int
     scale: float
     manifold_penalty: float

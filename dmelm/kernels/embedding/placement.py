@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.neighbors import nearest
+from dmelm.kernels.neighbors import NeighborIndex, exact_index
 
 # As a share of the neighbours' scatter: directions thinner than this are not extrapolated along.
 RIDGE = 1e-3
@@ -24,9 +24,16 @@ class Placement:
         return np.asarray(np.einsum("nk,nkm->nm", self.weights, coordinates[self.positions]))
 
 
-def place(rows: Array, landmarks: Array, n_components: int, n_neighbors: int) -> Placement:
+def place(
+    rows: Array,
+    landmarks: Array,
+    n_components: int,
+    n_neighbors: int,
+    search: NeighborIndex | None = None,
+) -> Placement:
     """Return local linear weights, on no more landmarks than a patch of the layout had."""
-    found = nearest(rows, landmarks, min(n_neighbors + 1, 2 * n_components + 4))
+    search = search or exact_index(landmarks)
+    found = search.query(rows, min(n_neighbors + 1, 2 * n_components + 4))
     count = found.positions.shape[1]
     weights = np.empty((len(rows), count))
     for span in tiles(len(rows), count * max(count, rows.shape[1])):

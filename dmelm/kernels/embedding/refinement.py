@@ -7,21 +7,13 @@ from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
 from dmelm.kernels.embedding.patches import Patches, fit_patches
 from dmelm.kernels.embedding.row_landmarks import UNIFORM
 from dmelm.kernels.neighbors import Neighbors, is_among, nearest
-from dmelm.kernels.regions import Gathered, RegionIndex, build_index, sums_by_region
+from dmelm.kernels.regions import Gathered, RegionIndex, RegionSums, build_index, sums_by_region
 
-COARSEST = 2500
-MIN_ROWS_PER_REGION = 4
 # A patch is flat if its first extent off the sheet is under this share of its last one along it.
 MAX_THICKNESS = 0.35
 RESOLVED_SHARE, MIN_SHARE = 0.99, 0.6
 PROBED_PATCHES = 3000
 MAX_TRIES = 3
-
-
-def region_counts(n_rows: int, most: int) -> list[int]:
-    """Return the numbers of regions worth probing, each twice the last."""
-    counts = COARSEST * 2 ** np.arange(12)
-    return list(map(int, counts[counts <= min(most, n_rows // MIN_ROWS_PER_REGION)]))
 
 
 def first_regions(gathered: Gathered, count: int) -> RegionIndex:
@@ -70,8 +62,10 @@ def worth_trying(counts: list[int], shares: list[float]) -> list[int]:
     ][:MAX_TRIES]
 
 
-def as_landmarks(points: Array) -> Landmarks:
-    return Landmarks(LandmarkPlan(len(points), "regions"), points, build_index(points))
+def region_landmarks(sums: RegionSums) -> Landmarks:
+    means = sums.means()
+    plan = LandmarkPlan(len(means), "regions")
+    return Landmarks(plan, means, build_index(means), finer_than_sample=True)
 
 
 def landmark_recall(patches: Patches, coordinates: Array) -> float:

@@ -1,4 +1,4 @@
-"""The early decision between a sheet and clusters, before any layout is tried."""
+"""Measures of the sample that tell a sheet from clusters, before any layout is tried."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.dimension import CLIFF_SHARE, Dimension, dimension_at
+from dmelm.kernels.embedding.dimension import Dimension, dimension_at
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.regions import k_means, sums_by_region
 
@@ -15,42 +15,48 @@ from dmelm.kernels.regions import k_means, sums_by_region
 MIN_ROWS = 2500
 COARSE_ROWS = 2000
 N_CENTRES, ROWS_PER_CENTRE = 400, 15
-# A sheet's patches hold at least this share of their variance in its dimensions, at some scale.
-MIN_FLAT_SHARE = 0.6
-MANY_GROUPS = 8
 GRAPH_NEIGHBORS = 6
 # In units of the noise's variance.
 BLOB_VARIANCE = 3.0
-# Rows that are all about equally far apart, as one-hot vectors are, have no patches.
-EQUIDISTANT = 0.97
 
 
 @dataclass(frozen=True)
 class Structure:
-    """The verdict, the flattest patches' share of variance, and the count of separate groups."""
+    """What the sample shows of a layout in some number of dimensions.
 
-    is_clustered: bool
-    flat_share: float
+    Attributes
+    ----------
+    flat_shares
+        The share of a patch's variance that lies in that many dimensions, from fine to coarse.
+    n_groups
+        The connected components of the validation rows' neighbour graph.
+    are_blobs
+        Whether those groups have no shape but that of noise.
+    gap_ratio
+        The median distance to the nearest of a few hundred rows, over their RMS distance.
+    """
+
+    flat_shares: tuple[float, ...]
     n_groups: int
+    are_blobs: bool
+    gap_ratio: float
     dimension: Dimension
 
 
-def find_structure(prepared: Prepared, n_components: int) -> Structure:
-    """Return whether the sample is clearly no sheet of `n_components` dimensions."""
+def measure_structure(prepared: Prepared, n_components: int) -> Structure:
     points = prepared.points
-    scales = [points, points[:COARSE_ROWS]][: 1 + (len(points) > COARSE_ROWS)]
+    scales = [points]
+    if len(points) > COARSE_ROWS:
+        scales.append(points[:COARSE_ROWS])
     if len(points) > MIN_ROWS:
         # Means average out noise that hides a sheet from its rows.
         scales.append(k_means(points[: N_CENTRES * ROWS_PER_CENTRE], points[:N_CENTRES]))
     dimension = dimension_at(points, scales)
     graph = sparse.csr_array(prepared.ranks <= GRAPH_NEIGHBORS)
     n_groups, groups = csgraph.connected_components(graph, connection="weak")
-    shares = [float(spectrum[:n_components].sum()) for spectrum in dimension.spectra]
-    # A coarse patch that spans a few groups is flat too, so among many only the finest counts.
-    is_flat = shares[0] >= CLIFF_SHARE if n_groups >= MANY_GROUPS else max(shares) >= MIN_FLAT_SHARE
-    is_clustered = len(points) > MIN_ROWS and (not is_flat or _are_blobs(prepared, groups))
-    is_clustered |= points.shape[1] > n_components and prepared.gap_ratio > EQUIDISTANT
-    return Structure(is_clustered, max(shares), int(n_groups), dimension)
+    shares = tuple(float(spectrum[:n_components].sum()) for spectrum in dimension.spectra)
+    are_blobs = len(points) > MIN_ROWS and _are_blobs(prepared, groups)
+    return Structure(shares, int(n_groups), are_blobs, prepared.gap_ratio, dimension)
 
 
 def _are_blobs(prepared: Prepared, groups: Array) -> bool:

@@ -1,242 +1,283 @@
-"""The fit of a `ManifoldELM`, from the rows to its maps and the evidence for them."""
+"""The fit of a `ManifoldELM`: a sample, a plan, a search of layouts, and the maps of the best."""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import dask.array as da
-import numpy as np
+from dask.delayed import Delayed
 
 from dmelm.engine.rows import Rows
-from dmelm.engine.running import task
+from dmelm.engine.running import Capacity, task
 from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
+from dmelm.kernels.embedding.candidates import Candidate
 from dmelm.kernels.embedding.diagnostics import (
+    component_shares,
     diagnose,
     exclusion_notes,
     extreme_outlier_notes,
+    is_torn,
     misfit,
 )
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
-from dmelm.kernels.embedding.inverse import round_trip_error
-from dmelm.kernels.embedding.landmarks import n_reserved
-from dmelm.kernels.embedding.limits import MAX_COMPONENTS, check_sizes
+from dmelm.kernels.embedding.limits import check_sizes
 from dmelm.kernels.embedding.preparation import Prepared, prepare
-from dmelm.kernels.projection import most_components
-from dmelm.model.embedding import Embedder, Manifold, Search
-from dmelm.stages.embedding.context import Context, LayoutSpec
+from dmelm.kernels.embedding.structure import Structure, measure_structure
+from dmelm.model.embedding import Embedder, FitSummary, Manifold
+from dmelm.stages.embedding.context import Context, stored_call
+from dmelm.stages.embedding.landmarks import find_landmarks
 from dmelm.stages.embedding.layouts import LAYOUTS
-from dmelm.stages.embedding.maps import EnsembleSpec, Maps, fit_maps, training_work
-from dmelm.stages.embedding.search import Choice, contenders, lay_out
+from dmelm.stages.embedding.maps import MAPS
+from dmelm.stages.embedding.plan import Evidence, Plan, make_plan
+from dmelm.stages.embedding.record import Search
+from dmelm.stages.embedding.search import Entry, search_layouts
+from dmelm.stages.embedding.spec import ManifoldSpec, check_layout, sample_size
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
 PREPARED = Stage("prepared", 2, Prepared)
-DIMENSION = Stage("dimension", 2, Dimension)
-USUAL_SAMPLE_ROWS = 40_000
-MIN_SAMPLE_ROWS = 2500
-# One task holds the sample, so wide rows get fewer of them.
-USUAL_SAMPLE_VALUES = 25_000_000
-MAX_SAMPLE_VALUES = 2**29
+STRUCTURE = Stage("structure", 2, Structure)
+DIMENSION = Stage("dimension", 3, Dimension)
+# A closed shape needs more coordinates than its dimension: a torus one, a Klein bottle two.
 MAX_EXTRA_COMPONENTS = 2
-ORIGIN_ROWS = 20_000
-ROUND_TRIP_ROWS = 2000
 
 
-@dataclass(frozen=True)
-class ManifoldSpec:
-    """None leaves a setting to be chosen. `every_row` makes all rows landmarks, unprojected.
-
-    With `finds_dimension`, the layout's `n_components` is only where the search starts.
-    """
-
-    layout: LayoutSpec
-    ensemble: EnsembleSpec
-    finds_dimension: bool
-    every_row: bool
-    sample_size: int | None
-    standardize: bool
-    cosine: bool
+def checked_sample_size(
+    n_rows: int, n_columns: int, spec: ManifoldSpec, values_per_row: int | None = None
+) -> int:
+    """Return how many rows the fit draws, and refuse all settings that cannot suit this shape."""
+    size = sample_size(n_rows, n_columns, spec, values_per_row)
+    check_layout(spec, size, LAYOUTS)
+    return size
 
 
 def fit_manifold(
-    rows: Rows, spec: ManifoldSpec, store: WorkStore, labels: da.Array | None = None
-) -> Manifold:
-    """Read the rows once for a simple sheet, twice for clusters, and more for a long sheet.
+    rows: Rows,
+    spec: ManifoldSpec,
+    store: WorkStore,
+    labels: da.Array | None = None,
+    plan: Plan | None = None,
+) -> tuple[Manifold, Search]:
+    """Return the fitted model, and the record of how it was found.
 
-    `labels` guide the layout, if `spec` gives them weight. A fingerprint must cover them.
+    The rows are read once for a simple sheet, twice for clusters, and more for a long sheet.
+    `labels` guide the layout, if `spec` gives them weight; a fingerprint must cover them. With the
+    `plan` of an earlier fit of these rows and settings, that fit is repeated on any workers.
     """
-    if spec.layout.label_weight and (labels is None or labels.shape != (rows.n_rows,)):
+    if not spec.label_weight:
+        labels = None
+    elif labels is None or labels.shape != (rows.n_rows,):
         raise InputError(
             f"label_weight needs y, with a label or a gap for each of {rows.n_rows:,} rows"
         )
-    rows, [labels], _ = complete_rows(
-        rows, store, beside=[labels if spec.layout.label_weight else None]
-    )
-    size = sample_size(rows.n_rows, rows.n_columns, spec, rows.values_per_row)
-    sample = sample_work(rows, size, spec.layout.seed, store)
-    context_for = partial(_context, rows, labels, store, sample, spec)
-    context = context_for(spec.layout.n_components)
-    if spec.finds_dimension:
-        dimension = _dimension(context)
-        context, choice = _least_fitting(context_for, context, dimension.estimate)
-    else:
-        choice = lay_out(context)
-        dimension = (
-            _dimension(context)
-            if choice.best.candidate.keeps_distances
-            else context.structure.dimension
-        )
-    log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
-    chosen, [extreme_outliers] = (
-        choice.best.candidate,
-        rows.runner.fetch(context.prepared.value.extreme_outliers),
-    )
-    notes = (
-        exclusion_notes(size - context.shape[0] - len(extreme_outliers), chosen.n_outliers)
-        * spec.every_row
-    )
-    notes += extreme_outlier_notes(extreme_outliers) + (
-        _memory_notes(context) if choice.best.neighbors else []
-    )
-    search = Search(size, dimension, chosen, choice.candidates, tuple(notes))
-    inputs = (context.prepared.value, fit_maps(context, choice.best, spec.ensemble))
-    final = task(_manifold, *inputs, search=search, is_clustered=context.structure.is_clustered)
-    manifold: Manifold = rows.runner.compute("selection", [final])[0]
-    error = manifold.embedder.ensemble.error
-    log.info("the map has %s, and a validation error of %.3g", manifold.hyperparameters, error)
+    rows, [labels], _ = complete_rows(rows, store, beside=[labels])
+    size = checked_sample_size(rows.n_rows, rows.n_columns, spec, rows.values_per_row)
+    size = plan.sample_size if plan else size
+    sample = sample_work(rows, size, spec.seed, store)
+    fitted = fit_sampled(SampledInput(rows, labels, sample, size, spec, store), plan)
     store.drop_checkpoints()
-    return manifold
+    return fitted
 
 
-def _memory_notes(context: Context) -> list[str]:
-    spec = context.spec
-    if spec.n_landmarks or context.most_rows == min(spec.max_landmarks, context.rows.n_rows):
-        return []
-    return [
-        f"A worker's memory holds only {context.most_rows:,} landmarks. With more memory the "
-        "picture would have more detail."
-    ]
+@dataclass(frozen=True)
+class SampledInput:
+    """The complete rows with their labels, a finished `Sample` of `size` of them, and settings.
 
-
-def _context(
-    rows: Rows,
-    labels: da.Array | None,
-    store: WorkStore,
-    sample: Work,
-    spec: ManifoldSpec,
-    n_components: int,
-) -> Context:
-    """Return the context of a layout. For clusters the projection keeps what looks like noise.
-
-    A rare group may differ in a direction in which the sample shows nothing else.
+    `structures` holds those that were measured, by the key of the prepared sample.
     """
-    settings = {"standardize": spec.standardize, "cosine": spec.cosine, "seed": spec.layout.seed}
-    settings |= {"n_components": n_components, "project": not spec.every_row}
 
-    def prepared_for(layout: LayoutSpec, denoise: bool) -> Context:
-        build = partial(task, prepare, sample.value, denoise=denoise, **settings)
-        work = store.get_or_compute(PREPARED, (sample.key, settings, denoise), build)
-        [prepared] = rows.runner.persist_stage("projection", [work])
-        [shape] = rows.runner.fetch(prepared.value.points.shape)
-        check_sizes(shape[0], rows.n_columns, n_components, layout.n_neighbors, "distinct rows")
-        return Context(rows, labels, store, prepared, shape, layout)
+    rows: Rows
+    labels: da.Array | None
+    sample: Work
+    size: int
+    spec: ManifoldSpec
+    store: WorkStore
+    structures: dict[str, Structure] = field(default_factory=dict)
 
-    n_landmarks = rows.n_rows if spec.every_row else spec.layout.n_landmarks
-    context = prepared_for(
-        replace(spec.layout, n_components=n_components, n_landmarks=n_landmarks), denoise=True
+
+def fit_sampled(data: SampledInput, plan: Plan | None = None) -> tuple[Manifold, Search]:
+    """Return what `fit_manifold` does, for rows whose sample is drawn."""
+    dimension = None
+    if plan:
+        context = _context(data, plan, *_prepared(data, plan.n_components, plan.denoise))
+        entry, candidates = search_layouts(context)
+    elif data.spec.n_components:
+        context = _planned(data, data.spec.n_components, data.rows.runner.capacity())
+        entry, candidates = search_layouts(context)
+    else:
+        dimension, context, entry, candidates = _in_fewest_components(data)
+    if dimension is None and entry.candidate.keeps_distances:
+        dimension = _dimension_of_landmarks(context)
+    elif dimension is None:
+        dimension = _structure(data, context.prepared, context.plan.n_components).dimension
+    log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
+    return _with_maps(context, entry, candidates, dimension)
+
+
+def _prepared(data: SampledInput, n_components: int, denoise: bool) -> tuple[Work, tuple[int, int]]:
+    """Return the finished `Prepared` sample, and the shape of its points."""
+    spec, runner = data.spec, data.rows.runner
+    work = stored_call(
+        data.store,
+        PREPARED,
+        prepare,
+        data.sample,
+        n_components=n_components,
+        standardize=spec.standardize,
+        cosine=spec.cosine,
+        project=not spec.every_row,
+        denoise=denoise,
+        seed=spec.seed,
     )
-    first, widest = contenders(context)[0], min(rows.n_columns, most_components(n_components))
-    if first.keeps_distances or context.shape[1] >= widest:
-        return context
-    return prepared_for(replace(context.spec, layout=first.name), denoise=False)
+    [prepared] = runner.persist_stage("projection", [work])
+    [shape] = runner.fetch(prepared.value.points.shape)
+    check_sizes(shape[0], data.rows.n_columns, n_components, spec.n_neighbors, "distinct rows")
+    return prepared, shape
 
 
-def _dimension(context: Context) -> Dimension:
+def _structure(data: SampledInput, prepared: Work, n_components: int) -> Structure:
+    if prepared.key not in data.structures:
+        runner = data.rows.runner
+        work = stored_call(
+            data.store, STRUCTURE, measure_structure, prepared, n_components=n_components
+        )
+        [work] = runner.persist_stage("structure", [work])
+        [data.structures[prepared.key]] = runner.fetch(work.value)
+    return data.structures[prepared.key]
+
+
+def _planned(data: SampledInput, n_components: int, capacity: Capacity) -> Context:
+    """Gather the evidence for a layout in `n_components` dimensions, and return its context."""
+    prepared, shape = _prepared(data, n_components, denoise=True)
+    structure = _structure(data, prepared, n_components)
+    evidence = Evidence(*data.rows.shape, data.size, *shape, n_components, structure)
+    plan = make_plan(evidence, data.spec, capacity, LAYOUTS)
+    log.info(
+        "patches hold up to %.0f%% of their variance in %d dimensions, in %d separate groups: %s",
+        100 * max(structure.flat_shares),
+        n_components,
+        structure.n_groups,
+        "clusters" if plan.is_clustered else "perhaps a sheet",
+    )
+    if not plan.denoise:
+        prepared, shape = _prepared(data, n_components, denoise=False)
+    return _context(data, plan, prepared, shape)
+
+
+def _context(data: SampledInput, plan: Plan, prepared: Work, shape: tuple[int, int]) -> Context:
+    return Context(data.rows, data.labels, data.store, data.spec, plan, prepared, shape)
+
+
+def _in_fewest_components(
+    data: SampledInput,
+) -> tuple[Dimension, Context, Entry, tuple[Candidate, ...]]:
+    """Estimate the dimension, and search in ever more coordinates until a layout fits."""
+    planned = partial(_planned, data, capacity=data.rows.runner.capacity())
+    dimension = _dimension_of_landmarks(planned(1))
+    intrinsic = dimension.estimate
+    most = min(intrinsic + MAX_EXTRA_COMPONENTS, 2 * intrinsic, data.rows.n_columns)
+    if data.spec.n_neighbors:
+        most = min(most, data.spec.n_neighbors - 1)
+    for n_components in range(min(intrinsic, most), most + 1):
+        context = planned(n_components)
+        entry, candidates = search_layouts(context)
+        [torn] = context.runner.fetch(_of_layout(is_torn, context, entry))
+        if not misfit(n_components, candidates, torn):
+            break
+    return dimension, context, entry, candidates
+
+
+def _dimension_of_landmarks(context: Context) -> Dimension:
+    # The set that follows the density repeats the scale of another.
+    plans = [plan for plan in context.plan.sample_landmarks if plan.seeding != "random"]
+    sets = [find_landmarks(context, plan) for plan in plans]
     points = Work(context.prepared.key, context.prepared.value.points)
-    work = context.work(DIMENSION, estimate_dimension, points, *context.landmarks.values())
-    dimension: Dimension = context.runner.fetch(
-        context.runner.persist_stage("dimension", [work])[0].value
-    )[0]
+    work = context.work(DIMENSION, estimate_dimension, points, *(s.work for s in sets if s))
+    dimension: Dimension = context.runner.fetch(context.finish("dimension", work).value)[0]
     return dimension
 
 
-def _least_fitting(
-    context_for: Callable[[int], Context], first: Context, intrinsic: int
-) -> tuple[Context, Choice]:
-    """Return the layout in the fewest coordinates that fit: a closed shape needs extra ones."""
-    most = min(intrinsic + MAX_EXTRA_COMPONENTS, 2 * intrinsic, first.rows.n_columns)
-    most = min(most, (first.spec.n_neighbors or most + 1) - 1)
-    for n_components in range(min(intrinsic, most), most + 1):
-        choice = lay_out(context := context_for(n_components))
-        is_torn = (
-            not choice.best.neighbors
-            and context.runner.fetch(training_work(context, choice.best).value.is_torn)[0]
-        )
-        if not misfit(n_components, choice.candidates, is_torn):
-            break
-    return context, choice
+def _of_layout(function: Callable[..., Any], context: Context, entry: Entry) -> Delayed:
+    return task(function, context.prepared.value, entry.landmarks.work.value, entry.layout.value)
 
 
-def _manifold(prepared: Prepared, maps: Maps, search: Search, is_clustered: bool) -> Manifold:
-    ensemble, backward = maps.ensemble, maps.backward
-    is_local = maps.hyperparameters.units == "blend"
-    origin = (
-        np.zeros(maps.coordinates.shape[1])
-        if is_local
-        else ensemble(prepared.points[:ORIGIN_ROWS]).mean(axis=0)
+def _with_maps(
+    context: Context, entry: Entry, candidates: tuple[Candidate, ...], dimension: Dimension
+) -> tuple[Manifold, Search]:
+    """Fit the maps of the chosen entry, check them, and return the model and the record."""
+    plan, chosen, prepared = context.plan, entry.candidate, context.prepared.value
+    forward_task = MAPS[entry.trial.forward].forward(context, entry)
+    backward_task = MAPS[entry.trial.backward].backward(context, entry, forward_task)
+    checking = task(
+        diagnose,
+        prepared,
+        forward_task.map,
+        forward_task.error,
+        _of_layout(component_shares, context, entry),
+        _of_layout(is_torn, context, entry),
+        chosen=chosen,
+        candidates=candidates,
+        is_clustered=plan.is_clustered,
     )
-    reserved = slice(-min(n_reserved(len(prepared.points)), ROUND_TRIP_ROWS), None)
-    noticed = (maps.component_shares, maps.is_torn, is_clustered)
-    return Manifold(
-        Embedder(prepared.projection, ensemble, origin),
+    # One task gathers them, so that the arrays which they share are fetched once.
+    parts = (forward_task, backward_task, checking, prepared.projection)
+    [(forward, backward, diagnostics, projection)] = context.runner.compute(
+        "selection", [task(_together, *parts)]
+    )
+    log.info("the %s map has a validation error of %.3g", entry.trial.forward, forward.error)
+    summary = FitSummary(
+        layout=chosen.layout,
+        sample_size=plan.sample_size,
+        n_neighbors=chosen.n_neighbors,
+        intrinsic_dimension=dimension.estimate,
+        member_weights=forward.member_weights,
+        manifold_penalty=forward.manifold_penalty,
+        distortion=chosen.distortion,
+        trustworthiness=diagnostics.trustworthiness,
+        inverse_error=backward.error,
+    )
+    manifold = Manifold(
+        Embedder(projection, forward.map, forward.origin),
         backward.trust,
         backward.inverse,
-        round_trip_error(backward, prepared, ensemble, reserved),
-        maps.landmarks,
-        maps.coordinates - origin,
-        search,
-        maps.hyperparameters,
-        diagnose(prepared, ensemble, ensemble.error, search.chosen, search.candidates, *noticed),
+        forward.landmarks,
+        forward.coordinates - forward.origin,
+        summary,
     )
+    search = Search(
+        plan=plan,
+        candidates=candidates,
+        chosen=chosen,
+        trial=entry.trial,
+        dimension=dimension,
+        map_error=forward.error,
+        map_settings=forward.settings,
+        diagnostics=diagnostics,
+        warnings=(*diagnostics.warnings, *_notes(context, entry)),
+        caption=LAYOUTS[chosen.layout].caption(chosen, context.spec.metric_fit),
+    )
+    return manifold, search
 
 
-def sample_size(
-    n_rows: int, n_columns: int, spec: ManifoldSpec, values_per_row: int | None = None
-) -> int:
-    """Return how many rows the fit draws, and refuse settings that cannot work on this shape.
+def _together(*parts: Any) -> tuple[Any, ...]:
+    return parts
 
-    `values_per_row` is how many numbers a sparse row takes.
-    """
-    layout, stored = spec.layout, values_per_row or n_columns
-    usual = min(USUAL_SAMPLE_ROWS, max(USUAL_SAMPLE_VALUES // stored, MIN_SAMPLE_ROWS))
-    wanted = spec.sample_size or max(usual, 4 * (layout.n_landmarks or 0))
-    size = n_rows if spec.every_row else min(wanted, n_rows)
-    check_sizes(size, n_columns, layout.n_components, layout.n_neighbors)
-    if layout.n_landmarks is not None:
-        check_sizes(
-            layout.n_landmarks, n_columns, layout.n_components, layout.n_neighbors, "landmarks"
+
+def _notes(context: Context, entry: Entry) -> list[str]:
+    """Return notes on the rows that the fit set aside, and on what memory cost it."""
+    [extreme_outliers] = context.runner.fetch(context.prepared.value.extreme_outliers)
+    notes = []
+    if context.spec.every_row:
+        n_copies = context.plan.sample_size - context.shape[0] - len(extreme_outliers)
+        notes += exclusion_notes(n_copies, entry.candidate.n_outliers)
+    notes += extreme_outlier_notes(extreme_outliers)
+    if entry.trial.cut_to_fit:
+        notes.append(
+            f"A worker's memory holds only {context.plan.gathered_rows:,} landmarks. With more "
+            "memory the picture would have more detail."
         )
-    method = LAYOUTS.get(layout.layout or "")
-    if layout.label_weight:
-        guided = next(one for one in LAYOUTS.values() if not one.keeps_distances)
-        if (method := method or guided).keeps_distances:
-            raise InputError(f'labels cannot guide layout="{method.name}"; use "{guided.name}"')
-    if method:
-        if (
-            MAX_COMPONENTS if spec.finds_dimension else layout.n_components
-        ) > method.max_components:
-            most = method.max_components
-            raise InputError(f'layout="{method.name}" needs n_components of at most {most}')
-        if (size if spec.every_row else min(layout.n_landmarks or 0, size)) > method.max_landmarks:
-            most_rows = f"{method.max_landmarks:,}"
-            raise InputError(f'layout="{method.name}" takes at most {most_rows} landmarks')
-    if size * (n_columns if spec.every_row else stored) > MAX_SAMPLE_VALUES:
-        advice = 'leave n_landmarks at "auto"' if spec.every_row else "lower sample_size"
-        raise InputError(
-            f"one task would hold {size:,} rows of {n_columns:,} columns, and the limit at this "
-            f"width is {MAX_SAMPLE_VALUES // n_columns:,} rows; {advice}"
-        )
-    return size
+    return notes

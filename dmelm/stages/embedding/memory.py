@@ -1,13 +1,16 @@
 """What each stage of an embedding needs of a worker's memory."""
 
+from dataclasses import replace
+
 from dmelm.engine.memory import SOLVE_MATRICES, Blocks, Need
 from dmelm.engine.running import Capacity
+from dmelm.kernels.embedding.landmarks import USUAL_COUNTS
 from dmelm.kernels.embedding.limits import MIN_LANDMARKS
 from dmelm.kernels.embedding.members import SCALES, WIDE
 from dmelm.kernels.embedding.quality import VALIDATION_ROWS
 from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS, most_components
+from dmelm.stages.embedding.spec import MIN_SAMPLE_ROWS, ManifoldSpec, sample_size
 
-USUAL_LANDMARKS = 2500
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
 # For each of many landmarks, beside its point: its patch's share of the factor, or its affinities.
@@ -17,20 +20,32 @@ POINT_COPIES = 5
 COMPILER_BYTES = 120_000_000
 
 
-def embedding_needs(
-    blocks: Blocks,
-    sample_size: int,
-    n_landmarks: int,
-    n_components: int,
-    n_hidden: int,
-    is_exact: bool,
-) -> list[Need]:
-    """Return each stage's need. With `is_exact` every row is a landmark, in all its columns."""
+def embedding_needs(blocks: Blocks, spec: ManifoldSpec, capacity: Capacity) -> list[Need]:
+    """Return each stage's need, from shapes alone: before any row is read, and so for any plan."""
+    *fitting, applying = _sample_needs(blocks, spec)
+    from_all_rows = _landmark_needs(blocks, capacity, spec.max_landmarks, spec.n_components or 1)
+    return [*fitting, *from_all_rows, applying]
+
+
+def lighter_specs(n_rows: int, n_columns: int, spec: ManifoldSpec) -> dict[str, ManifoldSpec]:
+    """Return settings that need less memory, by the command's flags for them, the mildest first."""
+    lighter = {"--landmarks auto": replace(spec, every_row=False)} if spec.every_row else {}
+    size = sample_size(n_rows, n_columns, spec)
+    while (size := size // 2) >= MIN_SAMPLE_ROWS // 5:
+        lighter[f"--set sample_size={size}"] = replace(spec, sample_size=size)
+    return lighter
+
+
+def _sample_needs(blocks: Blocks, spec: ManifoldSpec) -> list[Need]:
+    """Return the needs of the stages that work on the sample, and last that of applying the map."""
+    size, is_exact = sample_size(blocks.n_rows, blocks.n_columns, spec), spec.every_row
+    n_landmarks = size if is_exact else min(spec.n_landmarks or USUAL_COUNTS[0], size)
+    n_components, n_hidden = spec.n_components or 1, spec.n_hidden or min(WIDE, size)
     # Not all the memory that the sample's components took is given back.
-    width, sample = blocks.n_columns, 3 * blocks.bytes_of(sample_size) // 2
-    validation = min(VALIDATION_ROWS, sample_size)
+    width, sample = blocks.n_columns, 3 * blocks.bytes_of(size) // 2
+    validation = min(VALIDATION_ROWS, size)
     kept_axes = width if is_exact else min(width, most_components(n_components))
-    points = 8 * sample_size * kept_axes
+    points = 8 * size * kept_axes
     axes = 4 * width * (width if width <= MAX_COVARIANCE_COLUMNS else 2 * USUAL_COMPONENTS)
     projection = 8 * max(axes, 2 * validation * width + 3 * validation**2) + 3 * points
     layout = LTSA_BYTES_PER_ROW * n_landmarks + (0 if is_exact else 2 * 8 * n_landmarks**2)
@@ -39,7 +54,7 @@ def embedding_needs(
         for units in (min(n_hidden, WIDE), n_hidden)
     )
     return [
-        blocks.sampling("sample", sample_size),
+        blocks.sampling("sample", size),
         Need("projection", 1, projection, sample),
         Need("layouts", 8, layout + 2 * points, sample + points),
         Need("tuning", sum(map(len, SCALES.values())), pilot, sample + points),
@@ -62,7 +77,7 @@ def most_that_fit(capacity: Capacity, wanted: int, width: int, each: int) -> int
     return wanted
 
 
-def landmark_needs(
+def _landmark_needs(
     blocks: Blocks, capacity: Capacity, max_landmarks: int, n_components: int
 ) -> list[Need]:
     """Return the needs of the stages that take landmarks from every row."""

@@ -42,7 +42,7 @@ def recall_of(manifold: Manifold, held: Delayed, rows: Rows, sample: Delayed) ->
     `held` is the workers' copy of it. A large input is not read again: the `Sample` stands for it.
     """
     embedder, is_large = manifold.embedder, rows.n_rows > min(MAX_ROWS, MAX_VALUES / rows.n_columns)
-    if is_large and rows.n_rows > manifold.search.sample_size:
+    if is_large and rows.n_rows > manifold.summary.sample_size:
         rows = as_rows(rows.runner.fetch(sample.rows)[0])
     arrays = (
         lazily_applied(embedder.projection.uncentred, rows),

@@ -1,60 +1,69 @@
-"""Choosing a layout: early from the shapes of patches, or else by trying them."""
+"""Following a plan's rounds of trials, and choosing among their candidates."""
 
 import logging
 from dataclasses import dataclass
 
-from dmelm.kernels.embedding.candidates import Candidate, fidelity, is_isometric
+from dmelm.engine.running import task
+from dmelm.kernels.embedding.candidates import Candidate, Layouts
+from dmelm.kernels.embedding.choice import STOPPING_RULES, choose, is_isometric
 from dmelm.stages.embedding.context import Context
+from dmelm.stages.embedding.landmarks import find_landmarks
+from dmelm.stages.embedding.landmarks.base import LandmarkSet
 from dmelm.stages.embedding.layouts import LAYOUTS
-from dmelm.stages.embedding.layouts.base import MANY_LANDMARKS, Entry, Layout, best_of
+from dmelm.stages.embedding.plan import Round, Trial
+from dmelm.storage.work import Work
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The entry that won, and all candidates that were tried."""
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A candidate with its trial, its landmarks, and the work of its `LaidOut` coordinates."""
 
-    best: Entry
-    candidates: tuple[Candidate, ...]
+    candidate: Candidate
+    trial: Trial
+    landmarks: LandmarkSet
+    layout: Work
 
 
-def lay_out(context: Context) -> Choice:
-    """Try the layouts in turn, for as long as another could still win, and choose a candidate."""
-    spec, structure = context.spec, context.structure
-    log.info(
-        "patches hold up to %.0f%% of their variance in %d dimensions, in %d separate groups: %s",
-        100 * structure.flat_share, spec.n_components, structure.n_groups,
-        "clusters" if structure.is_clustered else "perhaps a sheet",
-    )  # fmt: skip
+def search_layouts(context: Context) -> tuple[Entry, tuple[Candidate, ...]]:
+    """Return the entry that wins, and all candidates that were tried."""
     entries: list[Entry] = []
-    for layout in contenders(context):
-        if entries and not _could_win(layout, best_of(entries).candidate):
+    candidates: list[Candidate] = []
+    for round_ in context.plan.rounds:
+        if candidates and round_.unless and STOPPING_RULES[round_.unless](candidates):
             continue
-        if found := layout.search(context):
-            log.info("tried %d layouts; the best was %s", len(found), best_of(found).candidate)
+        found = _run_round(context, round_)
         entries += found
-    best = best_of(entries)
-    reason = (
-        "least distorted of the near isometric" if is_isometric(best.candidate) else "most faithful"
-    )
+        candidates += [entry.candidate for entry in found]
+        if found:
+            best_so_far = candidates[choose(candidates)]
+            log.info("tried %d layouts; the best so far is %s", len(candidates), best_so_far)
+    best = entries[choose(candidates)]
+    if is_isometric(best.candidate):
+        reason = "least distorted of the near isometric"
+    else:
+        reason = "most faithful"
     log.info("of %d layouts, the %s is %s", len(entries), reason, best.candidate)
-    return Choice(best, tuple(entry.candidate for entry in entries))
+    return best, tuple(candidates)
 
 
-def contenders(context: Context) -> list[Layout]:
-    """Return the layouts that the settings and the early evidence leave."""
-    spec, structure = context.spec, context.structure
-    if spec.layout:
-        return [LAYOUTS[spec.layout]]
-    able = [layout for layout in LAYOUTS.values() if spec.n_components <= layout.max_components]
-    for_clusters = [layout for layout in able if not layout.keeps_distances]
-    if context.labels is not None or (structure.is_clustered and spec.metric_fit and for_clusters):
-        return for_clusters
-    return able if spec.metric_fit and (spec.n_landmarks or 0) <= MANY_LANDMARKS else able[:1]
-
-
-def _could_win(layout: Layout, best: Candidate) -> bool:
-    return not is_isometric(best) and (
-        layout.keeps_distances or fidelity(best) < -1 / best.n_connected
-    )
+def _run_round(context: Context, round_: Round) -> list[Entry]:
+    attempts = {
+        trial: LAYOUTS[trial.layout].attempt(context, landmarks, trial.n_neighbors)
+        for trial in round_.trials
+        if (landmarks := find_landmarks(context, trial.landmarks))
+    }
+    if not attempts:
+        return []
+    runner, entries = context.runner, []
+    finished = runner.persist_stage("layouts", [attempt.layouts for attempt in attempts.values()])
+    found = runner.fetch(*(work.value.candidates for work in finished))
+    for (trial, attempt), work, candidates in zip(attempts.items(), finished, found, strict=True):
+        if not candidates:
+            sizes = f"{trial.landmarks.count:,} landmarks, {trial.n_neighbors} neighbours"
+            log.warning("%s did not converge: %s", trial.layout, sizes)
+        for index, candidate in enumerate(candidates):
+            layout = Work(f"{work.key}.{index}", task(Layouts.pick, work.value, index=index))
+            entries.append(Entry(candidate, trial, attempt.landmarks, layout))
+    return entries

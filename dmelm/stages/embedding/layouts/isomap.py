@@ -1,35 +1,31 @@
 """The Isomap layout, for data that is curved in itself."""
 
-from dask.delayed import Delayed
 from scipy.sparse import csgraph
 
-from dmelm.engine.running import task
 from dmelm.kernels.embedding.candidates import Candidate, Layouts, describe, landmark_patches
 from dmelm.kernels.embedding.components import by_size
 from dmelm.kernels.embedding.isomap import isomap
-from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
+from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.ltsa import assemble
 from dmelm.kernels.embedding.metric_fit import distortion, jacobians
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.stages.embedding.context import Context
-from dmelm.stages.embedding.layouts.base import Entry, Layout, grid_search
+from dmelm.stages.embedding.landmarks.base import LandmarkSet
+from dmelm.stages.embedding.layouts.base import CANDIDATES, Attempt, Layout
 
 
 class IsomapLayout(Layout):
     name = "isomap"
 
-    def search(self, context: Context) -> list[Entry]:
-        return grid_search(context, self.name, _trial)
+    def attempt(self, context: Context, landmarks: LandmarkSet, n_neighbors: int) -> Attempt:
+        inputs = (context.prepared, landmarks.work)
+        settings = {"n_neighbors": n_neighbors, "n_components": context.plan.n_components}
+        return Attempt(landmarks, context.work(CANDIDATES, isomap_layout, *inputs, **settings))
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         return "Laid out by Isomap. Distances approximate the shortest paths through the data."
-
-
-def _trial(context: Context, plan: LandmarkPlan, n_neighbors: int) -> Delayed:
-    inputs, m = (context.prepared.value, context.landmarks[plan].value), context.spec.n_components
-    return task(isomap_layout, *inputs, n_neighbors=n_neighbors, n_components=m)
 
 
 def isomap_layout(

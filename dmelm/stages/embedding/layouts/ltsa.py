@@ -1,7 +1,6 @@
 """The LTSA layout: the alignment's eigenvectors, mapped to the data's units."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from dask.delayed import Delayed
@@ -9,19 +8,12 @@ from dask.delayed import Delayed
 from dmelm.engine.regions import QUERY_ROWS
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.embedding.candidates import (
-    Candidate,
-    Layouts,
-    choose,
-    describe,
-    is_isometric,
-    is_resolved,
-    landmark_patches,
-)
+from dmelm.kernels.embedding.candidates import Candidate, Layouts, describe, landmark_patches
+from dmelm.kernels.embedding.choice import is_isometric
 from dmelm.kernels.embedding.components import OUTLIER
 from dmelm.kernels.embedding.eigensolver import UnsolvedError
-from dmelm.kernels.embedding.landmarks import LandmarkPlan, Landmarks
-from dmelm.kernels.embedding.limits import check_memory
+from dmelm.kernels.embedding.landmarks import Landmarks
+from dmelm.kernels.embedding.limits import MANY_LANDMARKS
 from dmelm.kernels.embedding.ltsa import (
     Component,
     align,
@@ -35,48 +27,36 @@ from dmelm.kernels.embedding.placement import place
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.refinement import landmark_recall
 from dmelm.stages.embedding.context import Context
-from dmelm.stages.embedding.layouts.base import (
-    CANDIDATES,
-    MANY_LANDMARKS,
-    Entry,
-    Layout,
-    entries_of,
-    grid_search,
-)
+from dmelm.stages.embedding.landmarks.base import LandmarkSet
+from dmelm.stages.embedding.layouts.base import CANDIDATES, Attempt, Layout
 from dmelm.stages.embedding.patches import patch_tasks, reference_rows
-from dmelm.stages.embedding.refinement import refined_landmarks
-from dmelm.storage.work import Work
 
+# How many eigenvectors beyond the first m the metric fit may mix, each as a candidate.
 EXTRA_VECTORS = (0, 2, 5)
 # Along a long sheet, many harmonics can come before its width.
 LONG_SHEET_VECTORS = (2, 12, 22)
-# A layout with more may still hold a bridge between layers, which finer regions would not.
-SETTLED_DISTORTION = 0.05
-FLAWLESS = 0.003
+# Eigenvectors that are far from linear within patches get a scale far beyond the data's.
 MAX_STRETCH = 2.0
 
 
 class LTSALayout(Layout):
     name = "ltsa"
+    unrolls_long_sheets = True
     max_landmarks = np.inf
 
-    def search(self, context: Context) -> list[Entry]:
-        """Align the sample's landmarks, and then ever finer regions, until a layout is isometric."""
-        entries, spec = grid_search(context, self.name, _trial, _is_flawless), context.spec
-        if spec.n_landmarks or not spec.metric_fit or _is_simple([e.candidate for e in entries]):
-            return entries
-        memory = context.runner.capacity().memory
-        for landmarks, neighbors in refined_landmarks(context):
-            inputs = (context.prepared, landmarks, neighbors)
-            build = partial(_refined_trial, context, landmarks, neighbors, memory)
-            work = context.store.get_or_compute(CANDIDATES, [one.key for one in inputs], build)
-            entries += entries_of(
-                context, landmarks, context.runner.persist_stage("layouts", [work])[0], neighbors
+    def attempt(self, context: Context, landmarks: LandmarkSet, n_neighbors: int) -> Attempt:
+        spec = context.spec
+
+        def build() -> Delayed:
+            patches = _patches(context, landmarks, n_neighbors)
+            inputs = (context.prepared.value, landmarks.work.value, patches)
+            memory = context.plan.solve_bytes or np.inf
+            return task(
+                ltsa_layouts, *inputs, metric_fit=spec.metric_fit, seed=spec.seed, memory=memory
             )
-            resolved = filter(is_resolved, (entry.candidate for entry in entries))
-            if any(candidate.distortion < SETTLED_DISTORTION for candidate in resolved):
-                break
-        return entries
+
+        depends_on = (landmarks.work.key, self.name, n_neighbors, spec.metric_fit)
+        return Attempt(landmarks, context.store.get_or_compute(CANDIDATES, depends_on, build))
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         if not metric_fit:
@@ -92,56 +72,20 @@ class LTSALayout(Layout):
         return f"Laid out by LTSA. {meaning}"
 
 
-def _is_simple(candidates: list[Candidate]) -> bool:
-    """Return whether the sample resolves the sheet with room to spare."""
-    finest = max((candidate.n_landmarks for candidate in candidates), default=0)
-    coarser = [one for one in candidates if one.n_landmarks < finest / 2 and is_isometric(one)]
-    return bool(coarser) and is_isometric(candidates[choose(candidates)])
-
-
-def _is_flawless(candidates: list[Candidate]) -> bool:
-    """Return whether no other landmarks or patches could do visibly better."""
-    best = candidates[choose(candidates)]
-    is_whole = best.n_connected == 1 and not best.n_outliers
-    is_true = best.distortion < FLAWLESS and best.trustworthiness > 1 - FLAWLESS / 4
-    return is_whole and is_true and _is_simple(candidates)
-
-
-def _trial(context: Context, plan: LandmarkPlan, n_neighbors: int) -> Delayed:
-    spec, memory, width = context.spec, np.inf, context.shape[1]
-    landmarks, m = context.landmarks[plan].value, spec.n_components
-    if plan.count <= MANY_LANDMARKS or plan.seeding != "rows":
-        patches = task(landmark_patches, landmarks, n_neighbors=n_neighbors, n_components=m)
-    else:
-        memory = context.runner.capacity().memory
-        check_memory(plan.count, m, n_neighbors, memory)
-        cuts = list(spans(plan.count, reference_rows(width)))
-        blocks = [landmarks.points[span] for span in cuts]
+def _patches(context: Context, landmarks: LandmarkSet, n_neighbors: int) -> Delayed:
+    """Return the task of the landmarks' `Patches`. Those of many landmarks are shared out."""
+    m, width, points = context.plan.n_components, context.shape[1], landmarks.work.value.points
+    if landmarks.graph:
+        members = landmarks.graph.value.positions
+        cuts = list(spans(landmarks.count, QUERY_ROWS))
+        parts = [task(fit_patches, points, members[span], n_components=m) for span in cuts]
+    elif landmarks.count > MANY_LANDMARKS:
+        cuts = list(spans(landmarks.count, reference_rows(width)))
         heights = [span.stop - span.start for span in cuts]
-        patches = task(join_patches, *patch_tasks(blocks, heights, width, n_neighbors, m))
-    settings = {
-        "extras": EXTRA_VECTORS if spec.metric_fit else (),
-        "seed": spec.seed,
-        "memory": memory,
-    }
-    return task(ltsa_layouts, context.prepared.value, landmarks, patches, **settings)
-
-
-def _refined_trial(context: Context, landmarks: Work, neighbors: Work, memory: float) -> Delayed:
-    [count], members = context.runner.fetch(landmarks.value.plan.count), neighbors.value.positions
-    parts = [
-        task(
-            fit_patches,
-            landmarks.value.points,
-            members[span],
-            n_components=context.spec.n_components,
-        )
-        for span in spans(count, QUERY_ROWS)
-    ]
-    inputs = (context.prepared.value, landmarks.value, task(join_patches, *parts))
-    return task(
-        ltsa_layouts, *inputs, extras=LONG_SHEET_VECTORS, seed=context.spec.seed, memory=memory
-    )
+        parts = patch_tasks([points[span] for span in cuts], heights, width, n_neighbors, m)
+    else:
+        return task(landmark_patches, landmarks.work.value, n_neighbors=n_neighbors, n_components=m)
+    return task(join_patches, *parts)
 
 
 def ltsa_layouts(
@@ -149,16 +93,15 @@ def ltsa_layouts(
     landmarks: Landmarks,
     patches: Patches,
     *,
-    extras: tuple[int, ...],
+    metric_fit: bool,
     seed: int,
     memory: float,
 ) -> Layouts:
-    """Return a candidate for each number of extra eigenvectors, or none if the solve fails.
-
-    With no `extras` there is no metric fit.
-    """
+    """Return a candidate for each number of extra eigenvectors, or none if the solve fails."""
     _, size, n_components = patches.bases.shape
-    metric_fit, extras = bool(extras), extras or (0,)
+    extras: tuple[int, ...] = (0,)
+    if metric_fit:
+        extras = LONG_SHEET_VECTORS if landmarks.finer_than_sample else EXTRA_VECTORS
     try:
         labels, components = align(
             patches, n_components + extras[-1], balanced=True, seed=seed, memory=memory
@@ -168,7 +111,6 @@ def ltsa_layouts(
     placed = labels != OUTLIER
     placement = place(prepared.validation, landmarks.points[placed], n_components, size - 1)
     sizes = [len(component.positions) for component in components]
-    is_refined = landmarks.plan.seeding == "regions"
     fits = [
         _metric_fits(component, extras, metric_fit, _frames(landmarks, patches, component))
         for component in components
@@ -182,7 +124,7 @@ def ltsa_layouts(
         candidate = describe(
             LTSALayout.name, prepared, landmarks, patches, labels, validation, float(error)
         )
-        if is_refined:
+        if landmarks.finer_than_sample:
             recall = landmark_recall(patches, layouts[-1])
             candidate = replace(candidate, recall=recall, group_recall=recall)
         candidates.append(replace(candidate, n_vectors=n_components + extra))
@@ -190,8 +132,8 @@ def ltsa_layouts(
 
 
 def _frames(landmarks: Landmarks, patches: Patches, component: Component) -> Array | None:
-    """Return the start for the metric fit of a long sheet, which only regions resolve."""
-    if landmarks.plan.seeding != "regions":
+    """Return the start for the metric fit of a long sheet, or None for any other."""
+    if not landmarks.finer_than_sample:
         return None
     held = np.unique(patches.members[component.positions])
     return transported_frames(component.patches, landmarks.points[held])
@@ -206,7 +148,6 @@ def _metric_fits(
     for extra in extras:
         mapping, error = fit_metric(slopes[:, :, : m + extra], frames)
         values = vectors[:, : len(mapping)] @ mapping
-        # Eigenvectors that are far from linear within patches get a scale far beyond the data's.
         reaches = np.linalg.norm(values[patches.members[:, -1]] - values[patches.members[:, 0]])
         if (stretch := reaches / np.linalg.norm(patches.radii)) > MAX_STRETCH:
             values, error = values / stretch, max(error, 1.0)

@@ -17,10 +17,7 @@ from dmelm.kernels.embedding.ltsa import on_principal_axes
 from dmelm.kernels.embedding.metric_fit import best_scale, distortion, jacobians
 from dmelm.kernels.embedding.patches import fit_patches
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.embedding.row_landmarks import row_landmarks
 from dmelm.kernels.embedding.tsne import (
-    CURVE_PERPLEXITY,
-    PERPLEXITY,
     Affinities,
     coarse_layout,
     conditional_affinities,
@@ -29,12 +26,11 @@ from dmelm.kernels.embedding.tsne import (
     optimise,
 )
 from dmelm.kernels.neighbors import Neighbors, join_neighbors
-from dmelm.kernels.regions import build_index
 from dmelm.stages.embedding.context import Context
-from dmelm.stages.embedding.layouts.base import CANDIDATES, Entry, Layout, entries_of
+from dmelm.stages.embedding.landmarks.base import LandmarkSet, with_index
+from dmelm.stages.embedding.layouts.base import CANDIDATES, Attempt, Layout
 from dmelm.storage.work import Stage, Work
 
-INDEXED = Stage("indexed", 1, Landmarks)
 START = Stage("start", 1, np.ndarray)
 AFFINITIES = Stage("affinities", 1, Affinities)
 SCORED_PATCHES = 2000
@@ -46,42 +42,29 @@ class TSNELayout(Layout):
     max_components = 3
     max_landmarks = MAX_LANDMARKS
 
-    def search(self, context: Context) -> list[Entry]:
-        """Lay out rows from all of the input, or else the landmarks that were asked for."""
-        spec, runner = context.spec, context.runner
-        if spec.n_landmarks and spec.n_landmarks < context.shape[0] and context.labels is None:
-            work = context.work(
-                INDEXED, _indexed, context.prepared, next(iter(context.landmarks.values()))
-            )
-        else:
-            work = context.work(INDEXED, row_landmarks, context.gathered, seed=spec.seed)
-        [landmarks] = runner.persist_stage("landmarks", [work])
-        [count] = runner.fetch(landmarks.value.plan.count)
-        usual = CURVE_PERPLEXITY if context.structure.dimension.estimate == 1 else PERPLEXITY
-        perplexity = max(min(spec.n_neighbors or usual, (count - 1) // 3), 1)
-        searches = neighbor_tasks(landmarks.value.index, count, n_neighbors_for(perplexity))
+    def attempt(self, context: Context, landmarks: LandmarkSet, n_neighbors: int) -> Attempt:
+        """`n_neighbors` is the perplexity. The graph that it builds stays with the landmarks."""
+        landmarks = with_index(context, landmarks)
+        points, count, m = landmarks.work, landmarks.count, context.plan.n_components
+        perplexity = max(min(n_neighbors, (count - 1) // 3), 1)
+        searches = neighbor_tasks(points.value.index, count, n_neighbors_for(perplexity))
         parts = [task(_affinities, found, perplexity=perplexity) for found in searches]
         build = partial(task, _joined, *parts)
         # The coarse layout is one task, so the search fills the other workers meanwhile.
-        start, affinities = runner.persist_stage(
+        start, affinities = context.runner.persist_stage(
             "neighbors",
             [
-                context.work(START, _start, landmarks, m=spec.n_components, perplexity=perplexity),
-                context.store.get_or_compute(AFFINITIES, (landmarks.key, perplexity), build),
+                context.work(START, _start, points, m=m, perplexity=perplexity),
+                context.store.get_or_compute(AFFINITIES, (points.key, perplexity), build),
             ],
         )
-        inputs = (context.prepared, landmarks, affinities, start)
-        work = context.work(CANDIDATES, _laid_out, *inputs, weight=spec.label_weight)
-        neighbors = Work(affinities.key, affinities.value.neighbors)
-        return entries_of(context, landmarks, runner.persist_stage("layouts", [work])[0], neighbors)
+        inputs = (context.prepared, points, affinities, start)
+        layouts = context.work(CANDIDATES, _laid_out, *inputs, weight=context.spec.label_weight)
+        graph = Work(affinities.key, affinities.value.neighbors)
+        return Attempt(replace(landmarks, graph=graph), layouts)
 
     def caption(self, chosen: Candidate, metric_fit: bool) -> str:
         return "Laid out by t-SNE. Only nearness counts: sizes of clusters and gaps mean nothing."
-
-
-def _indexed(prepared: Prepared, landmarks: Landmarks) -> Landmarks:
-    points = prepared.projector.rounded(landmarks.points)
-    return Landmarks(replace(landmarks.plan, count=len(points)), points, build_index(points))
 
 
 def _affinities(found: Neighbors, perplexity: int) -> Affinities:
