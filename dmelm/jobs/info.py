@@ -11,10 +11,10 @@ from dmelm.estimators.base import fitted_record
 from dmelm.jobs.features import describe_rules
 from dmelm.jobs.summary import describe_model
 from dmelm.persistence import load, steps_of
-from dmelm.storage.checksums import file_checksum, matches_seal, seal_of
+from dmelm.storage import migrations
+from dmelm.storage.checksums import file_checksum, matches_seal
 from dmelm.storage.groups import ATTRIBUTE, read_attributes, read_header
-from dmelm.storage.inputs.parquet_files import is_intact
-from dmelm.storage.outputs import Output
+from dmelm.storage.outputs import REPAIR, Output
 from dmelm.storage.paths import absolute, exists, is_folder
 from dmelm.storage.publishing import readable
 from dmelm.storage.records import verify_record
@@ -24,23 +24,28 @@ LISTED_FAULTS = 20
 
 
 def describe(path: str, verify: bool) -> dict[str, Any]:
+    """Return the summary of a run's folder, a model or an output. `verify` reads all of it."""
     folder = RunFolder(readable(absolute(path)))
+    if fault := folder.malformed():
+        raise DamagedError(f"{fault}; {REPAIR}")
     summary = folder.read()
     if summary.get("status", "complete") != "complete" and not verify:
         return summary
     if verify and (faults := list(_faults(folder))):
-        more = [f"and {len(faults) - LISTED_FAULTS:,} more"] if faults[LISTED_FAULTS:] else []
-        advice = "the command that made it mends it when run again"
-        raise DamagedError(
-            "\n  ".join([f"{path} is not whole; {advice}", *faults[:LISTED_FAULTS], *more])
-        )
+        lines = [f"{path} is incomplete or damaged; {REPAIR}", *faults[:LISTED_FAULTS]]
+        if len(faults) > LISTED_FAULTS:
+            lines.append(f"and {len(faults) - LISTED_FAULTS:,} more")
+        raise DamagedError("\n  ".join(lines))
     verified: dict[str, Any] = {"verified": "all of it reads as it was written"} if verify else {}
     notices = _additions(folder.result("embedding") if "embedding" in summary else folder.path)
-    if not summary and folder.model_header():
-        notices.append(f"{folder.summary} is missing or damaged; the same command again mends it")
-    verified |= {"notices": [*summary.get("notices", ()), *notices]} if notices else {}
+    if not is_unchanged(summary) or (not summary and folder.model_header()):
+        notices.append(f"{folder.summary} is missing or damaged; {REPAIR}")
+    if notices:
+        verified["notices"] = [*summary.get("notices", ()), *notices]
     if "status" in read_header(folder.path):
-        arrays = Output(folder.path).finished_names()
+        output = Output(folder.path)
+        stored, true_names = output.finished_names(), output.true_names()
+        arrays = [true_names[name] for name in stored]
         return {"output": str(folder.path), "arrays": arrays, **verified}
     steps = steps_of(load(path))
     if "embedding" in summary:
@@ -56,16 +61,12 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
 
 
 def is_whole(path: UPath) -> bool:
-    """Return whether a run's folder, a model or an output reads as it was written, work aside."""
+    """Return whether a run's folder, a model or an output is undamaged, leaving aside `work.zarr`."""
     return not any(_faults(RunFolder(path), with_work=False))
 
 
-def _is_parsed_whole(path: UPath) -> bool:
-    # The release before had only the checksums of the pages.
-    return matches_seal(path) if exists(seal_of(path)) else is_intact(path)
-
-
 def _additions(group: UPath) -> list[str]:
+    """Return a notice for each attribute that another program has put on the group."""
     names = sorted(set(read_attributes(group)) - {ATTRIBUTE})
     return [f"{group} has the attribute {name!r}, which dmelm did not write" for name in names]
 
@@ -83,7 +84,8 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
     if "report_checksum" in summary and file_checksum(report) != summary["report_checksum"]:
         yield f"{report} differs from what was written"
     results = [folder.result(name) for name in folder.RESULTS if name in summary]
-    work = [folder.work / name for name in summary.get("work", ()) if with_work]
+    work = [folder.work / name for name in summary.get("work", ())] if with_work else []
+    has_seals = not migrations.is_format_1_summary(summary)
     for path in [*results, *work] or [folder.path]:
         try:
             if not exists(path):
@@ -94,7 +96,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
                 yield from (fault for *_, fault in Output(path).coordinate_faults())
             elif is_folder(path):
                 verify_record(path)
-            elif path.suffix == ".parquet" and not _is_parsed_whole(path):
+            elif path.suffix == ".parquet" and has_seals and not matches_seal(path):
                 yield f"{path} is damaged"
         except DamagedError as error:
             yield str(error)

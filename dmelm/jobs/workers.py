@@ -14,10 +14,12 @@ from dmelm.storage.paths import exists
 from dmelm.storage.publishing import Publication
 from dmelm.version import __version__
 
+# Asking the scheduler for new workers after every task would slow it.
 POLL_SECONDS = 1.0
 
 
 def require_same_version(workers: list[str] | None = None) -> None:
+    """Raise unless these workers, by default all, have this version of dmelm."""
     # A function of the standard library also runs on a worker that has no dmelm.
     for worker, version in _ask(pydoc.locate, "dmelm.version.__version__", workers).items():
         if version != __version__:
@@ -28,6 +30,7 @@ def require_same_version(workers: list[str] | None = None) -> None:
 
 
 def require_visible(paths: Iterable[UPath], workers: list[str] | None = None) -> None:
+    """Raise unless these workers, by default all, can see every path."""
     answers = _ask(_first_unseen, list(paths), workers)
     unseen = {worker: answer for worker, answer in answers.items() if answer}
     for worker, path in unseen.items():
@@ -39,7 +42,7 @@ def require_visible(paths: Iterable[UPath], workers: list[str] | None = None) ->
 
 @contextmanager
 def checking_workers(publication: Publication, inputs: Iterable[UPath]) -> Iterator[None]:
-    """Check each worker that is there or joins within the block, and stop if the claim is lost."""
+    """Check each worker that is present or joins in the block, and stop if the claim is lost."""
     client, checked, polled_at = current_client(), set[str](), time.monotonic()
     paths = [*inputs, publication.claim.path]
 
@@ -49,7 +52,7 @@ def checking_workers(publication: Publication, inputs: Iterable[UPath]) -> Itera
         try:
             require_same_version(new)
         except WorkerError:
-            # It may have stored results of its own code under this code's keys.
+            # It may have stored the other version's results under this version's keys.
             if has_worked:
                 publication.discard_new_work()
             raise
@@ -70,7 +73,7 @@ def checking_workers(publication: Publication, inputs: Iterable[UPath]) -> Itera
     except WorkerError:
         raise
     except Exception:
-        # A lost claim or a wrong worker is the cause of whatever error it led to.
+        # A lost claim or a wrong worker is the real cause of any error that follows.
         publication.claim.confirm()
         with suppress(OSError):
             if client and client.status == "running":

@@ -1,4 +1,4 @@
-"""Checksums of whole files. Parquet's own cover its pages, and neither its names nor its layout."""
+"""Checksums of whole files. Those inside Parquet cover its pages, but not its column names."""
 
 import hashlib
 
@@ -24,14 +24,16 @@ def file_checksum(path: UPath) -> str | None:
 
 
 def seal_of(path: UPath) -> UPath:
-    """Return the place of a file's checksum, which is beside it."""
+    """Return the path of the file that holds this file's checksum."""
     return path.with_name(path.name + SEAL_SUFFIX)
 
 
 def seal(path: UPath) -> None:
+    """Store a file's checksum beside it."""
     write_text(seal_of(path), str(file_checksum(path)))
 
 
 def matches_seal(path: UPath) -> bool:
+    """Return whether a file has a stored checksum, and still matches it."""
     noted = read_bytes(seal_of(path))
     return noted is not None and noted == (file_checksum(path) or "").encode()

@@ -36,7 +36,7 @@ COLUMN_AXES = {
 }
 # With these fill values, a lost chunk shows in other programs too.
 _FILLS = {"f": np.nan, "i": -1}
-_REMEDY = "run the command that made it again to repair it"
+REPAIR = "run the command that made it again to repair it"
 
 
 class Coordinate(Protocol):
@@ -226,13 +226,13 @@ class Output:
             else:
                 found = digest(read_json(self.path / name / ZARR_MARKER))
             if found != expected:
-                raise DamagedError(f"the description of {self.path / name} is damaged; {_REMEDY}")
+                raise DamagedError(f"the description of {self.path / name} is damaged; {REPAIR}")
         return list(dict(header["arrays"]))
 
     def finished_names(self) -> list[str]:
         """Return `names`, but raise if the output was not written to the end."""
         if read_header(self.path).get("status") == "incomplete":
-            raise DamagedError(f"{self.path} was not written to the end; {_REMEDY}")
+            raise DamagedError(f"{self.path} was not written to the end; {REPAIR}")
         return self.names()
 
     def chunks(self) -> "Chunks":
@@ -252,18 +252,18 @@ class Output:
         for place in product(*touched):
             chunk = self.path / name / array.metadata.encode_chunk_key(place)
             if not exists(chunk):
-                raise DamagedError(f"the chunk {chunk} is missing; {_REMEDY}")
+                raise DamagedError(f"the chunk {chunk} is missing; {REPAIR}")
         try:
             return np.asarray(retried(self.path, array.get_basic_selection, whole))
         except ValueError as error:
             near = f"{name}[{whole[0].start}:{whole[0].stop}]" if whole else name
-            raise DamagedError(f"{self.path} is damaged in {near}; {_REMEDY}") from error
+            raise DamagedError(f"{self.path} is damaged in {near}; {REPAIR}") from error
 
     def _header(self) -> dict[str, Any]:
         header = read_header(self.path)
         is_intact = header == sealed(header) or migrations.is_format_1_output(header)
         if not (is_intact and header.get("arrays")):
-            raise DamagedError(f"{self.path} is missing or its description is damaged; {_REMEDY}")
+            raise DamagedError(f"{self.path} is missing or its description is damaged; {REPAIR}")
         return header
 
     def _marked_arrays(self) -> dict[str, str]:
@@ -276,14 +276,14 @@ class Output:
         try:
             return open_array(self.path / name, read_json(self.path / name / ZARR_MARKER), writing)
         except ValueError as error:
-            raise DamagedError(f"{self.path} has lost its array {name}; {_REMEDY}") from error
+            raise DamagedError(f"{self.path} has lost its array {name}; {REPAIR}") from error
 
 
 def _fault_of(read: Callable[..., object], *place: Any) -> str | None:
     try:
         read(*place)
     except DamagedError as error:
-        return str(error).removesuffix(f"; {_REMEDY}")
+        return str(error).removesuffix(f"; {REPAIR}")
     return None
 
 

@@ -1,8 +1,10 @@
-"""Places on a disk or in an object store, and putting things there only when they are whole.
+"""Places on a disk or in an object store, and writing to them atomically.
 
-No path is taken for a pattern here, and no fault for absence. Each call is retried.
+A path is never treated as a glob here, and a failed call never as a missing file. Each call is
+retried.
 """
 
+import errno
 import os
 import re
 import shutil
@@ -19,12 +21,14 @@ from urllib.parse import urlsplit
 from upath import UPath
 
 from dmelm.errors import InputError, StorageError, optional_library
+from dmelm.storage.names import folded, is_system_file
 from dmelm.storage.retries import retried
 
-# The name of a scratch path. The group is the name of what it is to become.
+# The name of a temporary path. The regex group is the name that it will have once it is complete.
 SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 CLAIM_NAME = ".claim"
 ZARR_MARKER = "zarr.json"
+# An object store is slow to answer each request, and answers many at once.
 REQUESTS_AT_ONCE = 16
 PathLike = str | os.PathLike[str] | UPath
 
@@ -71,7 +75,7 @@ def _reach(store: Any, path: str) -> None:
 
 
 def facts_of(path: UPath) -> dict[str, Any]:
-    """Return fsspec's facts of what is at `path`, such as "type" and "size", or none."""
+    """Return fsspec's information on `path`, such as "type" and "size", or {} if it is absent."""
     try:
         return dict(retried(path, path.fs.info, path.path))
     except (FileNotFoundError, NotADirectoryError):
@@ -87,14 +91,16 @@ def is_folder(path: UPath) -> bool:
 
 
 def entries(folder: UPath) -> list[str]:
-    """Return the names in a folder, or none if it is not there."""
+    """Return the names in a folder, if it exists, without those that Finder or Explorer left."""
     try:
-        if not is_url(folder):
-            return sorted(retried(folder, os.listdir, folder.path))
-        keys = retried(folder, folder.fs.ls, folder.path, detail=False)
+        if is_url(folder):
+            keys = retried(folder, folder.fs.ls, folder.path, detail=False)
+            names = {key[len(folder.path) :].strip("/") for key in keys}
+        else:
+            names = set(retried(folder, os.listdir, folder.path))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return sorted({key[len(folder.path) :].strip("/") for key in keys} - {""})
+    return sorted(name for name in names if name and not is_system_file(name))
 
 
 def read_bytes(path: UPath) -> bytes | None:
@@ -109,10 +115,21 @@ def write_text(path: UPath, text: str) -> None:
     """Write a file, whole or not at all."""
     if is_url(path):
         retried(path, path.fs.pipe_file, path.path, text.encode())
-        return
-    with scratch_beside(path) as scratch:
-        retried(path, scratch.write_bytes, text.encode())
-        retried(path, os.replace, scratch.path, path.path)
+    else:
+        write_local_file(Path(path.path), text.encode())
+
+
+def write_local_file(path: Path, content: bytes | memoryview) -> None:
+    """Write a file on a disk, whole or not at all, and create its folder if need be."""
+    scratch = path.with_name(_scratch_name(path.name))
+    retried(path, path.parent.mkdir, parents=True, exist_ok=True)
+    try:
+        retried(path, scratch.write_bytes, content)
+        _rename(str(scratch), str(path), path)
+    except BaseException:
+        with suppress(OSError):
+            scratch.unlink()
+        raise
 
 
 def is_vacant(path: UPath, but: str = CLAIM_NAME) -> bool:
@@ -130,23 +147,48 @@ def make_folder(path: UPath) -> None:
 
 
 def remove(path: UPath) -> None:
-    """Remove a file or a folder, if it is there. A group that is half gone does not look whole."""
+    """Remove a file or a folder, if it exists. A half-removed zarr group does not open."""
     if is_url(path):
         for keys in _marker_and_rest(path):
             _each(path, path.fs.rm_file, keys)
         return
     with suppress(FileNotFoundError, NotADirectoryError):
         if stat.S_ISDIR(retried(path, os.lstat, path.path).st_mode):
-            retried(path, Path(path.path, ZARR_MARKER).unlink, missing_ok=True)
-            retried(path, shutil.rmtree, path.path)
+            retried(path, _busy_if_refused, _remove_tree, path.path)
         else:
-            retried(path, os.unlink, path.path)
+            retried(path, _busy_if_refused, os.unlink, path.path)
+
+
+def _remove_tree(folder: str) -> None:
+    Path(folder, ZARR_MARKER).unlink(missing_ok=True)
+    # macOS removes `._name` together with `name`, and rmtree stops at the first file that is gone.
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        # This reports whatever is left.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+    except OSError as error:
+        # Finder writes into a folder that it is showing.
+        if error.errno == errno.ENOTEMPTY:
+            raise OSError(errno.EBUSY, "another program is writing to it") from error
+        raise
+
+
+def remove_if_empty(folder: UPath) -> None:
+    """Remove a local folder that holds at most what Finder or Explorer left there."""
+    if is_url(folder) or entries(folder):
+        return
+    # Not recursively: another run may have begun to write here just now.
+    for path in Path(folder.path).iterdir():
+        if is_system_file(path.name):
+            path.unlink()
+    Path(folder.path).rmdir()
 
 
 def move(source: UPath, target: UPath, confirm: Callable[[], None] = lambda: None) -> None:
     """Put a file or a zarr group in the place of whatever is at `target`.
 
-    `source` stays whole until `target` is. `confirm` may stop it before each step that destroys.
+    `source` stays complete until `target` is. `confirm` may raise before each destructive step.
     """
     confirm()
     if not is_url(source):
@@ -170,25 +212,43 @@ def move(source: UPath, target: UPath, confirm: Callable[[], None] = lambda: Non
 
 
 def _rename_over(source: UPath, target: UPath) -> None:
-    # One file replaces another in one step, and nothing else does.
+    # Only a file can replace a file in one step. A folder must first be moved out of the way.
     if not (exists(target) and (is_folder(target) or is_folder(source))):
-        retried(target, os.replace, source.path, target.path)
+        _rename(source.path, target.path, target)
         return
     outgoing = _scratch(source)
-    retried(target, os.replace, target.path, outgoing.path)
+    _rename(target.path, outgoing.path, target)
     try:
-        retried(target, os.replace, source.path, target.path)
+        _rename(source.path, target.path, target)
     except BaseException:
         with suppress(OSError):
-            Path(outgoing.path).replace(target.path)
+            _rename(outgoing.path, target.path, target)
         raise
-    remove(outgoing)
+    # The new result is in place, so failing to remove the old one fails nothing.
+    with suppress(OSError):
+        remove(outgoing)
+
+
+def _rename(source: str, target: str, subject: PathLike) -> None:
+    retried(subject, _busy_if_refused, os.replace, source, target)
+
+
+def _busy_if_refused(change: Callable[..., object], *paths: str) -> None:
+    """Rename or remove, and raise a refusal as a fault that is worth retrying.
+
+    Windows refuses both while any program has the file open, as virus scanners briefly do.
+    """
+    try:
+        change(*paths)
+    except PermissionError as error:
+        reason = "it is protected, or another program has it open"
+        raise OSError(errno.EBUSY, reason) from error
 
 
 def _marker_and_rest(path: UPath) -> tuple[list[str], list[str]]:
-    """Return the exact keys at or under a URL. fsspec's `rm` and `copy` would expand them."""
+    """Return the keys at or under a URL, the marker apart. fsspec's `rm` and `copy` would glob."""
     keys, marker = retried(path, path.fs.find, path.path), f"{path.path}/{ZARR_MARKER}"
-    return [marker] * (marker in keys), [key for key in keys if key != marker]
+    return [key for key in keys if key == marker], [key for key in keys if key != marker]
 
 
 def _each(path: UPath, act: Callable[[str], object], keys: list[str]) -> None:
@@ -197,7 +257,11 @@ def _each(path: UPath, act: Callable[[str], object], keys: list[str]) -> None:
 
 
 def _scratch(path: UPath) -> UPath:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    return path.with_name(_scratch_name(path.name))
+
+
+def _scratch_name(name: str) -> str:
+    return f".{name}.{uuid.uuid4().hex[:8]}.partial"
 
 
 @contextmanager
@@ -222,7 +286,18 @@ def replacing(path: UPath) -> Iterator[UPath]:
 
 
 def refuse_overlap(output: UPath, inputs: Iterable[UPath]) -> None:
+    """Raise if the output is one of the inputs, or lies inside or around one."""
     for source in inputs:
-        shorter, longer = sorted((f"{source}/", f"{output}/"), key=len)
-        if longer.replace(os.sep, "/").startswith(shorter.replace(os.sep, "/")):
+        texts = (f"{path}/".replace(os.sep, "/") for path in (source, output))
+        outer, inner = sorted(texts, key=lambda text: text.count("/"))
+        head = "/".join(inner.split("/")[: outer.count("/")]) + "/"
+        if head == outer or (folded(head) == folded(outer) and _is_same_file(head, outer)):
             raise InputError(f"the output {output} overlaps the input {source}; write elsewhere")
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    """Return whether two spellings name one file, as on a file system that ignores case."""
+    try:
+        return not is_url(first) and Path(first).samefile(second)
+    except (FileNotFoundError, NotADirectoryError):
+        return False

@@ -1,7 +1,8 @@
 """The one way to publish results: claim, check, stage, confirm the claim, and commit.
 
 A commit first writes a journal of its moves. Until then the earlier results are untouched. From
-then on the new ones are whole, so `readable` can find them, and the next claim ends the commit.
+then on the new ones are complete, so `readable` can find them, and whichever run takes the claim
+next finishes the commit.
 """
 
 import json
@@ -13,6 +14,7 @@ from typing import Any
 from upath import UPath
 
 from dmelm.errors import ClaimError, InputError
+from dmelm.storage import migrations
 from dmelm.storage.claim import claiming, wait_for_holder
 from dmelm.storage.groups import read_header, read_json
 from dmelm.storage.outputs import Output
@@ -31,18 +33,17 @@ from dmelm.storage.records import array_names
 from dmelm.storage.work import WorkStore
 
 WORK_NAME, JOURNAL_NAME = "work.zarr", "commit.json"
-# The release before had no key in the name.
-STAGED = re.compile(
-    r"next-([0-9a-f]{20}-[\w.]+|(embedding|model)\.zarr|report\.html|workflow\.toml)"
-)
+# Enough of a key to tell two runs in one folder apart, while keeping paths short for Windows.
+STAGED_KEY_CHARACTERS = 8
+STAGED = re.compile(rf"next-[0-9a-f]{{{STAGED_KEY_CHARACTERS}}}-[\w.]+")
 KEPT_WORK = re.compile(r"\w+-[0-9a-f]{20}(\.[\w.-]+)?")
 
 
 class Publication:
     """Results called `names` in the folder `into`. `home` holds the claim and the work.
 
-    `key` stands for all that decides them. It is in each staged name, so that a run that has lost
-    its claim unawares cannot write into what another one stages.
+    `key` is a hash of everything that decides them. It is in each staged name, so that a run that
+    has lost its claim without noticing cannot write into what another one stages.
     """
 
     def __init__(self, home: UPath, into: UPath, names: Collection[str], key: str) -> None:
@@ -51,14 +52,15 @@ class Publication:
 
     @classmethod
     def of_output(cls, path: UPath, key: str) -> "Publication":
+        """Return the publication of a single output, which is staged in a folder beside it."""
         return cls(_home_of(path), path.parent, [path.name], key)
 
     def staged(self, name: str) -> UPath:
-        """Return where something waits until it is committed."""
-        return self.work / f"next-{self.key}-{name}"
+        """Return the path where a result is written, and stays until it is committed."""
+        return self.work / f"next-{self.key[:STAGED_KEY_CHARACTERS]}-{name}"
 
     def precheck(self, check: Callable[[], None]) -> None:
-        """Check with no claim, so as to refuse early. Half a commit says nothing either way."""
+        """Run `check` before claiming, to refuse early. A failure during a commit is ignored."""
         try:
             check()
         except InputError:
@@ -67,14 +69,14 @@ class Publication:
 
     @contextmanager
     def claimed(self, check: Callable[[], None], subject: UPath) -> Iterator[None]:
-        """Take the claim, end any commit that was cut off, and `check` what is there now."""
+        """Take the claim, finish any interrupted commit, and `check` what is there now."""
         with claiming(self.home, subject) as self.claim:
             self._carry_out(read_json(self._journal))
             check()
             yield
 
     def open_store(self) -> WorkStore:
-        """Return the store of finished work, rid of what a stopped run left half written."""
+        """Return the store of finished work, after removing any temporary files in it."""
         self.claim.confirm()
         self._found = entries(self.work)
         self._remove(SCRATCH.fullmatch)
@@ -92,7 +94,7 @@ class Publication:
         try:
             self._carry_out(journal)
         except ClaimError:
-            # A run that takes the claim over ends this commit first, which then stands.
+            # A run that takes the claim over finishes this commit first, so it may still succeed.
             wait_for_holder(lambda: read_json(self._journal) != journal)
             if read_json(self._journal) != journal | {"moves": []}:
                 raise
@@ -102,22 +104,20 @@ class Publication:
         journal, size = read_json(self._journal), facts_of(self._into / name).get("size")
         return (journal.get("key"), journal.get("size")) == (self.key, size)
 
-    def tidy(self, is_spent: Callable[[str], object] | None = None) -> None:
-        """Remove what was staged, and the work that `is_spent`: by default the whole store.
+    def tidy(self, is_obsolete: Callable[[str], object] | None = None) -> None:
+        """Remove what was staged, and the work that `is_obsolete` picks: by default, all of it.
 
-        The results are in place by now, so a failure here is none of the command's.
+        The results are in place by now, so a failure here does not fail the command.
         """
         with suppress(OSError, InputError):
             self.claim.confirm()
-            self._remove(lambda name: STAGED.fullmatch(name) or SCRATCH.fullmatch(name))
+            self._remove(lambda name: _is_staged(name) or SCRATCH.fullmatch(name))
             self._remove(
-                lambda name: KEPT_WORK.fullmatch(name) and (not is_spent or is_spent(name))
+                lambda name: KEPT_WORK.fullmatch(name) and (not is_obsolete or is_obsolete(name))
             )
-            if not is_spent:
+            if not is_obsolete:
                 remove(self.work / ZARR_MARKER)
-                # The release before staged an output here.
-                if "status" in read_header(self.home / "rows.zarr"):
-                    remove(self.home / "rows.zarr")
+                migrations.remove_format_1_staged_output(self.home)
             remove(self._journal)
             if not entries(self.work):
                 remove(self.work)
@@ -125,7 +125,7 @@ class Publication:
     def discard_new_work(self) -> None:
         """Remove all that may have been written since `open_store`."""
         self.claim.confirm()
-        self._remove(STAGED.fullmatch)
+        self._remove(_is_staged)
         self._remove(lambda name: KEPT_WORK.fullmatch(name) and name not in self._found)
 
     def _remove(self, is_picked: Callable[[str], object]) -> None:
@@ -134,27 +134,27 @@ class Publication:
             remove(self.work / name)
 
     def _carry_out(self, journal: dict[str, Any]) -> None:
-        """Make the moves that are not made yet. If the last is, or was given up, all are."""
+        """Make the journal's remaining moves. If its last staged result is gone, none remain."""
         if not (moves := _moves_of(journal, self._names)):
             return
-        if _is_whole(self.work / moves[-1][0]):
-            for name in (name for name in journal.get("removals", ()) if name in self._names):
+        if _is_complete(self.work / moves[-1][0]):
+            for name in (name for name in _listed(journal, "removals") if name in self._names):
                 self.claim.confirm()
                 remove(self._into / name)
             for staged, name in moves:
-                if _is_whole(self.work / staged):
+                if _is_complete(self.work / staged):
                     move(self.work / staged, self._into / name, self.claim.confirm)
         self.claim.confirm()
         write_text(self._journal, json.dumps(journal | {"moves": []}))
 
 
 def readable(path: UPath) -> UPath:
-    """Return `path`, or the staged group that a commit is putting there just now or was then."""
+    """Return `path`, or the staged group that an unfinished commit is moving there."""
     if not _is_group(path.name) or exists(path / ZARR_MARKER):
         return path
     for work in (path.parent / WORK_NAME, _home_of(path) / WORK_NAME):
         for staged, _ in _moves_of(read_json(work / JOURNAL_NAME), [path.name]):
-            if _is_whole(work / staged):
+            if _is_complete(work / staged):
                 return work / staged
     return path
 
@@ -164,14 +164,14 @@ def check_no_foreign_files(group: UPath) -> None:
     if not (names := set(entries(group)) - {ZARR_MARKER}):
         return
     # Where a model's header is damaged, any array may be the model's.
-    own = (
+    written = (
         array_names(read_header(group))
         or Output(group).written_arrays()
         or {name for name in names if is_folder(group / name)}
     )
-    if strangers := sorted(name for name in names - own if not SCRATCH.fullmatch(name)):
+    if foreign := sorted(name for name in names - written if not SCRATCH.fullmatch(name)):
         raise InputError(
-            f"{group} holds {strangers[0]!r}, which dmelm did not write and will not remove; "
+            f"{group} holds {foreign[0]!r}, which dmelm did not write and will not remove; "
             "move that away, or write elsewhere"
         )
 
@@ -181,14 +181,27 @@ def _home_of(output: UPath) -> UPath:
 
 
 def _moves_of(journal: dict[str, Any], names: Collection[str]) -> list[tuple[str, str]]:
-    """Return a journal's moves to these names. One from elsewhere can move nothing else."""
-    moves = journal.get("moves", ())
-    return [(staged, name) for staged, name in moves if STAGED.fullmatch(staged) and name in names]
+    """Return a journal's moves to these names, so that an edited one can move nothing else."""
+    moves = []
+    for entry in _listed(journal, "moves"):
+        match entry:
+            case [str(staged), str(name)] if _is_staged(staged) and name in names:
+                moves.append((staged, name))
+    return moves
+
+
+def _listed(journal: dict[str, Any], key: str) -> list[Any]:
+    found = journal.get(key)
+    return found if isinstance(found, list) else []
+
+
+def _is_staged(name: str) -> bool:
+    return bool(STAGED.fullmatch(name)) or migrations.is_staged_by_earlier_release(name)
 
 
 def _is_group(name: str) -> bool:
     return name.lower().endswith(".zarr")
 
 
-def _is_whole(staged: UPath) -> bool:
+def _is_complete(staged: UPath) -> bool:
     return exists(staged / ZARR_MARKER if _is_group(staged.name) else staged)

@@ -1,13 +1,14 @@
 """Frozen dataclasses to and from zarr groups, as arrays and JSON.
 
-Reading builds only the classes in the schema, and for a cache those that its annotations name, so
-a stored file cannot make any other code run.
+Reading builds only the classes in the schema and those that the annotations of the requested class
+name, so a stored file cannot make any other code run.
 """
 
 import dataclasses
 import hashlib
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
@@ -21,21 +22,26 @@ from dmelm.errors import DamagedError
 from dmelm.kernels.arrays import Array
 from dmelm.model.migrations import migrated
 from dmelm.model.schema import FORMAT_VERSION, TAGS, fields_of
+from dmelm.storage import migrations
 from dmelm.storage.groups import create_array, open_array, read_header, read_json, write_header
 from dmelm.storage.paths import ZARR_MARKER
 from dmelm.storage.retries import retried
 
 T = TypeVar("T")
 
-# By the hash of its content, each array and its name.
+# Each array's stored name and its values, by the hash of its content.
 Arrays = dict[str, tuple[str, Array]]
 
 CHUNK_BYTES = 2**24
+# A larger array is compared with the size of its files before memory is set aside for it.
+MAX_UNCHECKED_BYTES = 2**28
+# An array's name is part of its path, and Windows allows 260 characters for the whole of that.
+MAX_FIELD_CHARACTERS = 16
 
 
 def digest(value: Any) -> str:
     """Return a hash of the content of arrays, records and plain values, however nested."""
-    text = json.dumps(_encode(value, "", {}), sort_keys=True)
+    text = json.dumps(_encode(value, "", None), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
@@ -46,7 +52,7 @@ def sealed(header: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = None) -> None:
-    """Store `record` at `path`, which holds no other. It reads as one only once it is whole."""
+    """Store `record` at a vacant `path`. It cannot be read until it is complete."""
     arrays: Arrays = {}
     tree = _encode(record, "", arrays)
     for name, values in arrays.values():
@@ -59,7 +65,7 @@ def write_record(path: UPath, record: Any, header: Mapping[str, Any] | None = No
 
 
 def array_names(header: Mapping[str, Any]) -> set[str]:
-    """Return the names of a record's arrays, or none if its header is damaged."""
+    """Return the names of a record's arrays, or an empty set if its header is damaged."""
     names = set[Any]()
     if _is_intact(header):
         json.loads(json.dumps(header), object_hook=lambda node: names.add(node.get("array")))
@@ -71,7 +77,7 @@ def read_record(path: UPath, kind: type[T]) -> T:
     reached = {*TAGS, *_classes_in((kind,), set())}
     record = _read(path, {TAGS.get(cls, cls.__name__): cls for cls in reached})
     if not isinstance(record, kind):
-        raise DamagedError(f"{path} holds no {kind.__name__}")
+        raise DamagedError(f"{path} does not hold a {kind.__name__}")
     return record
 
 
@@ -89,17 +95,24 @@ def _read(path: UPath, classes: Mapping[str, Any]) -> Any:
         return _decode(
             migrated(header["record"], version), cache(partial(_read_array, path)), classes
         )
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
         raise DamagedError(f"{path} is unfinished or damaged: {error}") from error
 
 
 def _is_intact(header: Mapping[str, Any]) -> bool:
-    # The checksum of the release before covers the record alone.
-    return header == sealed(header) or header.get("checksum") == digest(header.get("record"))
+    if header == sealed(header):
+        return True
+    return header.get("checksum") == digest(migrations.checksummed_by_format_1(header))
 
 
 def _read_array(path: UPath, name: str, expected: str) -> Array:
     array = open_array(path / name, read_json(path / name / ZARR_MARKER))
+    n_bytes = math.prod(array.shape) * array.dtype.itemsize
+    # Arrays are not compressed. The factor allows for chunks of zeros that were never stored.
+    if n_bytes > MAX_UNCHECKED_BYTES and n_bytes > 2 * retried(
+        path, path.fs.du, (path / name).path
+    ):
+        raise ValueError(f"array {name} has the shape {array.shape}, which is more than is stored")
     values = np.asarray(retried(path, array.get_basic_selection))
     # A lost chunk reads as the fill value, which no checksum inside a chunk can see.
     if _array_hash(values) != expected:
@@ -113,8 +126,8 @@ def _array_hash(values: Array) -> str:
     return hashed.hexdigest()
 
 
-def _encode(value: Any, name: str, arrays: Arrays) -> Any:
-    """Return the JSON for `value`. Its arrays go into `arrays`, named by their place in it."""
+def _encode(value: Any, name: str, arrays: Arrays | None) -> Any:
+    """Return the JSON for `value`, whose place in the record is `name`, and collect its `arrays`."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -137,20 +150,33 @@ def _encode(value: Any, name: str, arrays: Arrays) -> Any:
     raise TypeError(f"{name} is a {type(value).__name__}, which is neither an array nor JSON")
 
 
-def _encode_all(items: Iterable[tuple[Any, Any]], name: str, arrays: Arrays) -> dict[str, Any]:
+def _encode_all(
+    items: Iterable[tuple[Any, Any]], name: str, arrays: Arrays | None
+) -> dict[str, Any]:
     prefix = f"{name}." if name else ""
     return {str(key): _encode(item, f"{prefix}{key}", arrays) for key, item in items}
 
 
-def _encode_array(values: Any, name: str, arrays: Arrays) -> Any:
+def _encode_array(values: Any, name: str, arrays: Arrays | None) -> Any:
     if sparse.issparse(values):
         parts = [values.data, values.indices, values.indptr]
         return {"csr": _encode(parts, name, arrays), "shape": [*values.shape]}
     if values.dtype.hasobject:
         return {"objects": _encode(values.ravel().tolist(), name, arrays), "shape": [*values.shape]}
-    # Equal arrays are stored once: a map, its index and its trust all hold the landmarks.
     hashed = _array_hash(values)
-    return {"array": arrays.setdefault(hashed, (name or "values", values))[0], "sha256": hashed}
+    if arrays is None:
+        return {"sha256": hashed}
+    # Equal arrays are stored once: a map, its index and its trust all hold the landmarks.
+    if hashed not in arrays:
+        arrays[hashed] = (_array_name(name, len(arrays)), values)
+    return {"array": arrays[hashed][0], "sha256": hashed}
+
+
+def _array_name(place: str, number: int) -> str:
+    """Return a short and unique name: a field of the root as it is, or else ``NUMBER.FIELD``."""
+    *_, field = ["values", *re.findall("[a-z][a-z_]*", place)]
+    field = field[:MAX_FIELD_CHARACTERS]
+    return field if field == place else f"{number}.{field}"
 
 
 def _decode(tree: Any, array: Callable[[str, str], Array], classes: Mapping[str, Any]) -> Any:

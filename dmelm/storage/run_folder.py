@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 from upath import UPath
 
-from dmelm.errors import InputError
+from dmelm.errors import DamagedError, InputError
+from dmelm.storage import migrations
 from dmelm.storage.checksums import SEAL_SUFFIX, file_checksum
 from dmelm.storage.groups import read_header, read_json
+from dmelm.storage.outputs import REPAIR
 from dmelm.storage.paths import (
     SCRATCH,
     entries,
@@ -21,10 +23,13 @@ from dmelm.storage.paths import (
 )
 from dmelm.storage.publishing import WORK_NAME, Publication, readable
 from dmelm.storage.records import sealed
+from dmelm.storage.summary_types import identity_fault, summary_fault
 from dmelm.storage.work import CHECKPOINT_MARK
 
 RUN_FORMAT_VERSION = 1
 SUMMARY_NAME = "run.json"
+# Other programs write a run.json too. This entry marks dmelm's.
+FORMAT_KEY = "dmelm_run_format"
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,15 @@ class RunFolder:
         return Publication(self.path, self.path, [SUMMARY_NAME, *self.RESULTS.values()], key)
 
     def read(self) -> dict[str, Any]:
-        """Return the content of `run.json`, or nothing if that is lost, cut or not dmelm's."""
+        """Return the content of `run.json`, or {} if it is missing, malformed or not dmelm's."""
         summary = read_json(self.summary)
-        return summary if "dmelm_run_format" in summary else {}
+        return summary if FORMAT_KEY in summary and not summary_fault(summary) else {}
+
+    def malformed(self) -> str | None:
+        """Return a sentence on what is wrong, if `run.json` has an entry of the wrong type."""
+        summary = read_json(self.summary)
+        fault = summary_fault(summary) if FORMAT_KEY in summary else None
+        return f"{self.summary} is damaged: {fault}" if fault else None
 
     def model_header(self) -> dict[str, Any]:
         return read_header(readable(self.result("model")))
@@ -66,12 +77,14 @@ class RunFolder:
         The model's header repeats that, for when `run.json` is lost or damaged.
         """
         summary = self.read()
-        # The release before said "incomplete" while it moved its results into place.
-        if "work" in summary and is_unchanged(summary):
+        is_finished = migrations.describes_finished_run(summary)
+        if is_finished and is_unchanged(summary):
             return summary
         model = self.model_header()
-        if "run" in model or "work" in summary:
-            return dict(model.get("run") or summary)
+        if identity := _identity_in(model):
+            return identity
+        if is_finished:
+            return summary
         return {"command": None} if model and not summary else {}
 
     def require_complete(self) -> None:
@@ -88,7 +101,7 @@ class RunFolder:
         `identity` holds the entries of `run.json` that decide the result.
         """
         refuse_overlap(self.path, inputs)
-        if not self._is_a_runs() and not is_vacant(self.path, but=self.RESULTS["workflow"]):
+        if not self._is_run_folder() and not is_vacant(self.path, but=self.RESULTS["workflow"]):
             raise InputError(f"{self.path} holds other files; choose a new or empty folder")
         if overwrite:
             return
@@ -97,7 +110,7 @@ class RunFolder:
             raise self.refusal(f"has lost its {SUMMARY_NAME}, so its settings are unknown")
         changed = [key for key, value in identity.items() if earlier.get(key, value) != value]
         if changed:
-            # Other settings or another input are reason enough for other features.
+            # Other settings or another input explain other features, so only they are named.
             causes = [key for key in changed if key != "features"] or changed
             raise self.refusal(f"differs in its {' and '.join(causes)}")
         for name in {*results_of(identity["command"])} - {*results_of(earlier.get("command"))}:
@@ -105,16 +118,17 @@ class RunFolder:
                 raise InputError(f"{self.result(name)} exists; add --overwrite to replace it")
 
     def refusal(self, difference: str) -> InputError:
+        """Return the error for a finished run that may not be replaced."""
         return InputError(
             f"{self.path} holds a finished run that {difference}; "
             "choose another folder, or add --overwrite to replace it"
         )
 
     def begin(self, summary: dict[str, Any]) -> None:
-        """Mark a run as begun. A finished one stays readable until its successor is whole."""
-        own = (SUMMARY_NAME, *self.RESULTS.values())
+        """Mark a run as begun. A finished one stays readable until the new one is complete."""
+        names = (SUMMARY_NAME, *self.RESULTS.values())
         for name in entries(self.path):
-            if (scratch := SCRATCH.fullmatch(name)) and scratch[1] in own:
+            if (scratch := SCRATCH.fullmatch(name)) and scratch[1] in names:
                 remove(self.path / name)
         if not self.finished():
             _write(self.summary, summary, "incomplete")
@@ -135,16 +149,16 @@ class RunFolder:
         results = {self.RESULTS[name]: path for name, path in staged.items()}
         publication.commit(results | {SUMMARY_NAME: last}, removals)
 
-        def is_spent(name: str) -> bool:
+        def is_obsolete(name: str) -> bool:
             is_bulky = CHECKPOINT_MARK in name or name.startswith("parsed-")
             return is_bulky and name.removesuffix(SEAL_SUFFIX) not in summary["work"]
 
-        publication.tidy(is_spent)
+        publication.tidy(is_obsolete)
         return summary
 
-    def _is_a_runs(self) -> bool:
-        if read_json(self.summary):
-            return bool(self.read()) or "run" in self.model_header()
+    def _is_run_folder(self) -> bool:
+        if summary := read_json(self.summary):
+            return FORMAT_KEY in summary or "run" in self.model_header()
         model = self.model_header()
         has_work = bool(read_header(self.work).get("work"))
         return has_work or "run" in model or (bool(model) and exists(self.summary))
@@ -152,14 +166,32 @@ class RunFolder:
 
 def results_of(command: str | None) -> list[str]:
     """Return the results that a command puts in its folder."""
-    return [
-        name for name in RunFolder.RESULTS if command and (name, command) != ("embedding", "fit")
-    ]
+    if not command:
+        return []
+    return [name for name in RunFolder.RESULTS if (name, command) != ("embedding", "fit")]
+
+
+def identity_of(path: UPath) -> dict[str, Any]:
+    """Return the ``command``, ``input`` and ``settings`` that made a run's folder or a model.
+
+    Each that is present has its proper type. A model that no command made gives {}. If `run.json`
+    is damaged, the copy in the model's header is used; with no such copy, raise `DamagedError`.
+    """
+    folder = RunFolder(path)
+    identity = folder.finished() or _identity_in(read_header(readable(path)))
+    if not identity.get("command") and (fault := folder.malformed()):
+        raise DamagedError(f"{fault}; {REPAIR}")
+    return {key: identity[key] for key in ("command", "input", "settings") if identity.get(key)}
+
+
+def _identity_in(model_header: Mapping[str, Any]) -> dict[str, Any]:
+    identity = model_header.get("run")
+    return dict(identity) if isinstance(identity, dict) and not identity_fault(identity) else {}
 
 
 def is_unchanged(summary: Mapping[str, Any]) -> bool:
-    """Return whether `run.json` matches its checksum. The release before wrote none."""
-    if not {"checksum", "report_checksum"} & set(summary):
+    """Return whether `run.json` matches its checksum."""
+    if migrations.is_format_1_summary(summary):
         return True
     return bool(summary.get("checksum") == sealed(summary)["checksum"])
 
@@ -170,7 +202,7 @@ def as_valid_json(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _write(path: UPath, summary: dict[str, Any], status: str) -> dict[str, Any]:
-    stamped = {"dmelm_run_format": RUN_FORMAT_VERSION, **summary, "status": status}
+    stamped = {FORMAT_KEY: RUN_FORMAT_VERSION, **summary, "status": status}
     stamped = sealed(as_valid_json(stamped))
     write_text(path, json.dumps(stamped, indent=2) + "\n")
     return dict(stamped)

@@ -93,10 +93,10 @@ def test_a_commit_that_the_next_claim_ends_stands(disk, monkeypatch, is_late):
 
 
 def test_a_claim_that_ends_while_another_is_asked_for_passes_on(tmp_path, monkeypatch):
-    folder, lock = absolute(tmp_path / "run"), claim.FileLock
+    folder, lock = absolute(tmp_path / "run"), claim._lock
     with ExitStack() as first:
         first.enter_context(claim.claiming(folder))
-        monkeypatch.setattr(claim, "FileLock", lambda path: first.close() or lock(path))
+        monkeypatch.setattr(claim, "_lock", lambda file: first.close() or lock(file))
         with claim.claiming(folder) as second:
             second.confirm()
     assert not folder.exists()
