@@ -61,7 +61,7 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
 
 
 def is_whole(path: UPath) -> bool:
-    """Return whether a run's folder, a model or an output is undamaged, leaving aside `work.zarr`."""
+    """Return whether a run's results, a model or an output are undamaged."""
     return not any(_faults(RunFolder(path), with_work=False))
 
 

@@ -15,6 +15,8 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from dmelm.storage.paths import ZARR_MARKER, is_url, read_bytes, write_local_file, write_text
+from dmelm.storage.web.filesystem import is_web
+from dmelm.storage.web.zarr_store import WebStore
 
 ATTRIBUTE = "dmelm"
 
@@ -28,6 +30,8 @@ class _DiskStore(LocalStore):
 
 def zarr_store(path: UPath, writing: bool = False) -> Any:
     """Return the store at exactly this path. Given its text, zarr would cut it at ``::``."""
+    if is_web(path):
+        return WebStore(path)
     if is_url(path):
         return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=not writing)
     return _DiskStore(Path(path.path)) if writing else LocalStore(Path(path.path), read_only=True)

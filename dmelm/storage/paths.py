@@ -20,9 +20,10 @@ from urllib.parse import urlsplit
 
 from upath import UPath
 
-from dmelm.errors import InputError, StorageError, optional_library
+from dmelm.errors import InputError, StorageError, optional_library, without_secrets
 from dmelm.storage.names import folded, is_system_file
 from dmelm.storage.retries import retried
+from dmelm.storage.web.filesystem import is_web, web_path
 
 # The name of a temporary path. The regex group is the name that it will have once it is complete.
 SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
@@ -39,16 +40,18 @@ def is_url(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> UPath:
     """Return an absolute path or URL, since a worker's working folder may be another."""
+    if is_web(path):
+        return web_path(path)
     # zarr loses its atomic writes on a file:// URL.
     text = str(path).removeprefix("file://")
     if not is_url(text):
         return UPath(Path(text).expanduser().resolve())
-    parts = urlsplit(text)
-    if parts.password or "=" in parts.query:
+    if without_secrets(text) != text:
         raise InputError(
-            f"a {parts.scheme}:// URL with a password or a query would put it in the run's files; "
-            "give credentials in the environment"
+            f"{without_secrets(text)} has a password or a query, which would end up in the run's "
+            "files; give credentials in the environment"
         )
+    parts = urlsplit(text)
     if "::" in parts.path and "://" not in parts.path:
         raise InputError(f"{path} holds '::', where fsspec would cut it; choose another name")
     if parts.scheme == "s3":
@@ -72,6 +75,12 @@ def absolute(path: PathLike) -> UPath:
 def _reach(store: Any, path: str) -> None:
     with suppress(FileNotFoundError):
         store.info(path)
+
+
+def require_writable(path: UPath) -> None:
+    """Raise if nothing can ever be written to this kind of path."""
+    if is_web(path):
+        raise InputError(f"{path} can only be read; write to a disk or to an object store")
 
 
 def facts_of(path: UPath) -> dict[str, Any]:
@@ -114,6 +123,7 @@ def read_bytes(path: UPath) -> bytes | None:
 def write_text(path: UPath, text: str) -> None:
     """Write a file, whole or not at all."""
     if is_url(path):
+        require_writable(path)
         retried(path, path.fs.pipe_file, path.path, text.encode())
     else:
         write_local_file(Path(path.path), text.encode())
@@ -267,6 +277,7 @@ def _scratch_name(name: str) -> str:
 @contextmanager
 def scratch_beside(path: UPath) -> Iterator[UPath]:
     """Yield an unused path in the same folder, and remove whatever is there afterwards."""
+    require_writable(path)
     make_folder(path.parent)
     scratch = _scratch(path)
     try:

@@ -27,6 +27,7 @@ from dmelm.storage.paths import (
     is_folder,
     move,
     remove,
+    require_writable,
     write_text,
 )
 from dmelm.storage.records import array_names
@@ -47,12 +48,14 @@ class Publication:
     """
 
     def __init__(self, home: UPath, into: UPath, names: Collection[str], key: str) -> None:
+        require_writable(home)
         self.home, self.work, self.key = home, home / WORK_NAME, key
         self._into, self._names, self._journal = into, names, self.work / JOURNAL_NAME
 
     @classmethod
     def of_output(cls, path: UPath, key: str) -> "Publication":
         """Return the publication of a single output, which is staged in a folder beside it."""
+        require_writable(path)
         return cls(_home_of(path), path.parent, [path.name], key)
 
     def staged(self, name: str) -> UPath:

@@ -127,7 +127,7 @@ def _array_hash(values: Array) -> str:
 
 
 def _encode(value: Any, name: str, arrays: Arrays | None) -> Any:
-    """Return the JSON for `value`, whose place in the record is `name`, and collect its `arrays`."""
+    """Return the JSON for `value`, which is at `name` in the record, and collect its `arrays`."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
