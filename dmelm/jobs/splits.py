@@ -1,12 +1,12 @@
-"""`--split`: which rows a fit holds out, and whether their order bears that out."""
+"""`--split`: which rows a fit holds out, and a check that the last rows are the latest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dask.array as da
 import numpy as np
-import pyarrow as pa
 
+from dmelm.engine.passes import Pass
 from dmelm.engine.rows import map_with_starts
 from dmelm.engine.running import Runner
 from dmelm.engine.sample import gather_together
@@ -14,8 +14,14 @@ from dmelm.errors import InputError
 from dmelm.jobs.columns import Column
 from dmelm.jobs.inputs import OpenInput
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.dates import DAY, Dates, fit_dates
-from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.kernels.preprocessing.date_layouts import (
+    extreme_dates,
+    find_layout,
+    is_layout_of,
+    joined_extremes,
+)
+from dmelm.kernels.preprocessing.dates import DAY, Dates
+from dmelm.kernels.preprocessing.values import Spelling, as_arrow
 from dmelm.stages.prediction.training import KEPT_SHARE
 
 CHECKED_ROWS = 20_000
@@ -44,20 +50,36 @@ class Split:
         return "time" if self.by_time else "random"
 
 
-def times_of(column: Column, spelling: Spelling, known: Sequence[Dates]) -> da.Array:
-    """Return a column of numbers or dates as numbers. `known` rules say how dates are spelt."""
+def times_of(
+    column: Column, spelling: Spelling, known: Sequence[Dates], date_format: str | None = None
+) -> da.Array:
+    """Return a column of numbers or dates as numbers. `known` rules say how dates are written."""
     if column.width:
         raise InputError(f"--split time:{column.name} needs one time a row, not vectors")
     if column.is_numeric:
         numbers: da.Array = column.lazy().astype(np.float64)
         return numbers
     rule = next((rule for rule in known if rule.name == column.name), None)
-    rule = rule or fit_dates(column.name, pa.array(column.peek(), pa.string()), spelling)
-    if rule is None:
+    rule = rule or Dates(column.name, _layout_of(column, spelling, date_format))
+    return map_with_starts(_seconds, column.lazy(), rule, spelling, like=np.empty(0))
+
+
+def _layout_of(column: Column, spelling: Spelling, date_format: str | None) -> str:
+    runner = Runner()
+    finding = Pass(_extremes, column.lazy(), spelling).reduce(runner, "dates", joined_extremes)
+    [extremes] = runner.fetch(finding)
+    if date_format is not None and is_layout_of(date_format, extremes):
+        return date_format
+    layout = find_layout(column.name, extremes) if extremes else None
+    if layout is None:
         raise InputError(
             f"--split time:{column.name} needs numbers, or dates that are all written alike"
         )
-    return map_with_starts(_seconds, column.lazy(), rule, spelling, like=np.empty(0))
+    return layout
+
+
+def _extremes(_start: int, words: Array, spelling: Spelling) -> tuple[str, ...]:
+    return extreme_dates(spelling.words(as_arrow(words)))
 
 
 def order_warnings(source: OpenInput, dates: Sequence[Dates]) -> list[str]:
@@ -80,4 +102,4 @@ def order_warnings(source: OpenInput, dates: Sequence[Dates]) -> list[str]:
 
 
 def _seconds(start: int, words: Array, rule: Dates, spelling: Spelling) -> Array:
-    return rule.seconds(pa.array(words, pa.string()), spelling, start + 1)
+    return rule.seconds(as_arrow(words), spelling, start + 1)

@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.labels import labels_of, meanings
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.target_means import TargetMeans
-from dmelm.kernels.preprocessing.values import Spelling, composed, vectors
+from dmelm.kernels.preprocessing.text_vectors import text_as_vectors
+from dmelm.kernels.preprocessing.values import Spelling, composed, is_text, vectors
 
 NORMALIZATIONS = ("l2", "log1p")
 # What `log1p` scales each row's counts to, as is usual for single cells.
@@ -25,7 +26,7 @@ COUNT_TOTAL = 10_000
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column of numbers, or of vectors if it has a `width`. `gaps` is a share of the sample."""
+    """A column of numbers, or of vectors if it has a `width`. `gaps` is a share of the rows."""
 
     name: str
     width: int | None = None
@@ -34,6 +35,8 @@ class Numbers:
     def read(self, cells: Any, spelling: Spelling, first_row: int) -> Array:
         if self.width is None:
             return spelling.numbers(cells, self.name, first_row)[:, None]
+        if is_text(cells.type):
+            cells = text_as_vectors(Spelling(spelling.missing).words(cells), self.name, first_row)
         return spelling.masked(vectors(cells, self.width, self.name, first_row))
 
 
@@ -152,6 +155,15 @@ class Rules:
         numbers, categories, dates = map(each, (self.numbers, self.categories, self.dates))
         return replace(self, numbers=numbers, categories=categories, dates=dates, means=means)
 
+    def with_layouts(self, layouts: Mapping[str, str]) -> "Rules":
+        """Return the rules for a table that writes the dates of each column in these layouts."""
+        dates = {rule.name: replace(rule, layout=layouts[rule.name]) for rule in self.dates}
+        means = self.means
+        if means is not None:
+            factors = (replace(one, dates=dates.get(one.name)) for one in means.factors)
+            means = replace(means, factors=tuple(factors))
+        return replace(self, dates=tuple(dates.values()), means=means)
+
     def __call__(self, start: int, block: Any) -> Array:
         """Return the features of an Arrow table or an array, whose first row is row `start`."""
         values = self.numbers_of(start, block)
@@ -175,7 +187,10 @@ class Rules:
             values = np.hstack([values, *parts])
         if self.means:
             values = np.hstack([values, self.means.read(block, self.spelling, start + 1)])
-        return masking_rows(values, is_skipped)
+        if not is_skipped.any():
+            return values
+        # A scikit-learn transformer drops the mask, and then needs the filled values beneath it.
+        return np.ma.MaskedArray(values, np.repeat(is_skipped[:, None], values.shape[1], axis=1))
 
     def numbers_of(self, start: int, block: Any) -> Array:
         """Return the number columns as float64, with NaN for a gap."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.preprocessing.ranges import Ranges
 from dmelm.kernels.projection import Projection, principal_axes
 
 MAX_FACTORS = 16
@@ -35,35 +36,38 @@ class Imputer:
         return Imputer(mean, scale, low, high, loadings, self.noise)
 
     def __call__(self, values: Array) -> Array:
-        gappy = np.flatnonzero(np.isnan(values).any(axis=1))
-        if not len(gappy):
+        with_gaps = np.flatnonzero(np.isnan(values).any(axis=1))
+        if not len(with_gaps):
             return values
         filled, (n_columns, rank) = values.copy(), self.loadings.shape
         outer = np.einsum("ij,ik->ijk", self.loadings, self.loadings).reshape(n_columns, -1)
-        for span in tiles(len(gappy), n_columns + rank**2, min_rows=16):
-            rows = values[gappy[span]]
+        for span in tiles(len(with_gaps), n_columns + rank**2, min_rows=16):
+            rows = values[with_gaps[span]]
             is_known = ~np.isnan(rows)
             known = np.where(is_known, (rows - self.mean) / self.scale, 0)
             precision = (is_known @ outer).reshape(len(rows), rank, rank)
             precision += self.noise * np.eye(rank)
             factors = np.linalg.solve(precision, (known @ self.loadings)[..., None])[..., 0]
             guesses = factors @ self.loadings.T * self.scale + self.mean
-            filled[gappy[span]] = np.where(is_known, rows, np.clip(guesses, self.low, self.high))
+            filled[with_gaps[span]] = np.where(
+                is_known, rows, np.clip(guesses, self.low, self.high)
+            )
         return filled
 
 
-def fit_imputer(sample: Array) -> Imputer:
-    """Alternate principal components with filling. A column with no value is filled with 0."""
-    sample = np.where(np.isnan(sample).all(axis=0), 0.0, sample.astype(np.float64))
+def fit_imputer(sample: Array, ranges: Ranges) -> Imputer:
+    """Return the imputer for columns with these `ranges`, which vary together as in the sample.
+
+    Principal components alternate with filling. A column with no value is filled with 0.
+    """
+    sample = np.where(np.isfinite(sample), sample, np.nan)
     n_columns, is_gap = sample.shape[1], np.isnan(sample)
-    # In a power of two near each column's size, squares neither overflow nor vanish.
-    units = np.ldexp(0.5, np.frexp(np.nanmax(np.abs(sample), axis=0))[1])
-    mean, deviation = (units * moment(sample / units, 0) for moment in (np.nanmean, np.nanstd))
-    varies = deviation > 1e-12 * np.abs(mean)
-    ranges = (mean, np.where(varies, deviation, 1.0), np.nanmin(sample, 0), np.nanmax(sample, 0))
+    varies = ranges.deviation > 1e-12 * np.abs(ranges.mean)
+    low, high = (np.where(ranges.count, end, 0.0) for end in (ranges.low, ranges.high))
+    scaling = (ranges.mean, np.where(varies, ranges.deviation, 1.0), low, high)
     rank = min(MAX_FACTORS, n_columns - 1, math.isqrt(MAX_OUTER_VALUES // max(n_columns, 1)))
-    imputer = Imputer(*ranges, np.zeros((n_columns, 0)), 1.0)
-    if rank < 1:
+    imputer = Imputer(*scaling, np.zeros((n_columns, 0)), 1.0)
+    if rank < 1 or not len(sample):
         return imputer
     for _ in range(ROUNDS if is_gap.any() else 1):
         standard = (imputer(sample) - imputer.mean) / imputer.scale
@@ -71,5 +75,5 @@ def fit_imputer(sample: Array) -> Imputer:
         variances, axes = principal_axes(standard, unchanged, rank, seed=0)
         rest = np.einsum("ij,ij->", standard, standard) / len(standard) - variances.sum()
         noise = max(float(rest) / (n_columns - rank), MIN_NOISE)
-        imputer = Imputer(*ranges, axes * np.sqrt(np.maximum(variances - noise, 0)), noise)
+        imputer = Imputer(*scaling, axes * np.sqrt(np.maximum(variances - noise, 0)), noise)
     return imputer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from unicodedata import normalize
 
-from dmelm.errors import InputError
+from dmelm.errors import InputError, printable
 
 LISTED_NAMES = 12
 
@@ -69,5 +69,6 @@ def hint(name: str, names: Sequence[str]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Return the first few names for a message, with control characters escaped."""
     more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
-    return (", ".join(names[:LISTED_NAMES]) or "none") + more
+    return printable(", ".join(names[:LISTED_NAMES]) or "none") + more

@@ -1,5 +1,6 @@
 """What a column of text stands for: gaps, numbers, dates or words."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -177,6 +178,24 @@ def as_text(cells: Any) -> Any:
     return cells.cast(pa.string())
 
 
+def printed(cells: Any) -> Any:
+    """Return a column of any type as text: JSON for lists and structs, and hex for bytes."""
+    if has_words(cells.type):
+        text = as_text(cells)
+        return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    return pa.array(
+        [None if cell is None else _printed(cell) for cell in cells.to_pylist()], pa.string()
+    )
+
+
+def _printed(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        return cell.hex()
+    if isinstance(cell, list | tuple | dict):
+        return json.dumps(cell, ensure_ascii=False, default=_printed)
+    return str(cell)
+
+
 def decoded(cells: Any) -> Any:
     """Return the values of a dictionary-encoded column, and any other column as it is."""
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
@@ -219,6 +238,14 @@ def is_text(kind: Any) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def has_words(kind: Any) -> bool:
+    """Return whether cells of this type can be cast to text, as lists and bytes cannot."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    is_special = isinstance(kind, pa.BaseExtensionType | pa.FixedSizeBinaryType)
+    return is_numeric(kind) or not (pa.types.is_nested(kind) or is_bytes or is_special)
+
+
 def is_vector(kind: Any) -> bool:
     is_list = pa.types.is_nested(kind) and kind.num_fields == 1 and not pa.types.is_struct(kind)
     return is_list and is_numeric(kind.field(0).type)
@@ -251,6 +278,30 @@ def vectors(cells: Any, width: int, column: str, first_row: int) -> Array:
     return values
 
 
+def only_of_width(cells: Any, width: int) -> Any:
+    """Return a column of lists with null for those of another length."""
+    if not is_vector(cells.type):
+        return cells
+    return pc.if_else(pc.equal(pc.list_value_length(cells), width), cells, None)
+
+
+def joined_tables(tables: Sequence[Any]) -> Any:
+    """Return the tables end to end. A column whose types have nothing in common becomes text.
+
+    Arrow gives each block of a pandas column of objects the type that its own cells suggest.
+    """
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+        return pa.concat_tables(tables, promote_options="permissive")
+    columns = []
+    for place in range(tables[0].num_columns):
+        parts = [table.select([place]) for table in tables]
+        try:
+            columns.append(pa.concat_tables(parts, promote_options="permissive")[0])
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            columns.append(pa.concat_arrays([printed(part[0]) for part in parts]))
+    return pa.table(columns, names=tables[0].column_names)
+
+
 def _floats(cells: Any) -> Array:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
@@ -259,6 +310,10 @@ def matches(words: Any, pattern: str) -> Array:
     """Return, for each cell, whether it is no gap and fits the pattern."""
     found = pc.match_substring_regex(words, pattern).fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def is_among(words: Any, known: Any) -> Array:
+    return np.asarray(pc.is_in(words, known))
 
 
 def is_number(words: Any) -> Array:
@@ -287,7 +342,8 @@ def holds_numbers(words: Any) -> bool:
         return False
     is_varied = len(others.unique()) > 1 or matches(others, r"\d").all()
     is_measured = matches(others, r"^[<>~≤≥]|^\d+ \pL+$").mean() > 0.5
-    return bool(is_measured or not (is_varied and matches(words, r"^\d+$")[is_numeral].all()))
+    are_whole = matches(words, r"^\d+(\.0+)?$")[is_numeral].all()
+    return bool(is_measured or not (is_varied and are_whole))
 
 
 def markers(missing: Any) -> tuple[str, ...]:

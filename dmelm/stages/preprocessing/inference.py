@@ -1,31 +1,42 @@
-"""Learning from a sample what each column is, and which columns are no features."""
+"""Learning what each column is, and which columns are not features.
+
+A summary of all rows decides. A sample shows only what the summary has no room for: how columns
+vary together, and the commonest of thousands of labels.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing import date_layouts
 from dmelm.kernels.preprocessing import values as kinds
-from dmelm.kernels.preprocessing.dates import Dates, fit_dates
+from dmelm.kernels.preprocessing.dates import ISO, Dates, fit_dates
 from dmelm.kernels.preprocessing.imputer import fit_imputer
-from dmelm.kernels.preprocessing.labels import labels_of
+from dmelm.kernels.preprocessing.labels import TRUTH_DIGITS, labels_of
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.ranges import Ranges, side_by_side
+from dmelm.kernels.preprocessing.summaries import LabelCounts, Summary, summarize
+from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vectors
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.model.preprocessing import Categories, Numbers, Rules, mostly_gaps
 
+# Each label is a feature, so this bounds what one column adds to a row's width.
 MAX_CATEGORIES = 100
 # Fewer distinct values than this say nothing about being an id.
 MIN_ID_VALUES = 20
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: 0$|^__index_level_\d+__$)|[a-z]I[dD]$"
 )
-AN_ID, A_DATE = "an id", "a date or time"
+AN_ID, A_DATE, EMPTY = "an id", "a date or time", "empty"
+# A column's rule, or else the reason why it is not a feature.
+Verdict = Numbers | Categories | Dates | str
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,8 @@ class Options:
     """What the user said of the columns. No `columns` means all that look like features.
 
     With `is_typed`, a reader has found the numbers already, so text stays text. With `encodes`,
-    dates are features, and ids may yet become some by their targets.
+    dates are features, and ids may yet become some by their targets. `date_format` is a strftime
+    pattern, for the columns of text that it reads.
     """
 
     columns: tuple[str, ...] = ()
@@ -43,6 +55,11 @@ class Options:
     normalize: str | None = None
     is_typed: bool = False
     encodes: bool = False
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.date_format is not None:
+            date_layouts.check_date_format(self.date_format)
 
     def chosen(self, names: Sequence[str]) -> list[int]:
         """Return the places of the columns that may be features."""
@@ -53,26 +70,40 @@ class Options:
             raise InputError("no column is left as a feature")
         return places
 
+    def labelled(self, names: Sequence[str]) -> set[int]:
+        """Return the places of the columns that the user declared to be labels."""
+        return set(require_places(self.categorical, names, "--categorical"))
 
-def learn_rules(sample: Any, n_rows: int, options: Options) -> Rules:
-    """Return the rules for `sample`: a table or array drawn uniformly, in order, from `n_rows`."""
-    if isinstance(sample, pa.Table):
-        rules, numbers = table_rules(sample, n_rows, options)
-        values = rules.numbers_of(0, numbers) if rules.numbers else np.empty((len(sample), 0))
+
+def summary_of(block: Any, options: Options) -> Summary | Ranges:
+    """Return what `learn_rules` needs of some rows of a table or an array. Results add up."""
+    if isinstance(block, pa.Table):
+        return _table_summary(block, options)
+    values = _array_rules(block.shape[1], options).numbers_of(0, block)
+    ranges = Ranges.of(values[~mostly_gaps(values)])
+    return replace(ranges, n_gaps=np.isnan(values).sum(axis=0))
+
+
+def learn_rules(
+    sample: Any, n_rows: int, options: Options, summary: Summary | Ranges | None = None
+) -> Rules:
+    """Return the rules for `n_rows` of a table or an array, from a sample and their summary.
+
+    With no summary, the sample stands for all rows.
+    """
+    summary = summary or summary_of(sample, options)
+    if isinstance(summary, Summary):
+        rules, ranges = table_rules(sample, n_rows, options, summary)
+        rules = replace(rules, skips=rules.has_vectors and not (rules.categories or rules.dates))
+        values = _sampled_numbers(sample, rules)
     else:
-        if options.categorical:
-            raise InputError("--categorical needs a table, and the input is an array")
-        places = np.array(options.chosen(numbered(sample.shape[1])))
-        rules = Rules(sample.shape[1], places, (), (), (), options.spelling)
-        values = rules.numbers_of(0, sample[:, places])
-        rules = replace(rules, skips=bool(options.spelling.missing or np.isnan(values).any()))
-    if rules.has_vectors:
-        rules = replace(rules, skips=not (rules.categories or rules.dates))
+        rules, ranges = _array_rules(sample.shape[1], options), summary
+        rules = replace(rules, skips=bool(options.spelling.missing or ranges.n_gaps.any()))
+        values = rules.numbers_of(0, sample)
+    if rules.skips and not ranges.count.any() and ranges.n_gaps.any():
+        raise InputError("every row is mostly gaps; is the marker of gaps right?")
     values = values[~mostly_gaps(values)] if rules.skips else values
-    if not len(values):
-        raise InputError("every sampled row is mostly gaps; is the marker of gaps right?")
-    imputer = fit_imputer(np.where(np.isinf(values), np.nan, values))
-    return replace(rules, imputer=imputer, normalize=options.normalize)
+    return replace(rules, imputer=fit_imputer(values, ranges), normalize=options.normalize)
 
 
 def require_features(rules: Rules) -> Rules:
@@ -82,97 +113,175 @@ def require_features(rules: Rules) -> Rules:
     return rules
 
 
-def table_rules(sample: Any, n_rows: int, options: Options) -> tuple[Rules, Any]:
-    """Return the columns' rules, and the sample's number columns with any stray word as a gap.
-
-    A stray word is reported later, by the pass that knows its row.
-    """
-    names, columns, spelling = sample.column_names, sample.columns, options.spelling
-    labels = set(require_places(options.categorical, names, "--categorical"))
-    chosen, are_named = options.chosen(names), bool(options.columns)
-    unlabelled = [place for place in chosen if place not in labels]
-    for place in () if options.is_typed else unlabelled:
-        columns[place] = _with_numbers(columns[place], spelling)
-    found: dict[int, Numbers | Categories | Dates | str] = dict.fromkeys(chosen, "")
-    for some, values in spelling.numeric_columns([columns[place] for place in unlabelled]):
-        own = [unlabelled[at] for at in some]
-        judged = _number_rules(values, [names[at] for at in own], n_rows, are_named)
-        found |= zip(own, judged, strict=True)
-    for place in (place for place in chosen if not found[place]):
-        cells, name = columns[place], names[place]
-        found[place] = kind = _kind_of(cells, name, spelling, place in labels, are_named)
-        if options.encodes and kind == A_DATE:
-            found[place] = fit_dates(name, cells, spelling) or "dates that no one layout reads"
-    vectors = {place for place, rule in found.items() if getattr(rule, "width", None)}
+def table_rules(
+    sample: Any, n_rows: int, options: Options, summary: Summary | None = None
+) -> tuple[Rules, Ranges]:
+    """Return the columns' rules with no imputer, and the ranges of their numbers."""
+    summary = summary or _table_summary(sample, options)
+    names, labelled = sample.column_names, options.labelled(sample.column_names)
+    columns, found = sample.columns, dict[int, Verdict]()
+    for place in options.chosen(names):
+        column = _Column(names[place], place, columns[place], summary, n_rows, options)
+        found[place] = column.verdict(place in labelled)
+    vectors = {place for place, rule in found.items() if isinstance(rule, Numbers) and rule.width}
     if vectors and not options.columns:
-        for place in found.keys() - vectors - labels:
+        for place in found.keys() - vectors - labelled:
             if not isinstance(found[place], str):
                 found[place] = "beside a column of vectors"
     numbers = {place: rule for place, rule in found.items() if isinstance(rule, Numbers)}
-    categories = tuple(rule for rule in found.values() if isinstance(rule, Categories))
-    left_out = tuple((names[place], why) for place, why in found.items() if isinstance(why, str))
-    dates = tuple(rule for rule in found.values() if isinstance(rule, Dates))
-    places = np.array(list(numbers), int)
-    rules = Rules(len(names), places, tuple(numbers.values()), categories, left_out, spelling)
-    rules = replace(rules, dates=dates)
+    rules = Rules(
+        len(names),
+        np.array(list(numbers), int),
+        tuple(numbers.values()),
+        tuple(rule for rule in found.values() if isinstance(rule, Categories)),
+        tuple((names[place], why) for place, why in found.items() if isinstance(why, str)),
+        options.spelling,
+        dates=tuple(rule for rule in found.values() if isinstance(rule, Dates)),
+    )
+    if options.date_format and options.encodes:
+        as_dates = [at for at in summary.dates if isinstance(found[at], Dates)]
+        date_layouts.require_use(
+            options.date_format, {names[at]: summary.dates[at] for at in as_dates}
+        )
     if not (options.encodes and AN_ID in found.values()):
         require_features(rules)
-    return rules, pa.table([columns[at] for at in numbers], [names[at] for at in numbers])
+    ranges = [
+        summary.vectors[at] if at in vectors else summary.numbers[at : at + 1] for at in numbers
+    ]
+    return rules, side_by_side(ranges)
 
 
-def _kind_of(
-    cells: Any, name: str, spelling: Spelling, is_label: bool, is_named: bool
-) -> Numbers | Categories | str:
-    """Return the rule for a column of anything but single numbers, or why it is no feature."""
-    kind = cells.type
-    if kinds.is_vector(kind):
-        width = kinds.vector_width(cells)
-        return Numbers(name, width) if width else "empty"
-    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
-        return "neither numbers nor text"
-    if pa.types.is_temporal(kind) and not is_label:
-        return A_DATE
-    words = spelling.words(cells).drop_null()
-    if kinds.is_text(kind) and not is_label and _holds_dates(words):
-        return A_DATE
-    distinct = pc.value_counts(labels_of(cells, spelling).drop_null())
-    if not (is_label or is_named) and len(distinct) > max(len(words) / 2, MIN_ID_VALUES):
-        return AN_ID
-    counts = distinct.to_pylist()
-    counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
-    labels = tuple(sorted(entry["values"] for entry in counts[:MAX_CATEGORIES]))
-    return Categories(name, labels) if labels else "empty"
+def _table_summary(table: Any, options: Options) -> Summary:
+    names = table.column_names
+    places, labelled = options.chosen(names), options.labelled(names)
+    kinds_of_text = {
+        "parses_text": not options.is_typed,
+        "has_date_format": bool(options.date_format),
+    }
+    return summarize(table, places, labelled, options.spelling, **kinds_of_text)
 
 
-def _holds_dates(words: Any) -> bool:
-    return bool(2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words))
+def _array_rules(n_columns: int, options: Options) -> Rules:
+    if options.categorical:
+        raise InputError("--categorical needs a table, and the input is an array")
+    places = np.array(options.chosen(numbered(n_columns)))
+    return Rules(n_columns, places, (), (), (), options.spelling)
 
 
-def _with_numbers(cells: Any, spelling: Spelling) -> Any:
-    """Return text that holds numbers as floats, and any other column as it is."""
-    if not (kinds.is_text(cells.type) and kinds.holds_numbers(spelling.words(cells))):
-        return cells
-    values, is_stray = spelling.parse(cells)
-    # Zeros keep the column in use, so that the pass over it says what is wrong with it.
-    return pa.array(np.where(is_stray & np.isnan(values).all(), 0.0, values))
+def _sampled_numbers(sample: Any, rules: Rules) -> Array:
+    """Return the sample's numbers, with NaN for a bad cell. A later pass knows that cell's row."""
+    columns, parsed = sample.columns, []
+    for place, rule in zip(rules.places, rules.numbers, strict=True):
+        cells = columns[place]
+        if kinds.is_text(cells.type) and rule.width:
+            cells = parse_vectors(Spelling(rules.spelling.missing).words(cells))[0]
+        elif kinds.is_text(cells.type):
+            cells = pa.array(rules.spelling.parse(cells)[0])
+        parsed.append(kinds.only_of_width(cells, rule.width) if rule.width else cells)
+    if not parsed:
+        return np.empty((len(sample), 0))
+    return rules.numbers_of(0, pa.table(parsed, [rule.name for rule in rules.numbers]))
 
 
-def _number_rules(
-    values: Array, names: Sequence[str], n_rows: int, are_named: bool
-) -> Iterator[Numbers | str]:
-    """Yield the rule for each column, which is a row of `values`, or why it is no feature."""
-    shares = np.isnan(values).mean(axis=1).tolist()
-    is_whole = (np.nan_to_num(values, posinf=0.5, neginf=0.5) % 1 == 0).all(axis=1)
-    for name, own, gaps, may_be_id in zip(names, values, shares, is_whole, strict=True):
-        if gaps == 1:
-            yield "empty"
-        elif may_be_id and not are_named and (ID_NAME.search(name) or _counts_rows(own, n_rows)):
-            yield AN_ID
-        else:
-            yield Numbers(name, None, gaps)
+@dataclass(frozen=True)
+class _Column:
+    """A column's sampled `cells`, and its `place` in the summary of all `n_rows`."""
 
+    name: str
+    place: int
+    cells: Any
+    summary: Summary
+    n_rows: int
+    options: Options
 
-def _counts_rows(values: Array, n_rows: int) -> bool:
-    """Return whether a sample in row order could be of 0, 1, 2 ... or 1, 2, 3 ..."""
-    is_rising = len(values) >= MIN_ID_VALUES and bool((np.diff(values) > 0).all())
-    return is_rising and values[0] >= 0 and values[-1] <= n_rows
+    def verdict(self, is_labelled: bool) -> Verdict:
+        kind, spelling = self.cells.type, self.options.spelling
+        if kinds.is_numeric(kind) and not is_labelled:
+            return self._numbers() if self._gap_share() < 1 else EMPTY
+        if kinds.is_vector(kind) or self._is_text_of_vectors():
+            ranges = self.summary.vectors.get(self.place)
+            return Numbers(self.name, len(ranges.mean)) if ranges else EMPTY
+        if not kinds.has_words(kind):
+            return "neither numbers nor text"
+        if pa.types.is_temporal(kind) and not is_labelled:
+            ends = self.summary.times[self.place]
+            return self._dates(ISO, np.append(date_layouts.typed_seconds(self.cells), ends))
+        sampled = LabelCounts.of(self.cells, spelling)
+        counted = self.summary.labels.get(self.place, sampled)
+        is_text = kinds.is_text(kind) and not is_labelled
+        if is_text and (verdict := self._numbers_or_dates(sampled, counted)):
+            return verdict
+        is_named = is_labelled or bool(self.options.columns)
+        if not is_named and counted.n_distinct > max(counted.n_filled / 2, MIN_ID_VALUES):
+            return AN_ID
+        return self._categories(counted)
+
+    def _numbers_or_dates(self, sampled: LabelCounts, counted: LabelCounts) -> Verdict | None:
+        """Return the verdict on a column of text, or None if it holds labels."""
+        words = self.options.spelling.words(self.cells).drop_null().combine_chunks()
+        # Beyond its limit the summary has a fair sample of the labels, but not of the rows.
+        if counted.share == 1 or not len(words):
+            unsampled = counted.labels.filter(~kinds.is_among(counted.labels, sampled.labels))
+            words = pa.concat_arrays([words, unsampled])
+        if self._has_given_layout():
+            return self._text_dates(words)
+        if not self.options.is_typed and kinds.holds_numbers(words):
+            return self._numbers()
+        if 2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words):
+            return self._text_dates(words)
+        return None
+
+    def _gap_share(self) -> float:
+        ranges = self.summary.numbers
+        n_gaps, count = ranges.n_gaps[self.place], ranges.count[self.place]
+        # Infinities are in neither count, and must reach the pass that refuses them.
+        is_infinite = not count and not self.summary.is_whole[self.place]
+        return 0.0 if is_infinite else float(n_gaps / max(n_gaps + count, 1))
+
+    def _numbers(self) -> Verdict:
+        summary, place = self.summary, self.place
+        low, high = summary.numbers.low[place], summary.numbers.high[place]
+        is_long = summary.numbers.count[place] >= MIN_ID_VALUES
+        counts_rows = is_long and summary.is_rising[place] and low >= 0 and high <= self.n_rows
+        may_be_id = summary.is_whole[place] and not self.options.columns
+        if may_be_id and (counts_rows or ID_NAME.search(self.name)):
+            return AN_ID
+        return Numbers(self.name, None, self._gap_share())
+
+    def _is_text_of_vectors(self) -> bool:
+        if not kinds.is_text(self.cells.type) or self.place not in self.summary.vectors:
+            return False
+        words = self.options.spelling.words(self.cells)
+        return bool(words.null_count == len(words) or holds_vectors(words))
+
+    def _has_given_layout(self) -> bool:
+        pattern, extremes = self.options.date_format, self.summary.dates.get(self.place, ())
+        return pattern is not None and date_layouts.is_layout_of(pattern, extremes)
+
+    def _text_dates(self, words: Any) -> Verdict:
+        if not self.options.encodes:
+            return A_DATE
+        layout = self.options.date_format
+        extremes = self.summary.dates.get(self.place, ())
+        extremes = date_layouts.joined_extremes(extremes, date_layouts.extreme_dates(words))
+        if not self._has_given_layout():
+            layout = date_layouts.find_layout(self.name, extremes)
+        if layout is None:
+            return "dates that no one layout reads"
+        words = pa.concat_arrays([words, pa.array(extremes, pa.string())])
+        return self._dates(layout, date_layouts.parse_seconds(words, layout))
+
+    def _dates(self, layout: str, seconds: Array) -> Verdict:
+        if not self.options.encodes:
+            return A_DATE
+        return EMPTY if np.isnan(seconds).all() else fit_dates(self.name, layout, seconds)
+
+    def _categories(self, counted: LabelCounts) -> Verdict:
+        counts = Counter(labels_of(self.cells, self.options.spelling).drop_null().to_pylist())
+        if counted.share == 1 or not counts:
+            counts |= dict(zip(counted.labels.to_pylist(), counted.counts.tolist(), strict=True))
+        commonest = sorted(counts, key=lambda label: (-counts[label], label))[:MAX_CATEGORIES]
+        truths = {digit: truth for truth, digit in TRUTH_DIGITS.items()}
+        if {*commonest} <= {*truths, *truths.values()} and not {*commonest} <= {*truths}:
+            commonest = [truths.get(label, label) for label in commonest]
+        return Categories(self.name, tuple(sorted({*commonest}))) if commonest else EMPTY
