@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
 import dask.array as da
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import (
     Spelling,
-    as_text,
-    is_numeric,
+    has_words,
     is_vector,
+    printed,
     vector_width,
 )
 from dmelm.model.preprocessing import Numbers
@@ -108,17 +110,25 @@ class TableColumn:
         return _table_values(rows.start, self.table.select([self.name])[rows], *self._reading)
 
     def kept(self) -> da.Array:
-        """Return it for zarr: numbers in their own type, and anything else as text."""
-        if self._verbatim.schema.names == [self.name] and self.width:
+        """Return it for zarr: numbers in their own type, vectors as a matrix, and the rest as text.
+
+        Whole numbers with gaps become text too, since floats would change large ids.
+        """
+        if self._is_matrix:
             return self.lazy()
-        like = _kept_values(0, self._verbatim[:0])
-        return map_with_starts(_kept_values, self._verbatim.lazy(self.height), like=like)
+        table, [field] = self._verbatim, self._verbatim.schema
+        is_integer = pa.types.is_integer(field.type)
+        is_plain = (
+            not table.has_gaps(field.name) if is_integer else pa.types.is_floating(field.type)
+        )
+        like = _kept_values(0, table[:0], is_plain)
+        return map_with_starts(_kept_values, table.lazy(self.height), is_plain, like=like)
 
     def kept_cells(self, rows: slice) -> dict[str, Any]:
-        cells = self._verbatim[rows][0]
-        if is_vector(cells.type):
+        """Return it for a table, by name: a column for each entry of a vector, or else as it is."""
+        if self._is_matrix:
             return arrow_columns(self.name, self.read(rows))
-        return {self.name: cells}
+        return {self.name: self._verbatim[rows][0]}
 
     def peek(self) -> Array:
         return _peeked(self, self.table.shape[0], PEEKED_ROWS)
@@ -127,6 +137,14 @@ class TableColumn:
     def _reading(self) -> tuple[Numbers | None, Spelling]:
         return Numbers(self.name, self.width) if self.is_numeric else None, self.spelling
 
+    @cached_property
+    def _is_matrix(self) -> bool:
+        """Whether the file holds lists of numbers here, and the first rows' are of one length."""
+        if not is_vector(self._verbatim.schema[0].type):
+            return False
+        lengths = pc.list_value_length(self._verbatim[:PEEKED_ROWS][0]).drop_null().unique()
+        return len(lengths) == 1 and lengths[0].as_py() > 0
+
     @property
     def _verbatim(self) -> ParquetTable:
         copy = as_written(self.name)
@@ -134,22 +152,19 @@ class TableColumn:
 
 
 def _table_values(start: int, table: Any, numbers: Numbers | None, spelling: Spelling) -> Array:
+    if not (has_words(table[0].type) or is_vector(table[0].type)):
+        raise InputError(
+            f"column {table.column_names[0]!r} holds {table[0].type}, but must be numbers or text"
+        )
     if numbers is None:
         return np.asarray(spelling.words(table[0]).to_numpy(), object)
     values = numbers.read(table[0], spelling, start + 1)
     return values if numbers.width else values[:, 0]
 
 
-def _kept_values(_start: int, table: Any) -> Array:
-    cells, kind = table[0], table[0].type
-    if pa.types.is_decimal(kind) or not is_numeric(kind):
-        return np.asarray(as_text(cells).to_numpy(), object)
-    if pa.types.is_integer(kind) and cells.null_count:
-        raise InputError(
-            f"the kept column {table.column_names[0]!r} has gaps among whole numbers, "
-            "which zarr cannot hold; write .parquet or .csv"
-        )
-    return np.asarray(cells.to_numpy())
+def _kept_values(_start: int, table: Any, is_plain: bool) -> Array:
+    cells = table[0] if is_plain else printed(table[0])
+    return np.asarray(cells.to_numpy(zero_copy_only=False))
 
 
 Column = ArrayColumn | TableColumn

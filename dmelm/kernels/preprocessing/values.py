@@ -223,6 +223,11 @@ def as_arrow(values: Any) -> Any:
         is_bytes_among_text = pa.types.is_binary(kind) and any(isinstance(v, str) for v in values)
         if not (isinstance(kind, pa.BaseExtensionType) or is_bytes_among_text):
             return cells
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        # As objects, the bins (0, 5] of a block with a gap would become (0.0, 5.0].
+        codes = pd.Categorical(values).codes
+        names = pa.array(list(map(str, values.dtype.categories)), pa.string())
+        return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
     objects = np.asarray(values, object)
     texts = [str(one.tolist() if isinstance(one, np.ndarray) else one) for one in objects]
     return pa.array(texts, pa.string(), mask=pd.isna(objects))
