@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from dmelm.engine.memory import USABLE_SHARE, Need
@@ -10,17 +11,10 @@ from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import OpenInput
-from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
-from dmelm.kernels.prediction.tuning import MAX_LINKED_COLUMNS
 from dmelm.stages.embedding.memory import embedding_needs, lighter_specs
 from dmelm.stages.embedding.spec import ManifoldSpec
-from dmelm.stages.prediction import fit as prediction
-from dmelm.stages.prediction.memory import (
-    expert_needs,
-    prediction_needs,
-    units_that_fit,
-    widest_that_fits,
-)
+from dmelm.stages.prediction.plan import TableShape, plan_predictor
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.preprocessing.encoding import encoding_needs
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
@@ -42,34 +36,20 @@ def embedding_plan(features: Features, spec: ManifoldSpec, capacity: Capacity) -
 
 
 def prediction_plan(
-    features: Features, spec: prediction.PredictorSpec, n_targets: int, capacity: Capacity
+    features: Features, spec: PredictorSpec, n_targets: int, capacity: Capacity
 ) -> Plan:
-    n_rows, n_columns, layers = features.input.n_rows, features.width, spec.stack.layers
-    size = prediction.sample_size(n_rows, n_columns, spec)
-    n_units = min(
-        spec.widest(n_rows, n_columns, has_groups=True),
-        widest_that_fits(size >= n_rows, n_targets, capacity),
-    )
-    if layers and layers[-1].n_hidden != AUTO:
-        n_units = int(layers[-1].n_hidden)
-    if layers and isinstance(layers[-1], KernelLayer):
-        n_units = min(n_units, n_rows)
-    links = spec.stack.direct_links
-    n_links = n_columns * (n_columns <= MAX_LINKED_COLUMNS if links is None else links)
-
-    n_local = 0
-    if spec.experts and spec.has_experts(n_rows):
-        n_local = spec.experts.max_units or units_that_fit(n_columns, n_targets, capacity)
-
-    def needs(units: tuple[int, int]) -> list[Need]:
-        blocks, (hidden, local) = features.blocks(), units
+    def needs(spec: PredictorSpec) -> list[Need]:
+        blocks = features.blocks()
         encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
-        network = prediction_needs(blocks, size, hidden + n_links, n_targets, spec.n_members or 1)
-        return encoding + network + (expert_needs(blocks, local, n_targets) if local else [])
+        shape = TableShape(blocks, n_targets, has_groups=True)
+        return [*encoding, *plan_predictor(shape, spec, capacity).needs]
 
-    lighter = {f"--set max_units={units}": (n_units, units) for units in _halvings(n_local, 4096)}
-    lighter |= {f"--hidden {units}": (units, 0) for units in _halvings(n_units, 32)}
-    return _plan(features.input, capacity, needs, (n_units, n_local), lighter)
+    lighter = {}
+    if spec.experts and spec.experts.max_units:
+        lighter["--set max_units=auto"] = replace(
+            spec, experts=replace(spec.experts, max_units=None)
+        )
+    return _plan(features.input, capacity, needs, spec, lighter)
 
 
 def applying_plan(source: OpenInput, width: int, capacity: Capacity) -> Plan:
@@ -115,11 +95,6 @@ def _plan(
         f"that has {capacity.memory / 1e6:,.0f} MB; "
         f"use {flag}workers with --memory-limit {enough}MB"
     )
-
-
-def _halvings(start: int, least: int) -> Iterable[int]:
-    while (start := start // 2) >= least:
-        yield start
 
 
 def _described(stages: list[Need], capacity: Capacity) -> dict[str, Any]:

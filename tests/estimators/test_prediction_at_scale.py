@@ -78,12 +78,12 @@ def test_bad_targets_weights_and_groups_are_named(bad, message):
         ELMRegressor(**SMALL).fit(ragged(X), **bad)
 
 
-def test_a_solve_too_large_for_a_worker_is_refused_before_the_pass(monkeypatch):
+def test_a_solve_too_large_for_a_worker_is_refused_before_any_pass(monkeypatch):
     monkeypatch.setattr(Runner, "capacity", lambda _: Capacity(1e9))
     lazy, reads = counting(X, 3000)
     with pytest.raises(InputError, match="n_hidden to at most 1,024"):
         ELMRegressor(5000, scale=1.0).fit(lazy, Y)
-    assert len(reads) == len(X)
+    assert not reads
 
 
 def in_batches(model, y, n_batches, first=1000):

@@ -10,7 +10,7 @@ from dmelm import ELMClassifier, ELMRegressor, load
 from dmelm.engine import adding
 from dmelm.errors import InputError
 from dmelm.kernels.prediction.costs import Costs
-from dmelm.kernels.prediction.pilot import widest_auto
+from dmelm.stages.prediction.plan import widest_affordable
 
 from helpers import LOCAL, assert_same, counting, interrupted, summary_of
 
@@ -122,9 +122,9 @@ def test_a_stopped_gradient_pass_goes_on_and_the_run_reports_its_residual(tmp_pa
 
 
 def test_the_gain_buys_width_only_where_it_costs_no_more():
-    assert (widest_auto(10**8), widest_auto(10**8, 32)) == (1024, 2048)
+    assert (widest_affordable(10**8), widest_affordable(10**8, 32)) == (1024, 2048)
     assert Costs(10**8, 32, 2048).sketched < Costs(10**8, 32, 1024).exact
-    assert widest_auto(10**8, 2000) == 1024
+    assert widest_affordable(10**8, 2000) == 1024
 
 
 def test_an_unknown_solver_is_refused():

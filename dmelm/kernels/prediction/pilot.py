@@ -9,7 +9,6 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.calibration import softmax_error
-from dmelm.kernels.prediction.costs import Costs
 from dmelm.kernels.prediction.curves import fit_curves, quantile_knots
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.stack import Stack, build_stack, matrix_root, relevance_map
@@ -28,9 +27,6 @@ MIN_WIDENING_GAIN = 0.03
 STEEP_GAIN = 0.08
 MAX_LUCKY_GAIN = 0.04
 TRIED_WIDTHS = (256, 512, 1024)
-AUTO_WIDTHS = (*TRIED_WIDTHS, 2048, 4096)
-# Rows times units squared, about a minute of one core. Past it an exact solve keeps 1,024.
-WORK_BUDGET = 2e12
 ACTIVATIONS_TRIED = (("tanh", "random"), ("relu", "random"), ("tanh", "pairs"), ("relu", "pairs"))
 KERNELS_TRIED = ("laplace", "gaussian")
 
@@ -54,19 +50,6 @@ class PilotFit:
 
     def beats(self, other: "PilotFit", gain: float = MIN_GAIN) -> bool:
         return self.error < (1 - gain) * other.error - 1e-12
-
-
-def widest_auto(n_rows: float, n_columns: int | None = None) -> int:
-    """Return the most units that `design` chooses. With `n_columns`, a sketch may solve them."""
-    if n_rows <= TRIED_WIDTHS[-1]:
-        return TRIED_WIDTHS[-1]
-    wider = AUTO_WIDTHS[3:] if n_rows >= 12 * TRIED_WIDTHS[-1] else AUTO_WIDTHS[3:4]
-    width = max((own for own in wider if n_rows * own**2 <= WORK_BUDGET), default=TRIED_WIDTHS[-1])
-    if n_columns is None or 2 * width not in wider:
-        return width
-    # One doubling at most, since a sketch that fails leaves the exact solve of that width.
-    budget = max(WORK_BUDGET / 2, Costs(n_rows, n_columns, width).exact)
-    return 2 * width if Costs(n_rows, n_columns, 2 * width).sketched <= budget else width
 
 
 def has_unit_at_every_row(layer: Layer, n_rows: int) -> bool:

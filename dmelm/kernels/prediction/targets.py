@@ -10,6 +10,7 @@ import numpy as np
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.labels import restored, storable
 from dmelm.kernels.sample import Sample
 
 MAX_CLASSES = 1000
@@ -35,7 +36,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Classes:
-    """One output's sorted labels. They are kept as JSON, which cuts no text short."""
+    """One output's sorted labels. They are kept as JSON, so that no text is truncated."""
 
     labels: tuple[Any, ...]
     dtype: str
@@ -47,12 +48,11 @@ class Classes:
                 f"the target has over {MAX_CLASSES:,} distinct labels, which is the limit; "
                 "is it an id, or a number for regression?"
             )
-        plain = labels.astype(str) if labels.dtype.kind in "SMm" else labels
-        return cls(tuple(plain.tolist()), "T" if labels.dtype.kind == "T" else labels.dtype.str)
+        return cls(*storable(labels))
 
     @cached_property
     def array(self) -> Array:
-        return np.array(self.labels, dtype=self.dtype)
+        return restored(self.labels, self.dtype)
 
     def codes(self, labels: Array) -> Array:
         return np.searchsorted(self.array, labels)
@@ -141,7 +141,7 @@ def _factors(given: dict[Any, float], classes: Classes, is_complete: bool) -> Ar
     if is_complete and None in found and len(found) - found.count(None) < len(given):
         raise InputError(
             f"class_weight={given!r} names a label that the target lacks; "
-            f"its labels are {', '.join(map(str, classes.labels[:20]))}"
+            f"its labels are {', '.join(map(str, classes.array[:20]))}"
         )
     factors = np.array([1.0 if factor is None else factor for factor in found], np.float64)
     if not (np.isfinite(factors) & (factors >= 0)).all():

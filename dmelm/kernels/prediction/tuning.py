@@ -23,7 +23,6 @@ INNER_UNITS = 128
 INNER_SCALE = 0.5
 MAX_PILOT_TARGETS = 64
 GOLDEN_RATIO = (1 + 5**0.5) / 2
-MAX_LINKED_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ def design(
 ) -> Tuning:
     """Return the layers with every "auto" chosen, and the pilot fits that chose them.
 
+    The plan has already decided `spec.direct_links`.
     `n_rows` is the number of training rows, which bounds the width that is worth having.
     `class_counts` has the number of labels of each output, and is empty for regression.
     `most_units` bounds a width that is left to be chosen.
@@ -76,8 +76,7 @@ def design(
         # Nothing in that model is random, so its pilots spread their units evenly over the rows.
         order = np.argsort(np.arange(len(sample)) * GOLDEN_RATIO % 1)
     sample = sample[order]
-    linked = sample.rows.shape[1] <= MAX_LINKED_COLUMNS or not spec.layers
-    links = linked if spec.direct_links is None else spec.direct_links
+    links = bool(spec.direct_links)
     base = Stack(fit_scaling(sample.rows, sample.weights), None, (), links)
     if not spec.layers:
         return Tuning(Design(base, (), 0), ())

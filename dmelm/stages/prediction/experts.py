@@ -1,4 +1,4 @@
-"""Local experts on what a network leaves: lay out regions, solve each, and keep them if they help."""
+"""Local experts on a network's residuals: find regions, solve each, and keep them if they help."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -21,7 +21,8 @@ from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
-from dmelm.stages.prediction.memory import units_that_fit
+from dmelm.stages.prediction.memory import REGIONS_PER_TASK
+from dmelm.stages.prediction.spec import ExpertSpec
 from dmelm.stages.prediction.training import Training
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -35,15 +36,7 @@ POOLING = Stage("pooling", 1, Pooled)
 MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 # With fewer of the rows among the units than this, one more pass takes in the others.
 MIN_SHARE_AS_UNITS = 0.9
-REGIONS_PER_TASK, MAX_TASKS = 16, 128
-
-
-@dataclass(frozen=True)
-class ExpertSpec:
-    """The requested experts. None leaves a setting to the fit."""
-
-    n_regions: int | None
-    max_units: int | None
+MAX_TASKS = 128
 
 
 @dataclass(frozen=True)
@@ -65,6 +58,7 @@ def fit_experts(
     trials: Sequence[Readout],
     network_scores: Array,
     spec: ExpertSpec,
+    n_units: int,
     network_key: str,
     store: WorkStore,
 ) -> Refinement | None:
@@ -74,9 +68,6 @@ def fit_experts(
     the validation rows.
     """
     rows, runner = training.coded.table.rows, training.coded.table.rows.runner
-    n_units = spec.max_units or units_that_fit(
-        rows.n_columns, training.n_targets, runner.capacity()
-    )
     n_points = min(n_units // N_BLENDED, rows.n_rows)
     pairs = zip(trials, final.machines, strict=True)
     both = final.with_readouts([trial.beside(machine.readout) for trial, machine in pairs])
@@ -218,9 +209,12 @@ def _validated(
     factors = np.ones(len(gains)) if spec.n_regions else np.where(gains >= MIN_GAIN, factors, 0)
     partition = experts.partition
     logger.info(
-        f"local experts {'kept' if factors.any() else 'dropped'}: {len(partition.centres):,} regions "
-        f"with {len(partition.members):,} {partition.kernel} units remove {gains.mean():.1%} of "
-        "the held-out squared error"
+        "local experts %s: %d regions with %d %s units remove %.1f%% of the held-out squared error",
+        "kept" if factors.any() else "dropped",
+        len(partition.centres),
+        len(partition.members),
+        partition.kernel,
+        100 * gains.mean(),
     )
     if not factors.any():
         return None

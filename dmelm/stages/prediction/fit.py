@@ -5,98 +5,47 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
+from dmelm.engine.memory import Blocks
 from dmelm.engine.running import one_blas_thread, task
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.moments import MAX_HIDDEN
-from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
-from dmelm.kernels.prediction.partitioning import MAX_COLUMNS
-from dmelm.kernels.prediction.pilot import widest_auto
 from dmelm.kernels.prediction.targets import Labels, Values
-from dmelm.kernels.prediction.tuning import Design, StackSpec, Tuning, design
+from dmelm.kernels.prediction.tuning import Design, Tuning, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
     AnyStatistics,
-    ReadoutSpec,
     Solution,
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
 from dmelm.stages.prediction.evidence import bounds_of, with_evidence, without_drift
-from dmelm.stages.prediction.experts import ExpertSpec, Refinement, fit_experts
+from dmelm.stages.prediction.experts import Refinement, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
-from dmelm.stages.prediction.memory import check_width_fits, widest_that_fits
+from dmelm.stages.prediction.plan import PredictorPlan, TableShape, plan_predictor, sample_size  # noqa: F401
 from dmelm.stages.prediction.solving import Solver
-from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.stages.prediction.spec import PredictorSpec
+from dmelm.stages.prediction.table import Table
 from dmelm.stages.prediction.training import CodedTable, Training, prepare_training
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
 
-USUAL_SAMPLE_ROWS = 16_384
-MIN_SAMPLE_ROWS = 4096
-USUAL_SAMPLE_VALUES = 12_000_000
-MAX_DUAL_VALUES = 2**25
-# A stream's width is sized for at least this many rows, however small its first batch.
+# `partial_fit` sizes a layer for at least this many rows, however small the first batch is.
 EXPECTED_ROWS = 512
-MAX_ROWS_WITHOUT_EXPERTS = 4096
 DESIGN = Stage("design", 3, Tuning)
 MEMBER = Stage("member", 3, Solution)
-
-
-@dataclass(frozen=True)
-class PredictorSpec:
-    """A fit's settings. `n_members` is None for one model; `expects_more` sizes it to stream."""
-
-    stack: StackSpec
-    readout: ReadoutSpec
-    by_time: bool
-    class_weight: Any
-    seed: int
-    n_members: int | None = None
-    expects_more: bool = False
-    experts: ExpertSpec | None = None
-    solver: str = AUTO
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the whole Gram matrix is formed. A stream adds later batches to it."""
-        return self.solver == "exact" or self.expects_more
-
-    def has_experts(self, n_rows: int) -> bool:
-        """Return whether experts are tried. On few rows the network has a unit for most."""
-        if self.experts is None or self.expects_more:
-            return False
-        return bool(self.experts.n_regions) or n_rows > MAX_ROWS_WITHOUT_EXPERTS
-
-    def widest(self, n_rows: int, n_columns: int, has_groups: bool) -> int:
-        """Return the most units of an "auto" width.
-
-        Under experts a narrow network does best: they cannot undo the noise that a wide one fits.
-        But they see few of many columns, and may learn nothing of other times or groups.
-        """
-        if not self.has_experts(n_rows) or n_columns > MAX_COLUMNS:
-            return widest_auto(n_rows, None if self.is_exact else n_columns)
-        return 1024 if self.by_time or has_groups else 128 if n_columns <= 16 else 256
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether predictions are to be ``H @ beta``, as for a stream or a width that is given."""
-        layers = self.stack.layers
-        return self.expects_more or not layers or layers[-1].n_hidden != AUTO
 
 
 @dataclass(frozen=True)
 class PredictorFit:
     """A predictor, and what its fit leaves over for a report or for `partial_fit`.
 
-    `total` is the statistics of a single model's rows, if a pass made one and it is at hand.
+    `total` has a single model's sufficient statistics, if a pass made them in this process.
     `trial` is the predictor without the held-out fold, or None under leave-one-out.
     `scores` are out of sample, for the sample's validation rows.
     """
@@ -110,29 +59,31 @@ class PredictorFit:
     trial: Predictor | None
     scores: Array
     coded: CodedTable
+    plan: PredictorPlan
 
 
-def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> PredictorFit:
-    """Fit a predictor. A network reads the rows one to three times, and experts once or twice."""
+def fit_predictor(
+    table: Table, spec: PredictorSpec, store: WorkStore, plan: PredictorPlan | None = None
+) -> PredictorFit:
+    """Fit a predictor. A network reads the rows one to three times, and experts once or twice.
+
+    An earlier fit's `plan` repeats that fit's sizes, whatever memory the workers have now.
+    """
     runner, n_rows = table.rows.runner, table.rows.n_rows
-    size = sample_size(n_rows, table.rows.n_columns, spec)
-    splitter = Splitter(spec.by_time, n_rows, 0, spec.seed)
     if n_rows == 1 and not spec.expects_more:
         raise InputError("a fit needs at least 2 rows, but there is only 1 sample")
-    # With no ridge there is no leave-one-out formula.
-    needs_fold = spec.readout.alpha == 0 or spec.has_experts(n_rows)
-    training = prepare_training(
-        table, splitter, size, spec.class_weight, needs_fold, spec.expects_more, store
-    )
-    work = [_design_work(training, spec, store, index) for index in range(spec.n_members or 1)]
+    if plan is None:
+        plan, training = _planned_training(table, spec, store)
+    else:
+        training = prepare_training(table, spec, plan, store)
+    indices = range(spec.n_members or 1)
+    work = [_design_work(training, spec, plan, store, index) for index in indices]
     work = runner.persist_stage("tuning", work)
     tunings = runner.fetch(*(item.value for item in work))
     for index, tuning in enumerate(tunings):
         # Members search alike, so one search shows enough.
         log_trials(tuning, table.has_labels, logging.DEBUG if index else logging.INFO)
     designs = [tuning.design for tuning in tunings]
-    widest, n_targets = max(chosen.stack.width for chosen in designs), training.n_targets
-    check_width_fits(widest, n_targets, n_rows, size, runner.capacity())
     members, lazy_total = _solve_members(training, work, spec, store)
 
     solutions = tuple(runner.fetch(*(member.value for member in members)))
@@ -151,20 +102,35 @@ def fit_predictor(table: Table, spec: PredictorSpec, store: WorkStore) -> Predic
     trials = [
         solution.trial or solution.readout for solution in compress(solutions, network.weights)
     ]
-    refined = Refinement(None, None, scores, np.ones(n_targets))
-    if spec.experts and spec.has_experts(n_rows) and sample.has_fold:
+    refined = Refinement(None, None, scores, np.ones(training.n_targets))
+    if spec.experts and plan.expert_units and sample.has_fold:
         key = digest([member.key for member in members])
-        refined = (
-            fit_experts(training, network, trials, scores, spec.experts, key, store) or refined
-        )
+        about = (spec.experts, plan.expert_units, key)
+        refined = fit_experts(training, network, trials, scores, *about, store) or refined
     predictor, scores = _finished(network, refined, training, spec)
     trial = (
         replace(predictor.with_readouts(trials), experts=refined.trial) if sample.has_fold else None
     )
     store.drop_checkpoints()
     return PredictorFit(
-        predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded
+        predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded, plan
     )
+
+
+def _planned_training(
+    table: Table, spec: PredictorSpec, store: WorkStore
+) -> tuple[PredictorPlan, Training]:
+    """Return the plan and the surveyed table.
+
+    A first plan refuses a given width before any row is read. Only the survey can count a
+    classifier's labels, so the plan is made again after it.
+    """
+    rows, capacity = table.rows, table.rows.runner.capacity()
+    height, itemsize = int(max(rows.array.chunks[0])), rows.array.dtype.itemsize
+    blocks = Blocks(*rows.shape, itemsize, height, height * rows.n_columns * itemsize)
+    shape = TableShape(blocks, table.targets.size // rows.n_rows, table.groups is not None)
+    training = prepare_training(table, spec, plan_predictor(shape, spec, capacity), store)
+    return plan_predictor(replace(shape, n_targets=training.n_targets), spec, capacity), training
 
 
 def _finished(
@@ -183,40 +149,17 @@ def _finished(
         return with_evidence(predictor, sample, validation, levelled, refined.optimism), scores
 
 
-def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
-    """Return the number of rows to sample. Layers that cannot fit are refused before any work."""
-    given = [layer for layer in spec.stack.layers if layer.n_hidden != AUTO]
-    exemplars = [int(layer.n_hidden) for layer in given if isinstance(layer, KernelLayer)]
-    usual = min(USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES // n_columns)
-    size = min(max(usual, MIN_SAMPLE_ROWS, *exemplars), n_rows)
-    for layer in given:
-        width = int(layer.n_hidden)
-        width = min(width, n_rows) if isinstance(layer, KernelLayer) else width
-        has_dual = layer is spec.stack.layers[-1] and size == n_rows
-        has_dual = has_dual and spec.readout.alpha != 0 and not spec.expects_more
-        most = max(MAX_HIDDEN, MAX_DUAL_VALUES // max(n_rows, n_columns) if has_dual else 0)
-        if width > most:
-            raise InputError(
-                f"n_hidden={width:,} on {n_rows:,} rows needs "
-                f"{8 * width * (n_rows if has_dual else width) / 1e9:,.1f} GB for each matrix of "
-                f"the solve; use at most {most:,}"
-            )
-    return size
-
-
-def _design_work(training: Training, spec: PredictorSpec, store: WorkStore, index: int) -> Work:
-    rows = training.coded.table.rows
+def _design_work(
+    training: Training, spec: PredictorSpec, plan: PredictorPlan, store: WorkStore, index: int
+) -> Work:
     n_rows = max(training.n_rows, EXPECTED_ROWS) if spec.expects_more else training.n_rows
-    fitting = widest_that_fits(training.is_whole, training.n_targets, rows.runner.capacity())
     settings = {
-        "spec": spec.stack,
+        "spec": replace(spec.stack, direct_links=plan.direct_links),
         "readout": replace(spec.readout, alpha=None),
         "n_rows": n_rows,
         "class_counts": training.class_counts,
         "keep_fold": spec.by_time or training.coded.table.has_own_split,
-        "most_units": min(
-            fitting, spec.widest(*rows.shape, training.coded.table.groups is not None)
-        ),
+        "most_units": plan.max_hidden,
         "stretch": member_stretch(spec.seed, index),
         "seed": derive_seed(spec.seed, "member", index),
     }

@@ -10,8 +10,9 @@ from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
 from dmelm.kernels.ridge import ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor, Stream
-from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec
+from dmelm.stages.prediction.fit import PredictorFit
 from dmelm.stages.prediction.online import advance, first_validation, with_labels
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.survey import survey
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.prediction.training import KEPT_SHARE, CodedTable

@@ -18,6 +18,8 @@ from dmelm.kernels.ridge import AnyStatistics, ReadoutSpec, sufficient_statistic
 from dmelm.kernels.sample import Sample
 from dmelm.kernels.sketching import Draw, Guess, Sums, sums_at
 from dmelm.stages.prediction.memory import statistics_bytes
+from dmelm.stages.prediction.plan import PredictorPlan
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
@@ -99,18 +101,17 @@ class Training:
 
 
 def prepare_training(
-    table: Table,
-    splitter: Splitter,
-    size: int,
-    class_weight: object,
-    needs_fold: bool,
-    expects_more: bool,
-    store: WorkStore,
+    table: Table, spec: PredictorSpec, plan: PredictorPlan, store: WorkStore
 ) -> Training:
-    runner, is_whole = table.rows.runner, size == table.rows.n_rows
+    """Survey the table in one pass, and choose its coding and its held-out fold."""
+    runner, size = table.rows.runner, plan.sample_size
+    is_whole = size == table.rows.n_rows
+    splitter = Splitter(spec.by_time, table.rows.n_rows, 0, spec.seed)
+    # There is no leave-one-out formula without a ridge, nor for a network with experts.
+    needs_fold = spec.readout.alpha == 0 or plan.expert_units > 0
     surveyed = survey(table, splitter, size, store)
     [found] = runner.fetch(surveyed.value)
-    coding = found.coding(table.targets.ndim == 1, class_weight, is_complete=not expects_more)
+    coding = found.coding(table.targets.ndim == 1, spec.class_weight, not spec.expects_more)
     threshold = _threshold(table, splitter, found.sample, coding, is_whole, needs_fold)
     sample = _sample_of(found, coding, threshold)
     if not is_whole and not sample.has_fold:
