@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,12 @@ def split_lines(lines: Iterable[str], separator: str) -> Any:
     if separator == SPACES:
         lines = (line.replace("\t", SPACES).strip() for line in lines)
     elif separator == "\t":
-        # Where every line has all its tabs, no quote joins two lines.
+        # Where every line has all its tabs, no quote joins two lines. A title or a note has none,
+        # but neither has the last line of a quoted cell in the last column.
         lines = list(lines)
-        if len({line.count("\t") for line in lines if "\t" in line}) == 1:
+        rows = list(dropwhile(lambda line: "\t" not in line, lines))
+        counts = {line.count("\t") for line in rows if "\t" in line or line.rstrip().endswith('"')}
+        if len(counts) == 1:
             lines = [LOOSE_QUOTE.sub(_quoted, line) if "\t" in line else line for line in lines]
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator == SPACES)
 

@@ -93,6 +93,7 @@ def test_objects_on_s3_are_read_again_once_replaced(tmp_path):
             assert read("s3://data/rows/*.csv", store=tmp_path / "store").a.compute()[0] == value
 
 
+@pytest.mark.filterwarnings("ignore:Writing zarr v2", "ignore:Consolidated metadata")
 @pytest.mark.parametrize("name", ["x.h5ad", "x.zarr"])
 def test_a_dataframe_in_obsm_is_a_matrix_with_named_columns(tmp_path, name):
     cells = anndata.AnnData(sparse.csr_matrix(X))

@@ -17,10 +17,10 @@ from dmelm.errors import InputError
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.inputs.opening import open_array
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Writing zarr v2")
 X = np.random.default_rng(0).normal(size=(600, 4)).round(6)
 TABLE = pd.DataFrame(X, columns=list("abcd"))
-CUBE = xarray.Dataset({"value": (("site", "band"), X)}, {"band": list("abcd")})
+CUBE = xarray.Dataset({"value": (("site", "band"), X)}, {"band": np.array(list("abcd"), object)})
 
 
 def cells():
