@@ -53,6 +53,8 @@ SAVINGS = {
     "CR": saved(lineterminator="\r"),
     "byte-order mark": "\ufeff" + CLEAN,
     "all quoted": saved(quoting=csv.QUOTE_ALL),
+    # Amid the data, a row of empty cells is not passed over: it is a row of gaps, so that row i of
+    # an output is row i of the sheet. `test_an_empty_row_amid_others_is_a_row` covers that.
     "empty rows": "\n" + CLEAN.replace("\n005", "\n\n  \n005") + ",,,,,\n\n",
     "title": "Sales of 2020\n\n" + CLEAN,
     "padded title": "Sales of 2020,,,,,\nSource: the office,,,,,\n,,,,,\n" + CLEAN,
