@@ -2,6 +2,7 @@
 
 import shutil
 import unicodedata
+import warnings
 
 import anndata
 import h5py
@@ -93,13 +94,13 @@ def test_objects_on_s3_are_read_again_once_replaced(tmp_path):
             assert read("s3://data/rows/*.csv", store=tmp_path / "store").a.compute()[0] == value
 
 
-@pytest.mark.filterwarnings("ignore:Writing zarr v2", "ignore:Consolidated metadata")
 @pytest.mark.parametrize("name", ["x.h5ad", "x.zarr"])
 def test_a_dataframe_in_obsm_is_a_matrix_with_named_columns(tmp_path, name):
     cells = anndata.AnnData(sparse.csr_matrix(X))
     columns = {"u": X[:, 0], "note": list("abababab"), "n": pd.array([1, None] * 4, "Int64")}
     cells.obsm["scores"] = pd.DataFrame(columns, cells.obs_names)
-    (cells.write_h5ad if name == "x.h5ad" else cells.write_zarr)(tmp_path / name)
+    with warnings.catch_warnings(action="ignore"):
+        (cells.write_h5ad if name == "x.h5ad" else cells.write_zarr)(tmp_path / name)
     with pytest.warns(UserWarning, match="obsm/scores that are not numbers: note"):
         rows = read(tmp_path / name, "obsm/scores")
     np.testing.assert_array_equal(rows, np.c_[X[:, 0], [1, np.nan] * 4])
