@@ -13,6 +13,7 @@ from dmelm.kernels.gradients import Gradient
 from dmelm.kernels.layers import FeatureMap, hidden
 from dmelm.kernels.moments import Moments, accumulate
 from dmelm.kernels.readout import Readout, RidgePath, ridge_grid, solve_readout
+from dmelm.kernels.sparing import spared_readout, spared_variances
 from dmelm.kernels.tsqr import TSQR, tsqr
 
 # The ridge where no rows are left to validate it, as a share of the largest that is tried.
@@ -23,11 +24,15 @@ MAX_PATH_VALUES = 2**22
 
 @dataclass(frozen=True)
 class ReadoutSpec:
-    """The readout's settings. An `alpha` of None is tuned."""
+    """The readout's settings. An `alpha` of None is tuned.
+
+    `spared` is the start and the stop of any features that `kernels.sparing` applies to.
+    """
 
     alpha: float | None
     center: bool
     dtype: str
+    spared: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Solution:
     `predictions` are out of sample, for the validation rows: the fold's, or all if there is none.
     `trial` is the readout without the fold, if there is one.
     `residual` is the share by which the exact solution's squared error is lower, if this is not it.
+    `spared_variances` is the variance that each spared feature adds, over all rows.
     """
 
     readout: Readout
@@ -48,6 +54,7 @@ class Solution:
     predictions: Array
     trial: Readout | None = None
     residual: float | None = None
+    spared_variances: Array | None = None
 
 
 Part = TypeVar("Part", Moments, TSQR, Gradient)
@@ -126,7 +133,7 @@ def solve_statistics(
     penalty: Array | None = None,
     path: RidgePath | None = None,
 ) -> Solution:
-    """Return the readout of all rows, with its ridge tuned on the statistics's held-out fold.
+    """Return the readout of all rows, with its ridge tuned on the held-out fold of `total`.
 
     `path` is that of the kept rows, if it is known.
     """
@@ -140,24 +147,30 @@ def solve_statistics(
         kept, fold = kept.uncentred(), fold.uncentred()
     if kept.weight == 0:
         kept, fold = fold, kept
-    if spec.alpha is not None:
-        trial = solve_readout(kept, spec.alpha)
-        predictions = trial.predict(features, validation_rows, spec.dtype)
-        readout = solve_readout(kept + fold, spec.alpha)
-        return Solution(readout, spec.alpha, np.empty(0), np.empty(0), predictions, trial)
-    path = path or RidgePath.solve(kept, penalty)
-    alpha, alphas, errors = tuned_ridge(path, fold, spec)
-    trial, readout = path.readout(alpha), solve_readout(kept + fold, alpha, penalty)
+    alpha, alphas, errors = spec.alpha, np.empty(0), np.empty(0)
+    if alpha is None:
+        path = path or RidgePath.solve(kept, penalty)
+        alpha, alphas, errors = tuned_ridge(path, fold, spec)
+    both, variances = kept + fold, None
+    if spec.spared:
+        spared = slice(*spec.spared)
+        trial, readout = (spared_readout(rows, alpha, spared) for rows in (kept, both))
+        variances = spared_variances(both, readout, spared)
+    elif path is not None and spec.alpha is None:
+        trial, readout = path.readout(alpha), solve_readout(both, alpha, penalty)
+    else:
+        trial, readout = solve_readout(kept, alpha), solve_readout(both, alpha)
     predictions = trial.predict(features, validation_rows, spec.dtype)
-    return Solution(readout, alpha, alphas, errors, predictions, trial)
+    return Solution(readout, alpha, alphas, errors, predictions, trial, spared_variances=variances)
 
 
 def tuned_ridge(path: RidgePath, fold: Moments, spec: ReadoutSpec) -> tuple[float, Array, Array]:
     """Return the best ridge for the fold, those that were tried, and their errors."""
     alphas = path.alphas(spec.dtype)
     errors = np.full(len(alphas), np.inf)
-    for span in _few_at_once(alphas, path.rotated_targets.size) if fold.weight else ():
-        errors[span] = path.held_out_errors(fold, alphas[span])
+    if fold.weight:
+        for span in _few_at_once(alphas, path.rotated_targets.size):
+            errors[span] = path.held_out_errors(fold, alphas[span])
     return alphas[_pick(alphas, errors, spec)], alphas, errors
 
 

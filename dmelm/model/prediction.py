@@ -16,8 +16,8 @@ from dmelm.kernels.prediction.calibration import Link
 from dmelm.kernels.prediction.density import Density
 from dmelm.kernels.prediction.experts import Experts
 from dmelm.kernels.prediction.intervals import Intervals
+from dmelm.kernels.prediction.stack import Design
 from dmelm.kernels.prediction.targets import Labels, Values, shaped
-from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import AnyStatistics
 

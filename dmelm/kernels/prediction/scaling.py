@@ -5,15 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.rare_values import RareValues
 
+# This many columns of similar range are taken to share a unit, as pixels do.
 MIN_PIXEL_COLUMNS = 32
+# A normal column has a kurtosis of 3. Above this, its tails are squeezed.
 MAX_KURTOSIS = 5
+# Enough rows to choose a squeeze, of which each column tries fifteen.
 SCALING_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Standardises each column, after ``asinh((x - origin) / knee)`` on those in `tailed`."""
+    """Standardises each column, after ``asinh((x - origin) / knee)`` on those in `tailed`.
+
+    Any `rare` values are clipped first.
+    """
 
     mean: Array
     deviation: Array
@@ -22,9 +29,12 @@ class Scaling:
     knees: Array
     tailed_mean: Array
     tailed_deviation: Array
+    rare: RareValues | None = None
 
     def linear(self, rows: Array) -> Array:
         """Return the standardised rows, with their tails as they are."""
+        if self.rare is not None:
+            rows = self.rare.usual.clip(rows)
         standardised: Array = (rows - self.mean) / self.deviation
         return standardised
 
@@ -36,7 +46,8 @@ class Scaling:
         return scaled
 
 
-def fit_scaling(rows: Array, weights: Array) -> Scaling:
+def fit_scaling(rows: Array, weights: Array, full_ranges: Array | None = None) -> Scaling:
+    """Return the scaling of a sample. `full_ranges` are those of the columns in all rows."""
     mean, deviation = mean_and_deviation(rows, weights)
     varies = deviation > 1e-12 * np.abs(mean)
     ranges = rows.max(axis=0).astype(np.float64) - rows.min(axis=0)
@@ -47,6 +58,11 @@ def fit_scaling(rows: Array, weights: Array) -> Scaling:
         shared = ranges.max() * np.sqrt(np.mean((deviation / ranges.max()) ** 2))
         deviation = np.where(is_apart, deviation, shared)
         return Scaling(mean, deviation, np.empty(0, np.intp), *np.empty((4, 0)))
+    if full_ranges is not None:
+        # A column that varies only outside the sample is scaled as if one sampled row differed.
+        is_missed = ~varies & (full_ranges > 1e-12 * np.abs(mean))
+        deviation = np.where(is_missed, full_ranges / np.sqrt(len(rows)), deviation)
+        varies |= is_missed
     # A column that never varied has taught nothing, so later values in it are ignored.
     deviation = np.where(varies, deviation, np.inf)
     scaled, weights = (rows[:SCALING_ROWS] - mean) / deviation, weights[:SCALING_ROWS]
@@ -58,6 +74,7 @@ def fit_scaling(rows: Array, weights: Array) -> Scaling:
 
 
 def mean_and_deviation(columns: Array, weights: Array) -> tuple[Array, Array]:
+    """Return each column's weighted mean and standard deviation, in any units."""
     shares = weights / weights.sum()
     mean = shares @ columns
     # In units of a power of two, which rounds nothing, no square overflows or vanishes.

@@ -10,6 +10,7 @@ from dmelm.kernels.layers import KernelUnits, RandomUnits, draw_exemplars, draw_
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer
 from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.randomness import derive_seed
+from dmelm.kernels.ridge import ReadoutSpec
 
 # Enough rows to give a layer its centre, its radius and its anchors.
 BUILDING_ROWS = 2048
@@ -19,7 +20,7 @@ LINK_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class Stack:
-    """The map from rows to H: the last layer's output, then scaled inputs if `direct_links`."""
+    """The map from rows to H: the last layer's units, any ramps, and any direct links."""
 
     scaling: Scaling
     relevance: Array | None
@@ -32,8 +33,20 @@ class Stack:
         return self.layers[-1].width if self.layers else 0
 
     @property
+    def ramps(self) -> slice:
+        """The columns of H that stand for rare values."""
+        rare = self.scaling.rare
+        return slice(self.n_units, self.n_units + (len(rare.columns) if rare else 0))
+
+    @property
     def width(self) -> int:
-        return self.n_units + self.direct_links * len(self.scaling.mean)
+        return int(self.ramps.stop) + (len(self.scaling.mean) if self.direct_links else 0)
+
+    def readout_spec(self, spec: ReadoutSpec) -> ReadoutSpec:
+        """Return `spec` with any ramps spared, unless the ridge is given."""
+        if self.scaling.rare is None or spec.alpha is not None:
+            return spec
+        return replace(spec, spared=(self.ramps.start, self.ramps.stop))
 
     def inputs(self, rows: Array) -> Array:
         """Return the first layer's input: the scaled rows, through the relevance map if any."""
@@ -43,8 +56,10 @@ class Stack:
     def fill(self, rows: Array, out: Array) -> None:
         if self.layers:
             self.layers[-1].fill(self._forward(rows)[-1], out[:, : self.n_units])
+        if self.scaling.rare:
+            out[:, self.ramps] = self.scaling.rare.ramps(rows)
         if self.direct_links:
-            out[:, self.n_units :] = self.link_weight * self.scaling.linear(rows)
+            out[:, self.ramps.stop :] = self.link_weight * self.scaling.linear(rows)
 
     def gradients(self, rows: Array, upstream: Array) -> Array:
         """Return each row's gradient of ``upstream . H`` with respect to its scaled inputs."""
@@ -59,6 +74,15 @@ class Stack:
         for layer in self.layers[:-1]:
             values.append(hidden(layer, values[-1]))
         return values
+
+
+@dataclass(frozen=True)
+class Design:
+    """A stack, the description of its layers with nothing left "auto", and its relevance rounds."""
+
+    stack: Stack
+    layers: tuple[Layer, ...]
+    rounds: int
 
 
 def build_stack(base: Stack, layers: Sequence[Layer], sample: Array, seed: int) -> Stack:

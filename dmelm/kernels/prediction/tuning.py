@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.descriptions import AUTO, Layer
 from dmelm.kernels.prediction.pilot import (
     PILOT_UNITS,
@@ -14,8 +15,9 @@ from dmelm.kernels.prediction.pilot import (
     kinds_of,
     with_last,
 )
+from dmelm.kernels.prediction.rare_values import RareValues
 from dmelm.kernels.prediction.scaling import fit_scaling
-from dmelm.kernels.prediction.stack import Stack, build_stack
+from dmelm.kernels.prediction.stack import Design, Stack, build_stack
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.ridge import ReadoutSpec
 
@@ -35,15 +37,6 @@ class StackSpec:
 
 
 @dataclass(frozen=True)
-class Design:
-    """A stack, the description of its layers with nothing left "auto", and its relevance rounds."""
-
-    stack: Stack
-    layers: tuple[Layer, ...]
-    rounds: int
-
-
-@dataclass(frozen=True)
 class Tuning:
     """The chosen design, and the pilot fits that led to it, in order. Models keep the design."""
 
@@ -57,6 +50,8 @@ def design(
     spec: StackSpec,
     readout: ReadoutSpec,
     n_rows: float,
+    extent: Extent,
+    rare: RareValues | None,
     class_counts: tuple[int, ...],
     keep_fold: bool,
     most_units: int,
@@ -67,6 +62,7 @@ def design(
 
     The plan has already decided `spec.direct_links`.
     `n_rows` is the number of training rows, which bounds the width that is worth having.
+    `extent` and `rare` are what all rows show of the columns.
     `class_counts` has the number of labels of each output, and is empty for regression.
     `most_units` bounds a width that is left to be chosen.
     `stretch` multiplies a tuned scale, so that an ensemble's members differ.
@@ -77,9 +73,14 @@ def design(
         order = np.argsort(np.arange(len(sample)) * GOLDEN_RATIO % 1)
     sample = sample[order]
     links = bool(spec.direct_links)
-    base = Stack(fit_scaling(sample.rows, sample.weights), None, (), links)
+    all_rows, ends = sample.rows, np.array([extent.low, extent.high])
+    if rare is not None:
+        # Rare rows would decide every pilot's error, and no pilot has enough of them to learn.
+        sample, ends = sample[~rare.usual.excludes(sample.rows)], rare.usual.clip(ends)
+    scaling = fit_scaling(sample.rows, sample.weights, ends[1] - ends[0])
+    base = Stack(scaling, None, (), links)
     if not spec.layers:
-        return Tuning(Design(base, (), 0), ())
+        return Tuning(Design(replace(base, scaling=replace(scaling, rare=rare)), (), 0), ())
     # Leave-one-out validates a pilot on all its rows, but would flatter neighbouring readings.
     rows = sample if keep_fold else replace(sample, is_validation=np.zeros(len(sample), bool))
     if (n_targets := rows.targets.shape[1]) > MAX_PILOT_TARGETS:
@@ -108,7 +109,7 @@ def design(
             base, layers = replace(base, relevance=widest.stack.relevance), widest.layers
     scale = float(layers[-1].scale) * (stretch if auto_scale else 1)
     layers = with_last(layers, n_hidden=width, scale=scale)
-    stack = build_stack(base, layers, sample.rows, seed)
+    stack = build_stack(replace(base, scaling=replace(scaling, rare=rare)), layers, all_rows, seed)
     built = zip(layers, stack.layers, strict=True)
     layers = tuple(replace(layer, n_hidden=units.width) for layer, units in built)
     return Tuning(Design(stack, layers, rounds), tuple(pilot.trials))

@@ -9,10 +9,10 @@ from dmelm.kernels.prediction.density import Density
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
 from dmelm.kernels.prediction.experts import Experts, Partition
 from dmelm.kernels.prediction.intervals import Intervals
+from dmelm.kernels.prediction.rare_values import RareValues
 from dmelm.kernels.prediction.scaling import Scaling
-from dmelm.kernels.prediction.stack import Stack
+from dmelm.kernels.prediction.stack import Design, Stack
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
-from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.ridge import SufficientStatistics
 from dmelm.kernels.tsqr import TSQR
 from dmelm.model.prediction import Machine, Predictor, Stream
@@ -41,7 +41,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "stack": (Stack, "scaling: scaling; relevance: float[d, d] | none; layers: any list; "
         "direct_links: bool; link_weight: float"),
     "scaling": (Scaling, "mean: float[d]; deviation: float[d]; tailed: int[t]; origins: float[t]; "
-        "knees: float[t]; tailed_mean: float[t]; tailed_deviation: float[t]"),
+        "knees: float[t]; tailed_mean: float[t]; tailed_deviation: float[t]; "
+        "rare: rare_values | none"),
+    "rare_values": (RareValues, "usual: extent; columns: int[r]; starts: float[r]; "
+        "stops: float[r]; height: float"),
     "values": (Values, "spreads: float[outputs]; is_flat: bool"),
     "labels": (Labels, "outputs: classes list; is_flat: bool"),
     "classes": (Classes, "labels: any list; dtype: str"),

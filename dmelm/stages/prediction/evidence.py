@@ -15,6 +15,7 @@ from dmelm.kernels.prediction.targets import Labels, Values
 from dmelm.kernels.randomness import generator
 from dmelm.model.prediction import Predictor
 
+# Enough rows to place a 99% quantile, and few enough to cost little beside the fit.
 EVIDENCE_ROWS = 4096
 
 
@@ -36,6 +37,7 @@ def with_evidence(
     validation: Examples,
     scores: Array,
     optimism: Array | float = 1.0,
+    ramp_variances: Array | None = None,
 ) -> Predictor:
     """Return the predictor calibrated on `scores`, which are out of sample for `validation`.
 
@@ -46,7 +48,9 @@ def with_evidence(
     predictor = replace(
         predictor,
         noise=np.sqrt(np.average(residuals**2, 0, validation.weights)),
-        importances=importances(predictor.scores, machine.design.stack, machine.readout, rows),
+        importances=importances(
+            predictor.scores, machine.design.stack, machine.readout, rows, ramp_variances
+        ),
         density=fit_density(rows, machine.design.stack.scaling),
     )
     if isinstance(labels := predictor.targets, Labels):
@@ -55,7 +59,7 @@ def with_evidence(
     rows, weights = validation.rows[order], validation.weights[order]
     outputs = zip(scores[order].T, residuals[order].T, strict=True)
     return replace(
-        predictor, intervals=tuple(fit_intervals(rows, *own, weights) for own in outputs)
+        predictor, intervals=tuple(fit_intervals(rows, *output, weights) for output in outputs)
     )
 
 
@@ -74,4 +78,5 @@ def without_drift(scores: Array, validation: Examples) -> Array:
 
 
 def _shuffled(examples: Examples) -> Array:
+    """Return the positions of up to `EVIDENCE_ROWS` rows, in random order."""
     return generator(0, "evidence").permutation(len(examples))[:EVIDENCE_ROWS]

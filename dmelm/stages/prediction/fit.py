@@ -15,8 +15,9 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.ensembles import weighted_members
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.stack import Design
 from dmelm.kernels.prediction.targets import Labels, Values
-from dmelm.kernels.prediction.tuning import Design, Tuning, design
+from dmelm.kernels.prediction.tuning import Tuning, design
 from dmelm.kernels.randomness import derive_seed, member_stretch
 from dmelm.kernels.ridge import (
     AnyStatistics,
@@ -37,8 +38,8 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 # `partial_fit` sizes a layer for at least this many rows, however small the first batch is.
 EXPECTED_ROWS = 512
-DESIGN = Stage("design", 3, Tuning)
-MEMBER = Stage("member", 3, Solution)
+DESIGN = Stage("design", 4, Tuning)
+MEMBER = Stage("member", 4, Solution)
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def fit_predictor(
         key = digest([member.key for member in members])
         about = (spec.experts, plan.expert_units, key)
         refined = fit_experts(training, network, trials, scores, *about, store) or refined
-    predictor, scores = _finished(network, refined, training, spec)
+    predictor, scores = _finished(network, refined, training, spec, solutions)
     trial = (
         replace(predictor.with_readouts(trials), experts=refined.trial) if sample.has_fold else None
     )
@@ -134,7 +135,11 @@ def _planned_training(
 
 
 def _finished(
-    network: Predictor, refined: Refinement, training: Training, spec: PredictorSpec
+    network: Predictor,
+    refined: Refinement,
+    training: Training,
+    spec: PredictorSpec,
+    solutions: Sequence[Solution],
 ) -> tuple[Predictor, Array]:
     """Return the predictor with its experts, bounds and evidence, and its validation scores."""
     sample, validation = training.sample, validation_part(training.sample)
@@ -146,7 +151,9 @@ def _finished(
             scores = bounds.bounded(scores, validation.rows)
         has_drift = spec.by_time and isinstance(predictor.targets, Labels)
         levelled = without_drift(scores, validation) if has_drift else scores
-        return with_evidence(predictor, sample, validation, levelled, refined.optimism), scores
+        # All members have the same ramps, and fit them alike.
+        evidence = (levelled, refined.optimism, solutions[0].spared_variances)
+        return with_evidence(predictor, sample, validation, *evidence), scores
 
 
 def _design_work(
@@ -157,6 +164,8 @@ def _design_work(
         "spec": replace(spec.stack, direct_links=plan.direct_links),
         "readout": replace(spec.readout, alpha=None),
         "n_rows": n_rows,
+        "extent": training.extents[0],
+        "rare": training.rare,
         "class_counts": training.class_counts,
         "keep_fold": spec.by_time or training.coded.table.has_own_split,
         "most_units": plan.max_hidden,

@@ -7,7 +7,8 @@ import numpy as np
 
 from dmelm.kernels.prediction.descriptions import KernelLayer, Layer
 from dmelm.kernels.prediction.pilot import MIN_GAIN, MIN_WIDENING_GAIN
-from dmelm.kernels.prediction.tuning import Design, Tuning
+from dmelm.kernels.prediction.stack import Design
+from dmelm.kernels.prediction.tuning import Tuning
 from dmelm.kernels.ridge import ReadoutSpec, Solution
 
 logger = logging.getLogger(__name__)

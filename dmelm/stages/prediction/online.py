@@ -63,14 +63,22 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
     stream = Stream(total, stream.n_rows + batch.n_rows, first_validation(validation))
     [machine] = predictor.machines
     can_validate = len(stream.validation) >= MIN_VALIDATION_ROWS
-    spec = spec if can_validate or spec.alpha is not None else replace(spec, alpha=machine.alpha)
+    spec = machine.design.stack.readout_spec(spec)
+    if spec.alpha is None and not can_validate:
+        spec = replace(spec, alpha=machine.alpha)
     solution = solve_statistics(machine.design.stack, total, stream.validation.rows, spec)
     machines = (Machine(machine.design, solution.readout, float(solution.alpha)),)
     predictor = replace(predictor, machines=machines, stream=stream)
     # Experts stay as `fit` left them, and have seen the validation rows.
     if not can_validate or predictor.experts:
         return predictor
-    return with_evidence(predictor, stream.validation, stream.validation, solution.predictions)
+    return with_evidence(
+        predictor,
+        stream.validation,
+        stream.validation,
+        solution.predictions,
+        ramp_variances=solution.spared_variances,
+    )
 
 
 def first_validation(examples: Examples) -> Examples:

@@ -13,6 +13,7 @@ from dmelm.kernels.prediction.costs import Costs
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer
 from dmelm.kernels.prediction.partitioning import MAX_COLUMNS
 from dmelm.kernels.prediction.pilot import TRIED_WIDTHS
+from dmelm.kernels.prediction.rare_values import MAX_RAMPS, RAMPS_PER_SIDE
 from dmelm.stages.prediction import memory
 from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.storage.inputs.source import block_rows
@@ -157,17 +158,16 @@ def _with_given_width(
     if _fits(plan, shape, spec, capacity):
         return plan
     widest = _widest_that_fits(plan, shape, spec, capacity)
-    n_features = _n_features(plan, shape)
     if plan.max_hidden > widest:
         advice = f"set n_hidden to at most {widest:,} (in the command, use --hidden {widest})"
-    elif n_features - plan.max_hidden > MAX_LINKED_COLUMNS:
+    elif plan.direct_links and shape.blocks.n_columns > MAX_LINKED_COLUMNS:
         advice = "use a hidden layer with direct_links=False"
     else:
         # So narrow a layer is not what fills the worker.
         return plan
     peak = max(need.peak(capacity) for need in _solving_needs(plan, shape, spec))
     raise InputError(
-        f"{n_features:,} hidden features need about {peak / 1e9:.1f} GB of a worker that has "
+        f"{plan.max_hidden:,} hidden units need about {peak / 1e9:.1f} GB of a worker that has "
         f"{capacity.memory / 1e9:.1f} GB; give the workers more memory, or {advice}"
     )
 
@@ -209,7 +209,8 @@ def _expert_units(shape: TableShape, spec: PredictorSpec, capacity: Capacity) ->
 def _n_features(plan: PredictorPlan, shape: TableShape) -> int:
     """Return the most columns that H can have."""
     n_links = shape.blocks.n_columns if plan.direct_links else 0
-    return plan.max_hidden + n_links
+    n_ramps = min(MAX_RAMPS, 2 * RAMPS_PER_SIDE * shape.blocks.n_columns)
+    return plan.max_hidden + n_links + (n_ramps if plan.sample_size < shape.blocks.n_rows else 0)
 
 
 def _solving_needs(plan: PredictorPlan, shape: TableShape, spec: PredictorSpec) -> list[Need]:

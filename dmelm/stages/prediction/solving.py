@@ -1,4 +1,4 @@
-"""A design's readout: from the sample if that is all rows, else by a sketch or an exact statistics."""
+"""Solving a design's readout: in memory, from a sketch, or from the statistics of all rows."""
 
 import logging
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dask.delayed import Delayed
 from dmelm.engine.running import Runner, task
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.costs import Costs
-from dmelm.kernels.prediction.tuning import Design
+from dmelm.kernels.prediction.stack import Design
 from dmelm.kernels.ridge import (
     AnyStatistics,
     ReadoutSpec,
@@ -24,7 +24,7 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 logger = logging.getLogger(__name__)
 
-TALLY = Stage("statistics", 1, SufficientStatistics)
+STATISTICS = Stage("statistics", 1, SufficientStatistics)
 SKETCH = Stage("sketch", 1, SufficientStatistics)
 GRADIENT = Stage("gradient", 1, Sums)
 PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
@@ -50,9 +50,8 @@ class Solver:
         costs = Costs(*training.coded.table.rows.shape, width, training.n_targets)
         if self._may_sketch(costs) and (sketched := self._sketched(costs)):
             return sketched
-        total = training.coded.sufficient_statistics(
-            design, self.spec, self.store.checkpoints(TALLY, self._about)
-        )
+        checkpoints = self.store.checkpoints(STATISTICS, self._about)
+        total = training.coded.sufficient_statistics(design, self.spec, checkpoints)
         return task(_solve, design, training.lazy_sample, total, spec=self.spec), total
 
     def _may_sketch(self, costs: Costs) -> bool:
@@ -115,7 +114,9 @@ def _solve(
 ) -> Solution:
     if total is None:
         return solve_examples(design.stack, sample, spec)
-    return solve_statistics(design.stack, total, validation_part(sample).rows, spec)
+    return solve_statistics(
+        design.stack, total, validation_part(sample).rows, design.stack.readout_spec(spec)
+    )
 
 
 def _step(
@@ -125,4 +126,6 @@ def _step(
     sums: Sums,
     spec: ReadoutSpec,
 ) -> Step:
-    return newton_step(design.stack, given, sums, validation_part(sample).rows, spec)
+    return newton_step(
+        design.stack, given, sums, validation_part(sample).rows, design.stack.readout_spec(spec)
+    )

@@ -19,6 +19,7 @@ from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
 
+# The sum of the squares of many larger values would overflow.
 LARGEST_TARGET = 1e140
 
 
@@ -26,7 +27,8 @@ LARGEST_TARGET = 1e140
 class Survey:
     """A sample in row order; each output's labels with their total weights; a hash of it all.
 
-    The extents are those of all rows that have weight. Labels have an empty one.
+    The rest covers all rows that have weight. Labels have an empty `target_extent`. `extremes` has
+    the first row of each label, or the rows with the least and the greatest of each target.
     """
 
     sample: Sample
@@ -35,27 +37,31 @@ class Survey:
     content: str
     row_extent: Extent
     target_extent: Extent
+    extremes: Sample
 
     def coding(self, is_flat: bool, class_weight: Any, is_complete: bool) -> Coding:
+        """Return how targets are coded. With `is_complete`, no further labels will come."""
         if not self.sample.weights.any():
             raise InputError("every sample_weight in the sample is zero; drop rows with no weight")
         if self.classes:
             factors = class_weights(class_weight, self.classes, self.totals, is_complete)
             return Coding(Labels(self.classes, is_flat), factors)
         sizes = np.maximum(self.target_extent.high, -self.target_extent.low)
-        if (
-            is_extreme := (sizes > LARGEST_TARGET) | (sizes > 0) & (sizes < 1 / LARGEST_TARGET)
-        ).any():
+        is_extreme = (sizes > LARGEST_TARGET) | ((sizes > 0) & (sizes < 1 / LARGEST_TARGET))
+        if is_extreme.any():
             raise InputError(
                 f"the target's values reach {sizes[is_extreme][0]:.3g}, and their squares do not "
                 "fit in a float; give it in other units"
             )
         deviations = mean_and_deviation(self.sample.targets, self.sample.weights)[1]
         varies = deviations > 1e-12 * np.abs(self.sample.targets).max(axis=0)
-        return Coding(Values(np.where(varies, deviations, 1.0), is_flat))
+        # A target that varies only outside the sample is scaled as if one sampled row differed.
+        ranges = self.target_extent.high - self.target_extent.low
+        missed = np.where(ranges > 1e-12 * sizes, ranges / np.sqrt(len(self.sample.rows)), 1.0)
+        return Coding(Values(np.where(varies, deviations, missed), is_flat))
 
 
-SURVEY = Stage("survey", 2, Survey)
+SURVEY = Stage("survey", 3, Survey)
 
 
 def survey(table: Table, splitter: Splitter, size: int, store: WorkStore) -> Work:
@@ -82,8 +88,22 @@ def _survey(_start: int, batch: Sample, positions: Array, has_labels: bool, hash
         content = digest([batch.rows, targets, classes, batch.weights, batch.split_keys])
     used = slice(None) if batch.weights.all() else batch.weights > 0
     numbers = np.empty((0, 0)) if has_labels else batch.targets[used]
-    totals, extents = tuple(own for _, own in counted), map(Extent.of, (batch.rows[used], numbers))
-    return Survey(batch.take(positions), classes, totals, content, *extents)
+    totals = tuple(weights for _, weights in counted)
+    extents = (Extent.of(batch.rows[used]), Extent.of(numbers))
+    extremes = _extremes(batch, has_labels)
+    return Survey(batch.take(positions), classes, totals, content, *extents, extremes)
+
+
+def _extremes(rows: Sample, has_labels: bool) -> Sample:
+    places = np.flatnonzero(rows.weights > 0)
+    if len(places):
+        targets = rows.targets[places]
+        if has_labels:
+            found = [np.unique(column, return_index=True)[1] for column in targets.T]
+        else:
+            found = [targets.argmin(axis=0), targets.argmax(axis=0)]
+        places = places[np.unique(np.concatenate(found))]
+    return Sample(*(column[places] for column in rows.columns))
 
 
 def _counted(labels: Array, weights: Array) -> tuple[Classes, Array]:
@@ -105,4 +125,7 @@ def _joined(*parts: Survey) -> Survey:
     content = digest([part.content for part in parts])
     row_extent = total(*(part.row_extent for part in parts))
     target_extent = total(*(part.target_extent for part in parts))
-    return Survey(sample, tuple(classes), tuple(totals), content, row_extent, target_extent)
+    extremes = _extremes(join_samples(*(part.extremes for part in parts)), bool(classes))
+    return Survey(
+        sample, tuple(classes), tuple(totals), content, row_extent, target_extent, extremes
+    )

@@ -11,8 +11,9 @@ from dmelm.engine.running import task
 from dmelm.errors import InputError
 from dmelm.kernels.examples import Examples, canonical
 from dmelm.kernels.prediction.bounds import Extent
+from dmelm.kernels.prediction.rare_values import RareValues, find_rare_values, has_rare_target
+from dmelm.kernels.prediction.stack import Design
 from dmelm.kernels.prediction.targets import Coding
-from dmelm.kernels.prediction.tuning import Design
 from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.ridge import AnyStatistics, ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
@@ -87,6 +88,7 @@ class Training:
     is_whole: bool
     class_counts: tuple[int, ...]
     extents: tuple[Extent, Extent]
+    rare: RareValues | None
     key: str
 
     @property
@@ -121,7 +123,16 @@ def prepare_training(
     class_counts = tuple(len(output.labels) for output in found.classes)
     key = digest([surveyed.key, size, coding, threshold])
     extents = (found.row_extent, found.target_extent)
-    return Training(coded, sample, lazy_sample, is_whole, class_counts, extents, key)
+    rare = None if is_whole else _rare_values(found, coding)
+    return Training(coded, sample, lazy_sample, is_whole, class_counts, extents, rare, key)
+
+
+def _rare_values(found: Survey, coding: Coding) -> RareValues | None:
+    is_used, encode = found.sample.weights > 0, coding.targets.encode
+    sampled = encode(found.sample.targets[is_used])
+    is_unusual = has_rare_target(encode(found.extremes.targets), sampled, bool(found.classes))
+    unusual_rows = found.extremes.rows[is_unusual]
+    return find_rare_values(found.sample.rows[is_used], found.row_extent, unusual_rows)
 
 
 def _sample_of(found: Survey, coding: Coding, threshold: float) -> Examples:
@@ -160,7 +171,13 @@ def _moments(
     seed: int,
 ) -> AnyStatistics:
     if share < 1:
-        batch = batch.take(batch.positions[uniform_at(batch.positions, seed) < share])
+        is_drawn = uniform_at(batch.positions, seed) < share
+        if rare := design.stack.scaling.rare:
+            # A sketch would miss the rare rows, so it takes them all, at a matching weight.
+            is_rare = rare.usual.excludes(batch.rows)
+            batch = replace(batch, weights=np.where(is_rare, share, 1) * batch.weights)
+            is_drawn |= is_rare
+        batch = batch.take(batch.positions[is_drawn])
     return sufficient_statistics(design.stack, code(batch), spec)
 
 

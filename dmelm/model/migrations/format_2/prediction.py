@@ -8,4 +8,6 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return "statistics", fields
     if kind == "examples":
         fields["is_validation"] = fields.pop("aside")
+    if kind == "scaling":
+        fields["rare"] = None
     return kind, fields
