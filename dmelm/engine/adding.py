@@ -1,141 +1,97 @@
-"""Adding a pass's results in a fixed order, in few tasks, with checkpoints."""
+"""The tasks that add up a pass's results, in a binary tree over the blocks' positions.
 
+Floating-point sums depend on their order. Every task here adds a whole subtree, so the total has
+the same bits however the tree is cut into tasks, and whichever subtrees come from checkpoints.
+"""
+
+import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar
 
-from dask.delayed import Delayed
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
-from dmelm.engine.pools import Pool
+from dmelm.engine.fusion import Graph
 from dmelm.storage.work import Checkpoints
 
-CHECKPOINT_SECONDS = 10.0
-# A task is started once this many results wait to be added, or this many bytes of them.
-BATCH, BATCH_BYTES = 8, 2**23
-
+T = TypeVar("T")
 Combine = Callable[..., Any]
 
+# Work that ends this soon after its pass began is quicker to redo than to store.
+CHECKPOINT_SECONDS = 10.0
+# The checkpoints of one pass stay on disk together, so large results get fewer of them.
+CHECKPOINT_BYTES = 2**32
 
-class Tree:
-    """Combines consecutive parts in a binary tree over their positions, as they come.
 
-    So sums round alike, whichever whole subtrees were added up beforehand.
+def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    """Return consecutive slices of `size` items. The last may be shorter."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def tree_reduce(combine: Combine, parts: Sequence[Any]) -> Any:
+    """Return the parts combined in neighbouring pairs, level by level."""
+    while len(parts) > 1:
+        parts = [combine(*pair) if len(pair) == 2 else pair[0] for pair in batches(parts, 2)]
+    return parts[0]
+
+
+def add_tree(graph: Graph, name: str, combine: Combine, keys: Sequence[Key], fan_in: int) -> Key:
+    """Put the tasks of `tree_reduce` over `keys` into the graph, and return the total's key.
+
+    Each task adds `fan_in` results, which is a power of two.
     """
 
-    def __init__(self, combine: Combine) -> None:
-        self._combine, self._subtrees = combine, list[tuple[int, Any]]()
+    def adding(inputs: Sequence[Key]) -> Key:
+        if len(inputs) == 1:
+            return inputs[0]
+        key = (name, len(graph))
+        graph[key] = Task(key, partial(_added, combine), *map(TaskRef, inputs))
+        return key
 
-    def add(self, part: Any, n_leaves: int = 1) -> None:
-        while self._subtrees and self._subtrees[-1][0] == n_leaves:
-            part, n_leaves = self._combine(self._subtrees.pop()[1], part), 2 * n_leaves
-        self._subtrees.append((n_leaves, part))
-
-    def take(self) -> Any:
-        """Return all that was added, combined, and start afresh."""
-        result = self._subtrees.pop()[1]
-        while self._subtrees:
-            result = self._combine(self._subtrees.pop()[1], result)
-        return result
+    while len(keys) > 1:
+        keys = [adding(inputs) for inputs in batches(keys, fan_in)]
+    return keys[0]
 
 
-def tree_reduce(combine: Combine, parts: Iterable[Any]) -> Any:
-    tree = Tree(combine)
-    deque(map(tree.add, parts), maxlen=0)
-    return tree.take()
+def _added(combine: Combine, *parts: Any) -> Any:
+    return tree_reduce(combine, parts)
 
 
-@dataclass(frozen=True)
-class Partial:
-    """A sum that is yet to be taken. `shape` nests pairs, with None for each future in turn."""
+def checkpoint_blocks(n_blocks: int, result_bytes: int) -> int:
+    """Return how many blocks one checkpoint covers, as a power of two.
 
-    futures: tuple[Any, ...]
-    shape: Any = None
-
-
-class Adder:
-    """Adds partial sums. Small results wait for more, since a task costs more than an addition."""
-
-    def __init__(self, pool: Pool, name: str, combine: Combine, result_bytes: int) -> None:
-        self._pool, self._name, self._combine = pool, name, combine
-        self._batch = min(BATCH_BYTES // max(result_bytes, 1), BATCH) if pool.is_remote else 2
-
-    def __call__(self, left: Partial, right: Partial) -> Partial:
-        both = Partial(left.futures + right.futures, (left.shape, right.shape))
-        return both if len(both.futures) < self._batch else self.started(both)
-
-    def started(self, waiting: Partial) -> Partial:
-        """Return the same sum as one future."""
-        if waiting.shape is None:
-            return waiting
-        adding = partial(_added, self._combine, waiting.shape)
-        return Partial((self._pool.start(self._name, adding, *waiting.futures),))
-
-
-def _added(combine: Combine, shape: Any, *results: Any) -> Any:
-    return _nested(combine, shape, iter(results))
-
-
-def _nested(combine: Combine, shape: Any, results: Iterator[Any]) -> Any:
-    if shape is None:
-        return next(results)
-    return combine(*(_nested(combine, own, results) for own in shape))
-
-
-class Chain:
-    """The total of the trees so far, which is stored now and then while the runs go on.
-
-    Later trees are added to the stored copy, so that the scheduler can forget earlier tasks.
+    The square root keeps both the number of checkpoints and the work that a stop loses small.
     """
+    wanted = max(math.sqrt(n_blocks), n_blocks * result_bytes / CHECKPOINT_BYTES, 1)
+    return 1 << math.ceil(math.log2(wanted))
 
-    def __init__(
-        self, pool: Pool, adder: Adder, checkpoints: Checkpoints | None, n_done: int
-    ) -> None:
-        self._pool, self._adder, self._checkpoints = pool, adder, checkpoints
-        self._n_rows, self._trees = n_done, deque[tuple[Partial, int]]()
-        self._total = self._loading() if n_done else None
-        self._links, self._storing = deque[Any](), cast(Any, None)
-        self._stored_at = time.monotonic()
 
-    def add(self, tree: Partial, n_rows: int) -> None:
-        """Take the tree that ends after this many rows."""
-        self._trees.append((tree, n_rows))
+def sections(edges: Sequence[int], stored: Mapping[int, int], size: int) -> list[range]:
+    """Return the blocks in consecutive ranges: one for each checkpoint, and the rest by `size`.
 
-    def advance(self, is_last: bool = False) -> None:
-        """Start what can be added or stored. Trees take memory, so wait if too many do."""
-        most = 2 * sum(self._pool.threads().values())
-        while self._links and (len(self._links) > most or self._links[0].done()):
-            self._pool.settled(self._links.popleft())
-        if self._storing is not None:
-            is_urgent = is_last or len(self._trees) > most
-            if not (is_urgent or self._storing.done()):
-                return
-            self._storing.result()
-            assert self._checkpoints is not None
-            self._checkpoints.drop(but=self._n_rows)
-            self._total, self._storing, self._stored_at = self._loading(), None, time.monotonic()
-        is_due = bool(self._trees) and time.monotonic() - self._stored_at >= CHECKPOINT_SECONDS
-        while self._trees:
-            tree, self._n_rows = self._trees.popleft()
-            self._total = tree if self._total is None else self._adder(self._total, tree)
-            if self._total.shape is None:
-                self._links += self._total.futures
-        if self._checkpoints and is_due and not is_last:
-            storing = partial(self._checkpoints.write, self._n_rows)
-            self._storing = self._pool.start("checkpoint", storing, self._started())
+    Block i has the rows from ``edges[i]``. `stored` maps a checkpoint's first row to its end.
+    """
+    found, first, n_blocks = [], 0, len(edges) - 1
+    while first < n_blocks:
+        if edges[first] in stored:
+            end = edges.index(stored[edges[first]], first)
+        else:
+            limit = min(first + size, n_blocks)
+            end = next((at for at in range(first, limit) if edges[at] in stored), limit)
+        found.append(range(first, end))
+        first = end
+    return found
 
-    def result(self) -> Delayed:
-        self.advance(is_last=True)
-        return self._pool.settled(self._started())
 
-    def _started(self) -> Any:
-        assert self._total is not None
-        self._total = self._adder.started(self._total)
-        return self._total.futures[0]
+def storing(task: Any, checkpoints: Checkpoints, start: int, stop: int) -> Task:
+    """Return the task, made to store its result as the checkpoint of these rows."""
+    store = partial(_store, checkpoints, start, stop, time.time() + CHECKPOINT_SECONDS)
+    return Task(task.key, store, task)
 
-    def _loading(self) -> Partial:
-        assert self._checkpoints is not None
-        reading = partial(self._checkpoints.read, self._n_rows)
-        return Partial((self._pool.start("load", reading),))
+
+def _store(checkpoints: Checkpoints, start: int, stop: int, not_before: float, result: T) -> T:
+    if time.time() >= not_before:
+        checkpoints.write(start, stop, result)
+    return result

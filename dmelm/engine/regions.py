@@ -21,7 +21,7 @@ Points = Callable[[Any], Array]
 
 
 def summing_by_region(rows: Rows, points_of: Delayed, regions: Delayed) -> Pass:
-    """Return the pass whose total is the `RegionSums` of ``points_of(rows)`` in the index `regions`."""
+    """Return the pass that sums ``points_of(rows)`` by region, into `RegionSums`."""
     return Pass(_sums, rows.array, points_of, regions)
 
 
@@ -31,7 +31,7 @@ def _sums(_start: int, block: Any, points_of: Points, regions: RegionIndex) -> R
 
 
 def neighbor_tasks(index: Delayed, n_points: int, n_neighbors: int) -> list[Delayed]:
-    """Return tasks for the `Neighbors` of an index's own points, in order, each itself first."""
+    """Return tasks for the `Neighbors` of an index's points, in order. Each point comes first."""
     step = max(QUERY_ROWS, -(-n_points // MAX_QUERY_TASKS))
     return [
         task(_search, index, span=span, count=n_neighbors + 1) for span in spans(n_points, step)

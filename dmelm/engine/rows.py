@@ -6,12 +6,16 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
-from dask.layers import ArraySliceDep
+from dask.array.utils import meta_from_array
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 from scipy import sparse
 
 from dmelm.engine.running import Runner, shared, task_name
@@ -59,7 +63,7 @@ def is_lazy(data: Any) -> bool:
 
 def may_skip(array: da.Array) -> bool:
     """Return whether some rows may be wholly masked, which means that they are left out."""
-    return isinstance(array._meta, np.ma.MaskedArray)
+    return isinstance(meta_from_array(array), np.ma.MaskedArray)
 
 
 def is_dask_frame(data: Any) -> bool:
@@ -199,33 +203,25 @@ def map_with_starts(
     """
     heights = array.chunks[0]
     like = np.empty((0, *array.shape[1:]), array.dtype) if like is None else like
-    arguments: list[Any] = [ArraySliceDep((heights,)), ("row",)]
-    for place, item in enumerate((array, *others)):
-        if isinstance(item, da.Array):
-            axes = ("row", *(f"in{place}.{axis}" for axis in range(1, item.ndim)))
-            arguments += [item.rechunk((heights, *[-1] * (item.ndim - 1))), axes]
-        else:
-            arguments += [item, None]
-    new_axes = {f"out{axis}": size for axis, size in enumerate(like.shape[1:])}
-    mapped: da.Array = da.blockwise(
-        partial(_at_start, function),
-        ("row", *new_axes),
-        *arguments,
-        name=f"{name or task_name(function)}-{uuid.uuid4().hex}",
-        new_axes=new_axes,
-        align_arrays=False,
-        meta=like,
-    )
-    return mapped
+    inputs = [
+        item.rechunk((heights, *[-1] * (item.ndim - 1))) if isinstance(item, da.Array) else item
+        for item in (array, *others)
+    ]
+    name = f"{name or task_name(function)}-{uuid.uuid4().hex}"
+    layer: dict[Any, Any] = {}
+    for place, start in enumerate(accumulate(heights[:-1], initial=0)):
+        key = (name, place, *[0] * (like.ndim - 1))
+        layer[key] = Task(key, function, int(start), *(_argument(item, place) for item in inputs))
+    lazy = [item for item in inputs if isinstance(item, da.Array | Delayed)]
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=lazy)
+    return da.Array(graph, name, (heights, *((size,) for size in like.shape[1:])), meta=like)
 
 
-def _at_start(function: Callable[..., Any], place: tuple[slice], *arguments: Any) -> Any:
-    return function(int(place[0].start), *map(_unwrapped, arguments))
-
-
-def _unwrapped(argument: Any) -> Any:
-    """Return a block without the lists that dask wraps it in; asking for none stops fusion."""
-    return _unwrapped(argument[0]) if isinstance(argument, list) else argument
+def _argument(item: Any, place: int) -> Any:
+    """Return what stands for `item` in the task of the block at `place`."""
+    if isinstance(item, da.Array):
+        return TaskRef((item.name, place, *[0] * (item.ndim - 1)))
+    return TaskRef(item.key) if isinstance(item, Delayed) else item
 
 
 def row_placeholder(heights: tuple[int, ...]) -> da.Array:

@@ -1,11 +1,12 @@
 """Running a stage's tasks on the current cluster or on threads, and reporting their progress."""
 
+import os
 import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -95,6 +96,9 @@ class _OneBlasThread:
     """
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
         self._limit = ExitStack()
@@ -129,6 +133,19 @@ def current_client() -> Any:
     scheduler = dask.base.get_scheduler()
     owner = getattr(scheduler, "__self__", None)
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def _reset_after_fork() -> None:
+    """Forget the parent's thread pools and Client, whose threads a forked child does not have."""
+    threaded.default_pool, threaded.pools_lock = None, threading.Lock()
+    threaded.pools.clear()
+    one_blas_thread.reset()
+    if current_client() is not None:
+        dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"})
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 @dataclass(frozen=True)
@@ -179,19 +196,26 @@ class Runner:
     def client(self) -> Any:
         return None if self.in_process else current_client()
 
-    def local_scheduler(self) -> Any:
-        """Return what computes a graph where there is no client."""
-        return self._scheduler or dask.base.get_scheduler() or threaded.get
+    def n_threads(self) -> int:
+        """Return how many tasks can run at once, or 1 while a cluster has no worker."""
+        if (client := self.client) is not None:
+            return max(int(sum(client.nthreads().values())), 1)
+        if not self.in_process and dask.base.get_scheduler() is dask.get:
+            return 1
+        return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+    def blas_limit(self) -> AbstractContextManager[None]:
+        """Return the context in which this runner's tasks run in this process."""
+        return one_blas_thread if self.one_thread_each else nullcontext()
 
     def capacity(self) -> Capacity:
         """Return the planned capacity, or else that of the workers."""
         return self.planned or self.measured_capacity()
 
     def measured_capacity(self) -> Capacity:
+        """Return the capacity of the workers, once there is one."""
         if (client := self.client) is None:
-            is_serial = self.local_scheduler() is dask.get
-            n_threads = 1 if is_serial else dask.config.get("num_workers", None) or CPU_COUNT
-            return Capacity(memory_limit(), n_threads, n_threads)
+            return Capacity(memory_limit(), self.n_threads(), self.n_threads())
         while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
             # An adaptive cluster starts workers for tasks, and none for a client that only waits.
             client.submit(int, pure=False).result()
@@ -213,10 +237,10 @@ class Runner:
         return threaded.get if self.in_process else None
 
     def _persist(self, tasks: Sequence[Delayed], advance: Callable[[], None]) -> list[Delayed]:
-        with one_blas_thread if self.one_thread_each else nullcontext():
+        with self.blas_limit():
             if (client := self.client) is not None:
                 return _persist_on_cluster(client, tasks, advance)
-            counted = {own.key for own in tasks}
+            counted = {item.key for item in tasks}
             # Passed callbacks, unlike registered ones, do not leak into other threads' runs.
             hook = (None, None, None, lambda key, *_: advance() if key in counted else None, None)
             return list(dask.persist(*tasks, scheduler=self._scheduler, callbacks=[hook]))

@@ -28,7 +28,7 @@ def write_rows(
     Return the sums over all rows of `flags`, which are counted on the way and not written.
     """
     results = {name: _nan_for_masked(result) for name, result in results.items()}
-    coordinates = {name: own for name, own in grid.coordinates.items() if name not in results}
+    coordinates = {name: item for name, item in grid.coordinates.items() if name not in results}
     grid, lacking = replace(grid, coordinates=coordinates), None
     if output.is_for(key):
         lacking = [place for place, fault in enumerate(faults_of(output)) if fault]
@@ -36,8 +36,7 @@ def write_rows(
         output.create(results, grid, max(next(iter(results.values())).chunks[0]), key, has_gaps)
     if lacking:
         output.mark("incomplete")
-    for name, box, _ in output.coordinate_faults():
-        output.write(name, box, coordinates[name][box])
+    output.write_coordinates(coordinates)
     chunks = output.chunks()
     arrays = (results[name] for name in chunks.names)
     rows, flags = row_placeholder(chunks.heights), flags or {}
@@ -47,7 +46,7 @@ def write_rows(
     if flags and lacking is not None:
         kept = sorted(set(range(len(chunks.heights))) - set(lacking))
         counts += Pass(_count, rows, *flags.values()).each(Runner(), "count", kept)
-    return {name: np.sum([own[at] for own in counts], axis=0) for at, name in enumerate(flags)}
+    return {name: np.sum([block[at] for block in counts], axis=0) for at, name in enumerate(flags)}
 
 
 def faults_of(output: Output) -> list[str | None]:

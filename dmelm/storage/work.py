@@ -1,9 +1,12 @@
 """Get or compute: the one way in which finished work is kept and found again."""
 
+import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dask.delayed import Delayed, delayed
@@ -17,15 +20,22 @@ from dmelm.version import __version__
 
 T = TypeVar("T")
 
-CHECKPOINT_MARK = ".rows-0-"
+CHECKPOINT_MARK = ".rows-"
+
+
+@cache
+def code_digest() -> str:
+    """Return a hash of the package's version and source, so that other code's work is redone."""
+    root = Path(__file__).parents[1]
+    hashed = hashlib.sha256(__version__.encode())
+    for name in sorted(file.relative_to(root).as_posix() for file in root.rglob("*.py")):
+        hashed.update(name.encode() + b"\0" + (root / name).read_bytes())
+    return hashed.hexdigest()
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A kind of finished work: its name in the store, its revision, and the class of its result.
-
-    Raise `revision` with any change to the result, so that work left by older code is redone.
-    """
+    """A kind of finished work: its name in the store, and the class of its result."""
 
     name: str
     revision: int
@@ -33,7 +43,7 @@ class Stage:
 
     def key(self, depends_on: Any) -> str:
         """Return its entry's name. `depends_on` must cover settings, seed and upstream keys."""
-        return f"{self.name}-{digest([__version__, self.revision, depends_on])}"
+        return f"{self.name}-{digest([code_digest(), depends_on])}"
 
 
 @dataclass(frozen=True)
@@ -47,44 +57,47 @@ class Work:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """A reduction's result over its first rows, in a record that is named by their range."""
+    """The partial sums of a reduction, each in a record that is named by its range of rows."""
 
     folder: UPath
     key: str
     kind: type
 
-    def latest(self) -> int:
-        """Return how many rows are done."""
-        for n_rows in sorted(self._kept(), reverse=True):
-            with suppress(DamagedError):
-                self.read(n_rows)
-                return n_rows
-            remove(self._path(n_rows))
-        return 0
+    def finished(self) -> dict[int, int]:
+        """Return the end of each intact checkpoint, by its first row. Remove the damaged ones."""
+        ends = {}
+        for start, stop in self._ranges():
+            try:
+                self.read(start, stop)
+                ends[start] = stop
+            except DamagedError:
+                remove(self._path(start, stop))
+        return ends
 
-    def write(self, n_rows: int, record: object) -> None:
-        _stored(self._path(n_rows), record)
+    def write(self, start: int, stop: int, record: object) -> None:
+        _stored(self._path(start, stop), record)
 
-    def read(self, n_rows: int) -> Any:
-        return read_record(self._path(n_rows), self.kind)
+    def read(self, start: int, stop: int) -> Any:
+        return read_record(self._path(start, stop), self.kind)
 
-    def drop(self, but: int | None = None) -> None:
-        for n_rows in set(self._kept()) - {but}:
-            remove(self._path(n_rows))
+    def drop(self) -> None:
+        for start, stop in self._ranges():
+            remove(self._path(start, stop))
 
-    def _path(self, n_rows: int) -> UPath:
-        return self.folder / f"{self.key}{CHECKPOINT_MARK}{n_rows}"
+    def _path(self, start: int, stop: int) -> UPath:
+        return self.folder / f"{self.key}{CHECKPOINT_MARK}{start}-{stop}"
 
-    def _kept(self) -> list[int]:
-        names = (name.partition(CHECKPOINT_MARK) for name in entries(self.folder))
-        return [int(n_rows) for key, mark, n_rows in names if mark and key == self.key]
+    def _ranges(self) -> list[tuple[int, int]]:
+        pattern = re.compile(re.escape(self.key + CHECKPOINT_MARK) + r"(\d+)-(\d+)")
+        matches = map(pattern.fullmatch, entries(self.folder))
+        return sorted((int(match[1]), int(match[2])) for match in matches if match)
 
 
 @dataclass(frozen=True)
 class WorkStore:
     """A zarr group with one subgroup for each finished task. With no path, nothing is kept.
 
-    `used` collects the names of the entries that this fit rests on.
+    `used` collects the names of the entries that this fit has read or written.
     """
 
     path: UPath | None = None
@@ -102,7 +115,7 @@ class WorkStore:
 
     @classmethod
     def at(cls, folder: UPath) -> "WorkStore":
-        """The store in a folder that is known to be dmelm's own."""
+        """Return the store in a folder that is known to belong to dmelm."""
         if not read_header(folder).get("work"):
             write_header(folder, {"work": True})
         return cls(folder)
@@ -151,7 +164,7 @@ def _keeping(path: UPath, value: Delayed) -> Delayed:
 
 
 def _stored(path: UPath, record: T) -> T:
-    """Store the record, unless a twin of this task has: one key means one content."""
+    """Store the record, unless another run of this task has. One key means one content."""
     if not read_header(path):
         write_record(path, record)
     return record

@@ -14,7 +14,7 @@ import zarr
 
 from dmelm import ELMRegressor, ManifoldELM, datasets, load, read
 from dmelm.cli.cluster import connected
-from dmelm.engine import adding, passes
+from dmelm.engine import adding
 from dmelm.engine.running import current_client, watching
 from dmelm.errors import DamagedError
 from dmelm.jobs.settings import Cluster
@@ -81,7 +81,7 @@ def test_finished_output_blocks_and_members_are_not_made_again(data, run, expect
     arguments, written, write = ("embed", data, "--out", run, *SMALL, *LOCAL), [], Chunks.write
     interrupted("apply", 0.5, *arguments)
     assert summary_of("info", run)["status"] == "incomplete"
-    monkeypatch.setattr(Chunks, "write", lambda *own: written.append(own[2]) or write(*own))
+    monkeypatch.setattr(Chunks, "write", lambda *args: written.append(args[2]) or write(*args))
     timings = summary_of(*arguments)["timings"]
     assert timings["members"]["reused"] == 2
     assert 40 - len(written) == timings["apply"]["reused"] >= 20
@@ -100,19 +100,19 @@ def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(
 
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
     monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(passes, "MOST_HELD", 2)
     monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)
-    n_kept = max(int(own.name.rpartition("-")[2]) for own in run.glob("work.zarr/statistics-*"))
+    ranges = [path.name.split("-")[-2:] for path in run.glob("work.zarr/statistics-*.rows-*")]
+    n_kept = sum(int(stop) - int(start) for start, stop in ranges)
     assert 0 < n_kept < len(X)
     monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 700)
     heights, statistics = [], training.sufficient_statistics
     monkeypatch.setattr(
         training,
         "sufficient_statistics",
-        lambda *own: heights.append(len(own[1])) or statistics(*own),
+        lambda *args: heights.append(len(args[1])) or statistics(*args),
     )
     assert summary_of(*arguments)["timings"]["sample"]["reused"] == 1
     assert sum(heights) == len(X) - n_kept
@@ -129,9 +129,9 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(data, run, complete_ru
         "embed", data, "--out", run, *SMALL, "--members", 3, "--overwrite", *LOCAL
     )["timings"]
     redone = {
-        stage: own["tasks"] - own["reused"]
-        for stage, own in timings.items()
-        if own["reused"] < own["tasks"]
+        stage: timing["tasks"] - timing["reused"]
+        for stage, timing in timings.items()
+        if timing["reused"] < timing["tasks"]
     }
     assert (redone.pop("members"), set(redone)) == (1, {"selection", "apply", "recall", "report"})
 
@@ -269,13 +269,11 @@ def test_a_full_or_read_only_disk_gives_one_message_and_the_run_resumes(
 
 
 def test_a_worker_with_another_version_is_refused(data, run, client):
-    client.run(
-        exec, "import dmelm.version as own; own.kept, own.__version__ = own.__version__, '0'"
-    )
+    client.run(exec, "import dmelm.version as v; v.kept, v.__version__ = v.__version__, '0'")
     try:
         message = refusal("embed", data, "--out", run, "--scheduler", client.scheduler.address)
     finally:
-        client.run(exec, "import dmelm.version as own; own.__version__ = own.kept")
+        client.run(exec, "import dmelm.version as v; v.__version__ = v.kept")
     assert "has dmelm 0;" in message
     assert not run.exists()
 

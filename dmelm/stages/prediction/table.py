@@ -14,6 +14,8 @@ from dmelm.engine.running import task_name
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.labels import label_array
+from dmelm.kernels.preprocessing.labels import label_hashes
 from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.sample import Sample
 from dmelm.storage.work import WorkStore
@@ -34,10 +36,7 @@ class Splitter:
             return (positions + 1) / self.n_rows
         if groups is None:
             return uniform_at(self.first_position + positions, derive_seed(self.seed, "fold"))
-        from pandas.util import hash_array
-
-        hashes = hash_array(groups.astype(np.float64 if groups.dtype.kind == "f" else object))
-        return uniform_at(hashes, derive_seed(self.seed, "fold"))
+        return uniform_at(label_hashes(groups), derive_seed(self.seed, "fold"))
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,8 @@ class Table:
 def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Table:
     rows = as_rows(X, skipping=True)
     n_rows = rows.n_rows
+    if has_labels and not is_lazy(y):
+        y = label_array(y)
     beside = (
         beside_rows("y", y, n_rows, 2, None if has_labels else "float64"),
         None if weights is None else beside_rows("sample_weight", weights, n_rows, 1, "float64"),

@@ -49,8 +49,7 @@ def block_moments(_start, rows, targets):
     return accumulate(UNITS, rows, targets)
 
 
-def test_progress_counts_each_block_on_workers(client, monkeypatch):
-    monkeypatch.setattr("dmelm.engine.dispatch.LONGEST_SECONDS", 0)
+def test_progress_counts_each_block_on_workers(client):
     seen = []
     with watching(seen.append):
         sample_of(ragged(X), 50)
@@ -76,8 +75,7 @@ class BigModel:
 
 def test_a_big_model_is_in_the_graph_once_and_the_lazy_dtype_is_true():
     result = apply_to_rows(BigModel(), da.ones((2000, 4), chunks=(10, 4)))
-    graph = dict(result.__dask_optimize__(result.dask, result.__dask_keys__()))
-    sizes = [len(pickle.dumps(item)) for item in graph.values()]
+    sizes = [len(pickle.dumps(item)) for item in dict(result.dask).values()]
     assert result.numblocks == (200, 1)
     assert 50e6 < sum(sizes) < 55e6
     assert result.dtype == result.compute().dtype == np.float32
