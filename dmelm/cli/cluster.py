@@ -1,7 +1,6 @@
 """Starting a LocalCluster or SLURM jobs, or joining a running cluster."""
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -14,26 +13,28 @@ import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dmelm.cli.messages import stderr
+from dmelm.cli.messages import say
 from dmelm.cli.stopping import spawning
+from dmelm.cli.watchdog import watching_for_workers
 from dmelm.engine.host import memory_limit
 from dmelm.engine.running import Capacity, Runner
-from dmelm.errors import InputError, optional_library
-from dmelm.jobs.settings import Cluster, Slurm
+from dmelm.errors import InputError, WorkerError, optional_library
+from dmelm.jobs.settings import Cluster
 
 CONNECT_SECONDS = 15
+# By default, a machine gets no more workers than can have this much memory each.
 USUAL_WORKER_BYTES = 1_000_000_000
 LOOPBACK = "127.0.0.1"
 # Without this the dashboard listens on every interface, whatever the host is.
 DASHBOARD = f"{LOOPBACK}:0"
-# dask has glibc return every freed array to the system; tile-sized ones are worth keeping.
+# dask makes glibc return every freed array to the system, and small ones are cheaper to keep.
 ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**26,
     "MALLOC_MMAP_THRESHOLD_": 2**24,
     "MALLOC_ARENA_MAX": 2,
 }
 # dask watches itself many times a second, which takes a twentieth of a core in each process.
-RESTFUL = {
+LESS_MONITORING = {
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -43,14 +44,15 @@ RESTFUL = {
     "distributed.worker.memory.monitor-interval": "500ms",
     "distributed.worker.profile.enabled": False,
 }
-# Up to this many values, threads finish before worker processes would have repaid their start.
+# Up to this many values, starting worker processes takes longer than they save over threads.
 MAX_SMALL_VALUES = 2**24
+LOCAL_ADVICE = "check the memory limit and dask's configuration, or use threads with --workers 0"
 
 
 def sized_for(cluster: Cluster, n_values: int) -> Cluster:
     """Return the settings, with no workers if they ask for no cluster and the input is small."""
-    is_small = cluster.model_dump() == Cluster().model_dump() and n_values <= MAX_SMALL_VALUES
-    return cluster.changed(workers=0) if is_small else cluster
+    is_default = cluster.model_dump() == Cluster(worker_wait=cluster.worker_wait).model_dump()
+    return cluster.changed(workers=0) if is_default and n_values <= MAX_SMALL_VALUES else cluster
 
 
 def known_capacity(cluster: Cluster) -> Capacity | None:
@@ -75,18 +77,26 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         return
     with ExitStack() as stack:
         stack.enter_context(_quietly())
-        stack.enter_context(dask.config.set(RESTFUL))
+        stack.enter_context(dask.config.set(LESS_MONITORING))
+        queue = None
         if cluster.is_remote:
             client = stack.enter_context(_joined(cluster))
-        else:
-            started = stack.enter_context(
-                _slurm(cluster.slurm) if cluster.slurm else _local(cluster)
-            )
+            advice = "start workers for it"
+        elif cluster.slurm:
+            optional_library("dask_jobqueue", "slurm", "a slurm section")
+            from dmelm.cli.slurm import slurm_cluster
+
+            started, queue = stack.enter_context(slurm_cluster(cluster.slurm, DASHBOARD))
             client = stack.enter_context(started.get_client())
+            advice = "no worker job is known to be queued; see squeue and the files slurm-*.out"
+        else:
+            client = stack.enter_context(stack.enter_context(_local(cluster)).get_client())
+            advice = f"the local workers keep dying; {LOCAL_ADVICE}"
         stack.enter_context(_explaining_losses(client))
+        stack.enter_context(watching_for_workers(client, cluster.worker_wait, advice, queue))
         stack.enter_context(_reporting_lost_workers(client))
         if not client.nthreads():
-            stderr.print("waiting for a worker")
+            say("waiting for a worker")
         yield client
 
 
@@ -111,6 +121,7 @@ def _quietly() -> Iterator[None]:
 
 @contextmanager
 def _explaining_losses(client: Any) -> Iterator[None]:
+    """Turn dask's errors for a lost scheduler or a fatal task into ones that name the cause."""
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
@@ -139,7 +150,7 @@ def _reporting_lost_workers(client: Any) -> Iterator[None]:
     def tell(event: tuple[float, dict[str, Any]]) -> None:
         news = event[1]
         if news.get("action") == "remove-worker" and not news["expected"]:
-            stderr.print(f"worker {news['worker']} was lost; its tasks wait for another")
+            say(f"worker {news['worker']} was lost; its tasks wait for another")
 
     client.subscribe_topic("all", tell)
     try:
@@ -192,64 +203,44 @@ def _local(cluster: Cluster) -> Iterator[Any]:
     }
     with dask.config.set(settings), ExitStack() as stack:
         with spawning():
-            running = LocalCluster(
-                n_workers=capacity.all_threads,
-                threads_per_worker=1,
-                memory_limit=capacity.memory,
-                host=LOOPBACK,
-                dashboard_address=DASHBOARD,
-                silence_logs=logging.CRITICAL,
-            )
+            try:
+                running = LocalCluster(
+                    n_workers=capacity.all_threads,
+                    threads_per_worker=1,
+                    memory_limit=capacity.memory,
+                    host=LOOPBACK,
+                    dashboard_address=DASHBOARD,
+                    silence_logs=logging.CRITICAL,
+                    death_timeout=cluster.worker_wait,
+                )
+            # dask fails an assertion when it ends a worker that hangs while starting.
+            except (RuntimeError, TimeoutError, AssertionError) as error:
+                raise WorkerError(
+                    f"the local workers did not start ({_first_cause(error)}); {LOCAL_ADVICE}"
+                ) from error
             stack.enter_context(running)
             stack.push(lambda failure, *_: _end_workers(running) if failure else None)
         yield running
 
 
+def _first_cause(error: BaseException) -> str:
+    while (earlier := error.__cause__ or error.__context__) and str(earlier):
+        error = earlier
+    return f"{type(error).__name__}: {error}"
+
+
 def _end_workers(running: Any) -> None:
-    """Kill the workers, so as not to wait for busy ones. Only whole work is ever stored."""
+    """Kill the workers, so as not to wait for busy ones. Unfinished work is never stored."""
     for nanny in running.workers.values():
-        nanny.auto_restart = False
+        # Otherwise the nanny would start another worker.
+        nanny.close_gracefully()
         if nanny.pid:
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(nanny.pid).kill()
-
-
-@contextmanager
-def _slurm(slurm: Slurm) -> Iterator[Any]:
-    """Yield a SLURM cluster, with certificates made for this run in the current folder."""
-    from dmelm.cli import tls
-
-    jobqueue = optional_library("dask_jobqueue", "slurm", "a slurm section")
-    if slurm.interface not in psutil.net_if_addrs():
-        known = ", ".join(psutil.net_if_addrs())
-        raise InputError(f"this host has no interface {slurm.interface!r}; it has {known}")
-    with (
-        tempfile.TemporaryDirectory(prefix=".dmelm-", dir=".") as shared,
-        jobqueue.SLURMCluster(
-            cores=slurm.cores,
-            memory=slurm.memory,
-            # One solve needs all of a job's memory.
-            processes=1,
-            walltime=slurm.walltime,
-            queue=slurm.queue,
-            account=slurm.account,
-            interface=slurm.interface,
-            job_name="dmelm-worker",
-            job_script_prologue=list(slurm.prologue),
-            job_extra_directives=list(slurm.directives),
-            security=tls.TolerantSecurity.temporary(),
-            worker_extra_args=["--preload", tls.__name__],
-            shared_temp_directory=str(Path(shared).resolve()),
-            scheduler_options={"dashboard_address": DASHBOARD},
-        ) as running,
-    ):
-        # Stages follow each other closely, so a worker must idle for a while before it is let go.
-        running.adapt(minimum_jobs=slurm.min_jobs, maximum_jobs=slurm.max_jobs, wait_count=60)
-        yield running
 
 
 def _bytes(name: str, text: str) -> int:
     try:
         return parse_bytes(text)
     except ValueError:
-        raise InputError(f"{name} {text} is no size; write one such as 1GB") from None
+        raise InputError(f"{name} {text!r} is not a valid size; write one such as 1GB") from None

@@ -1,35 +1,56 @@
 """What the command prints: summaries on standard output, and all else on standard error."""
 
+import errno
 import json
-import re
+import logging
+import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import Any
 
 import typer
 from rich.console import Console
 
 from dmelm.cli.stopping import INTERRUPTED
-from dmelm.errors import InputError
+from dmelm.errors import InputError, printable, without_secrets
 
 USER_MISTAKE = 2
 FAILURE = 1
-GUESSES = ("ridge", "constant")
+# The simple models whose scores are printed for comparison.
+BASELINES = ("ridge", "constant")
 RESUME = "the same command again resumes"
-# What a terminal would obey: control characters but tab and newline, and changes of direction.
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # Paths and names are the user's text, so nothing in them is markup.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(text: str, style: str | None = None) -> None:
-    """Print a line on standard error."""
-    stderr.print(_escaped(text), style=style)
+    """Print a message on standard error, with control characters escaped and secrets hidden."""
+    # Indenting keeps a label with a newline in it from passing for a message of its own.
+    stderr.print(printable(text).replace("\n", "\n  "), style=style)
 
 
-def _escaped(text: str) -> str:
-    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+def guard_terminal() -> None:
+    """Send the warnings and logs of every library through `say`, and never fail on an encoding.
+
+    This changes the whole process, so only the command's entry point calls it.
+    """
+
+    class Saying(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(f"warning: {record.getMessage()}", style="yellow")
+
+    def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+        say(f"warning: {message}", style="yellow")
+
+    # On Windows, redirected output is in a local code page, which lacks most characters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    warnings.showwarning = show_warning
+    logging.lastResort = Saying(logging.WARNING)
 
 
 @contextmanager
@@ -42,7 +63,9 @@ def explaining_errors() -> Iterator[None]:
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise _exit(f"error: {_cause(error)}", USER_MISTAKE) from None
     except (OSError, MemoryError) as error:
-        raise _exit(f"error: {_cause(error)}; once that is mended, {RESUME}", FAILURE) from None
+        if getattr(error, "errno", None) == errno.ENAMETOOLONG:
+            raise _exit(f"error: {_cause(error)}; choose a shorter path", USER_MISTAKE) from None
+        raise _exit(f"error: {_cause(error)}; once that is fixed, {RESUME}", FAILURE) from None
     except KeyboardInterrupt:
         raise _exit(f"stopped; {RESUME}", INTERRUPTED) from None
 
@@ -58,9 +81,18 @@ def _exit(message: str, status: int) -> typer.Exit:
 
 
 def print_json(summary: Mapping[str, Any]) -> None:
+    """Print a summary as JSON, in ASCII, which every terminal and code page shows as it is."""
     from dmelm.storage.run_folder import as_valid_json
 
-    typer.echo(json.dumps(as_valid_json(summary), indent=2))
+    typer.echo(json.dumps(_with_secrets_hidden(as_valid_json(summary)), indent=2))
+
+
+def _with_secrets_hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_secrets_hidden(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_secrets_hidden(item) for item in value]
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def print_summary(
@@ -71,15 +103,25 @@ def print_summary(
         say(f"note: {notice}")
     for warning in summary.get("warnings", ()):
         say(f"warning: {warning}", style="yellow")
-    for name, value in () if quiet else [*[("step", heading)] * bool(heading), *_lines(summary)]:
-        typer.echo(_escaped(f"{name:<11} {value}"))
+    if quiet:
+        return
+    if heading:
+        _print_line("step", heading)
+    for name, value in _lines(summary):
+        _print_line(name, value)
+
+
+def _print_line(name: str, value: str) -> None:
+    typer.echo(printable(f"{name:<11} {value}").replace("\n", "\\n"))
 
 
 def print_plan(name: str, plan: Mapping[str, Any]) -> None:
+    """Print a step's memory plan as a table, with a line for each stage."""
     typer.echo(f"{name:<12}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")
     for stage, need in plan["stages"].items():
         sizes = f"{need['task_bytes'] / 1e6:>12,.0f}{need['peak_bytes'] / 1e6:>14,.0f}"
-        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}" + "  if needed" * need["optional"])
+        remark = "  if needed" if need["optional"] else ""
+        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}{remark}")
     if plan["worker_bytes"]:
         typer.echo(f"  {'limit':<31}{plan['worker_bytes'] / 1e6:>14,.0f}")
 
@@ -89,7 +131,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "status", "incomplete; the same command again resumes it"
     if "n_rows" in summary:
         yield "input", f"{summary['input']['path']}, {summary['n_rows']:,} rows"
-    if "estimator" in summary:
+    if "estimator" in summary and "n_features" in summary:
         target = f" to {summary['n_components']}" if "n_components" in summary else ""
         yield "estimator", f"{summary['estimator']}, from {summary['n_features']:,} columns{target}"
     for group in ("chosen", "scores", "standard_errors"):
@@ -101,11 +143,11 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _pairs(group: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield a group's line, with the scores of simple guesses on lines of their own beneath."""
+    """Yield a group's line, with the baselines' scores on separate lines beneath."""
     lines: dict[str, list[str]] = {}
     for key, value in values.items():
-        guess, _, name = key.partition("_")
-        title, name = (f"  {guess}", name) if guess in GUESSES else (group, key)
+        baseline, _, name = key.partition("_")
+        title, name = (f"  {baseline}", name) if baseline in BASELINES else (group, key)
         lines.setdefault(title, []).append(f"{name} {_short(value)}")
     return ((title, ", ".join(pairs)) for title, pairs in lines.items())
 

@@ -11,6 +11,7 @@ from dmelm.engine.running import StageProgress, watching
 
 @contextmanager
 def showing_progress(console: Console) -> Iterator[None]:
+    """Show the progress of every stage that runs within the block."""
     columns = (TextColumn("{task.description:<12}"), BarColumn(), MofNCompleteColumn())
     bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     running: dict[str, TaskID] = {}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 INTERRUPTED = 130
-# While it is a list, signals are put off and noted in it.
-_put_off: list[int] | None = None
+# While it is a list, signals are deferred, and noted in it.
+_deferred: list[int] | None = None
 
 
 def run_until_stopped(command: Callable[[], object]) -> None:
@@ -27,11 +27,11 @@ def run_until_stopped(command: Callable[[], object]) -> None:
 
 @contextmanager
 def spawning() -> Iterator[None]:
-    """Start processes that are deaf to Ctrl-C, and put off stopping until they can be ended.
+    """Start child processes that ignore Ctrl-C, and defer any stop until they have started.
 
     A terminal sends Ctrl-C to them all, and each that is still starting would print a traceback.
     """
-    global _put_off
+    global _deferred
     if sys.platform == "win32":
         yield
         return
@@ -39,17 +39,17 @@ def spawning() -> Iterator[None]:
 
     # Starting the tracker unblocks the signal, so that comes first.
     resource_tracker.ensure_running()
-    mask, _put_off = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}), []
+    mask, _deferred = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT}), []
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        noted, _put_off = _put_off, None
+        noted, _deferred = _deferred, None
         if noted:
             raise KeyboardInterrupt
 
 
 def _interrupt(number: int, _frame: object) -> None:
-    if _put_off is None:
+    if _deferred is None:
         raise KeyboardInterrupt
-    _put_off.append(number)
+    _deferred.append(number)

@@ -1,8 +1,8 @@
 """TLS in which one dropped connection cannot break the others.
 
-From OpenSSL 3.4, a connection that ends with no goodbye, as dask's do, leaves an error behind that
-Python reports on the next healthy one (python/cpython#148594). Taking such an end as an ordinary
-one avoids that, and hides nothing: dask's messages state their length.
+From OpenSSL 3.4, a connection that closes with no TLS shutdown, as dask's do, leaves an error
+that Python reports on the next healthy one (python/cpython#148594). Treating such a close as normal
+avoids that, and cannot hide a truncated message, since dask's messages state their length.
 """
 
 import ssl

@@ -35,7 +35,7 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
         lines = [f"{path} is incomplete or damaged; {REPAIR}", *faults[:LISTED_FAULTS]]
         if len(faults) > LISTED_FAULTS:
             lines.append(f"and {len(faults) - LISTED_FAULTS:,} more")
-        raise DamagedError("\n  ".join(lines))
+        raise DamagedError("\n".join(lines))
     verified: dict[str, Any] = {"verified": "all of it reads as it was written"} if verify else {}
     notices = _additions(folder.result("embedding") if "embedding" in summary else folder.path)
     if not is_unchanged(summary) or (not summary and folder.model_header()):

@@ -12,7 +12,7 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.values import as_text, is_text
+from dmelm.kernels.preprocessing.values import as_text, has_words, is_text, printed
 from dmelm.storage.annotated import libraries
 from dmelm.storage.names import folded, kept_names
 from dmelm.storage.outputs import Chunks, Output
@@ -117,6 +117,8 @@ def _escape_formulas(table: Any) -> Any:
     """Return the table with an apostrophe before text that a spreadsheet would run as a formula."""
 
     def as_plain_text(cells: Any) -> Any:
+        if not has_words(cells.type):
+            cells = printed(cells)
         if not (is_text(cells.type) or pa.types.is_dictionary(cells.type)):
             return cells
         text = as_text(cells)

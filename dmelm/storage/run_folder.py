@@ -1,7 +1,8 @@
 """The folder of one run: its files, its `run.json`, and what may be written over."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,6 +31,8 @@ RUN_FORMAT_VERSION = 1
 SUMMARY_NAME = "run.json"
 # Other programs write a run.json too. This entry marks dmelm's.
 FORMAT_KEY = "dmelm_run_format"
+# An absolute path or a URL, with a suffix. `/group/y` has none, and is an array inside HDF5.
+_FILE = re.compile(r"(?s)(/|\\\\|[A-Za-z]:[/\\]|[\w+]+://).*\.\w+/?")
 
 
 @dataclass(frozen=True)
@@ -94,11 +97,16 @@ class RunFolder:
             )
 
     def check_usable(
-        self, inputs: Iterable[UPath], identity: Mapping[str, Any], overwrite: bool
+        self,
+        inputs: Iterable[UPath],
+        identity: Mapping[str, Any],
+        overwrite: bool,
+        notes: Sequence[str] = (),
     ) -> None:
         """Refuse, before anything is touched, a folder where a run would destroy something.
 
-        `identity` holds the entries of `run.json` that decide the result.
+        `identity` holds the entries of `run.json` that decide the result. `notes` say why the
+        input may count as another although it looks the same.
         """
         refuse_overlap(self.path, inputs)
         if not self._is_run_folder() and not is_vacant(self.path, but=self.RESULTS["workflow"]):
@@ -108,11 +116,18 @@ class RunFolder:
         earlier = self.finished()
         if earlier and not earlier.get("command"):
             raise self.refusal(f"has lost its {SUMMARY_NAME}, so its settings are unknown")
-        changed = [key for key, value in identity.items() if earlier.get(key, value) != value]
+        # Where `run.json` is lost, `earlier` comes from the model, which holds no paths.
+        shortened = portable(identity)
+        changed = [
+            key
+            for key, value in identity.items()
+            if earlier.get(key, value) not in (value, shortened[key])
+        ]
         if changed:
             # Other settings or another input explain other features, so only they are named.
             causes = [key for key in changed if key != "features"] or changed
-            raise self.refusal(f"differs in its {' and '.join(causes)}")
+            why = f" ({'; '.join(notes)})" if notes and "input" in causes else ""
+            raise self.refusal(f"differs in its {' and '.join(causes)}{why}")
         for name in {*results_of(identity["command"])} - {*results_of(earlier.get("command"))}:
             if name != "workflow" and exists(self.result(name)):
                 raise InputError(f"{self.result(name)} exists; add --overwrite to replace it")
@@ -182,6 +197,24 @@ def identity_of(path: UPath) -> dict[str, Any]:
     if not identity.get("command") and (fault := folder.malformed()):
         raise DamagedError(f"{fault}; {REPAIR}")
     return {key: identity[key] for key in ("command", "input", "settings") if identity.get(key)}
+
+
+def portable(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's identity with each path cut to its last part, for a model's header."""
+
+    def last_part(path: str) -> str:
+        return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
+
+    def shortened(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: shortened(name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [shortened(key, item) for item in value]
+        if isinstance(value, str) and key != "array" and (key == "path" or _FILE.fullmatch(value)):
+            return last_part(value)
+        return value
+
+    return {key: shortened(key, value) for key, value in identity.items()}
 
 
 def _identity_in(model_header: Mapping[str, Any]) -> dict[str, Any]:

@@ -164,7 +164,7 @@ def test_a_killed_run_is_never_complete_and_resumes_to_the_same_result(roll, rol
         (("--array", "labels"), "two dimensions"),
         (("--color-by", "age"), "its arrays are: X, labels, truth"),
         (("--image-shape", "2,2"), "product is the input's 3 columns"),
-        (("--memory-limit", "plenty"), "is no size"),
+        (("--memory-limit", "plenty"), "is not a valid size"),
         (("--scheduler-file", "absent.json"), "does not exist"),
     ],
 )
