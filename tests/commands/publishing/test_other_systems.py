@@ -44,7 +44,7 @@ def test_a_browsed_result_verifies_and_is_replaced(disk, name):
     shutil.rmtree(job.out)
     Path(job.out).mkdir()
     browse(job.out)
-    summary_of(*job.arguments(1))
+    summary_of(*job.arguments(1), "--overwrite")
     job.assert_whole(1)
 
 
