@@ -6,7 +6,7 @@ A task makes one copy: of a file, of a range of a large text file, or of many sm
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from upath import UPath
@@ -28,31 +28,39 @@ from dmelm.storage.records import digest
 from dmelm.storage.retries import reread
 from dmelm.storage.work import Stage, WorkStore
 
-PARSED = Stage("parsed", 4)
+PARSED = Stage("parsed", 5)
 # Opening a file takes as long as reading this many values does, and a task reads about so many.
 FILE_VALUES, TASK_VALUES = 2**13, 2**21
 # Up to this many Parquet files are read where they are, however small.
 MANY_FILES = 100
+# What one task copies: sheets, one range of a sheet, or Parquet files.
 Pieces = tuple[Any, ...]
 Jobs = Sequence[tuple[Pieces, UPath]]
 
 
-def parsed_parts(table: TableFiles, needs: Needs, store: WorkStore, gathers: bool) -> list[Part]:
-    """Return the table as Parquet that can be sliced. With `gathers`, small Parquet is copied."""
-    gathers = isinstance(table.pieces[0], Sheet) or (gathers and len(table.pieces) > MANY_FILES)
-    files = list(_gathered(table.pieces)) if gathers else [(piece,) for piece in table.pieces]
-    tried = list(map(_cut, files))
-    copies = iter(_copies(table, needs, store, [own for some in tried for own in some]))
-    found = [[next(copies) for _ in some] for some in tried]
-    # Only a file that is parsed whole and alone can be said to be at fault.
+def parsed_parts(
+    table: TableFiles, needs: Needs, store: WorkStore, copy_small_files: bool
+) -> list[Part]:
+    """Return the table as Parquet files that can be sliced, copied into `store` where need be."""
+    has_many = copy_small_files and len(table.pieces) > MANY_FILES
+    if has_many or isinstance(table.pieces[0], Sheet):
+        groups = list(_grouped(table.pieces))
+    else:
+        groups = [(piece,) for piece in table.pieces]
+    tasks_by_group = list(map(_cut_into_tasks, groups))
+    copies = iter(_copies(table, needs, store, list(chain.from_iterable(tasks_by_group))))
+    found = [[next(copies) for _ in tasks] for tasks in tasks_by_group]
+    # A range may have been cut badly, so a file is called malformed only once it is parsed whole
+    # and alone.
     failed = [place for place, parts in enumerate(found) if not all(parts)]
-    copies = iter(_copies(table, needs, store, [(own,) for at in failed for own in files[at]]))
+    singles = [(piece,) for place in failed for piece in groups[place]]
+    copies = iter(_copies(table, needs, store, singles))
     for place in failed:
-        found[place] = [next(copies) for _ in files[place]]
+        found[place] = [next(copies) for _ in groups[place]]
     return [part for parts in found for part in parts if part]
 
 
-def _gathered(pieces: Sequence[Sheet | Part]) -> Iterator[Pieces]:
+def _grouped(pieces: Sequence[Sheet | Part]) -> Iterator[Pieces]:
     """Yield runs of small files that can be read as one, and each other file alone."""
     for _, alike in groupby(pieces, _layout):
         run, total = list[Sheet | Part](), 0
@@ -78,9 +86,9 @@ def _layout(piece: Sheet | Part) -> object:
     return piece.path if piece.worksheet else (piece.columns, layout.separator, layout.decimal)
 
 
-def _cut(pieces: Pieces) -> list[Pieces]:
+def _cut_into_tasks(pieces: Pieces) -> list[Pieces]:
     is_one_sheet = len(pieces) == 1 and isinstance(pieces[0], Sheet)
-    return [(own,) for own in ranges_of(pieces[0])] if is_one_sheet else [pieces]
+    return [(sheet,) for sheet in ranges_of(pieces[0])] if is_one_sheet else [pieces]
 
 
 def _copies(
@@ -101,7 +109,7 @@ def _copies(
         jobs = shared(tuple((groups[at], path) for at, path in zip(places, paths, strict=True)))
         copies: list[Any] = [None] * len(places)
         if any(map(exists, paths)):
-            copies = Pass(_kept, each_job, jobs).each(runner, "check")
+            copies = Pass(_intact_copy, each_job, jobs).each(runner, "check")
         lacking = [at for at, copy in enumerate(copies) if not copy]
         parse = partial(_parse, needs, table.spelling)
         made = iter(Pass(parse, each_job, jobs).each(runner, "parse", lacking))
@@ -114,11 +122,13 @@ def _copies(
 
 def _key(table: TableFiles, piece: Sheet | Part, settings: str) -> str:
     """Return all that decides a piece's parsed rows: the file's stamp and the settings."""
-    how = isinstance(piece, Sheet) and (piece.columns, piece.layout, piece.worksheet, piece.span)
-    return repr((table.files.members[piece.path], piece.keys, how and (how, settings)))
+    parsing = None
+    if isinstance(piece, Sheet):
+        parsing = (piece.columns, piece.layout, piece.worksheet, piece.span, settings)
+    return repr((table.files.members[piece.path], piece.keys, parsing))
 
 
-def _kept(place: int, _placeholder: object, jobs: Jobs) -> Part | None:
+def _intact_copy(place: int, _placeholder: object, jobs: Jobs) -> Part | None:
     path = jobs[place][1]
     return reread(path, open_part, path) if matches_seal(path) else None
 
@@ -127,13 +137,14 @@ def _parse(
     needs: Needs, spelling: Spelling, place: int, _placeholder: object, jobs: Jobs
 ) -> Part | None:
     pieces, path = jobs[place]
-    if not reread(pieces[0].path, _is_written, pieces, path, needs, spelling):
+    if not reread(pieces[0].path, _try_to_write, pieces, path, needs, spelling):
         return None
     seal(path)
     return reread(path, open_part, path)
 
 
-def _is_written(pieces: Pieces, path: UPath, needs: Needs, spelling: Spelling) -> bool:
+def _try_to_write(pieces: Pieces, path: UPath, needs: Needs, spelling: Spelling) -> bool:
+    """Write the copy, or return False if these files must be parsed whole and one by one."""
     first, found = pieces[0], Findings()
     if isinstance(first, Part):
         write_part(joined(pieces).batches(), path, {})
@@ -144,8 +155,8 @@ def _is_written(pieces: Pieces, path: UPath, needs: Needs, spelling: Spelling) -
     except InputError:
         if first.span or len(pieces) > 1:
             return False
-        # Between tabs a quote is a character like any other, unless the lines then are no rows.
+        # Between tabs a quote is a character like any other, unless that gives broken rows.
         if first.has_quotes:
             raise
-        return _is_written((replace(first, has_quotes=True),), path, needs, spelling)
+        return _try_to_write((replace(first, has_quotes=True),), path, needs, spelling)
     return True

@@ -12,7 +12,7 @@ from dmelm.stages.preprocessing.copies import parsed_parts
 from dmelm.storage.inputs.findings import Findings, summarize_findings
 from dmelm.storage.inputs.opening import TableFiles
 from dmelm.storage.inputs.parquet_files import ParquetTable, joined
-from dmelm.storage.inputs.typed_cells import Needs
+from dmelm.storage.inputs.typed_cells import Needs, serial_date_notices
 from dmelm.storage.work import WorkStore
 
 # A column that is in doubt is judged on this many runs of rows, spread over the table.
@@ -34,6 +34,7 @@ def load_table(
         return loaded, needs, []
     findings = (Findings(**part.findings) for part in loaded.parts)
     strays, codes, notices = summarize_findings(findings)
+    notices += serial_date_notices(table.head, needs.numbers)
     del notices[MAX_NOTICES:]
     doubtful = dict.fromkeys(filter(table.holds_numbers, sorted({*strays, *codes})))
     if doubtful:

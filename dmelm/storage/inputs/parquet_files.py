@@ -240,12 +240,3 @@ def write_part(batches: Iterator[Any], path: UPath, findings: Mapping[str, Any])
             if any(map(len, waiting)):
                 writer.write_table(pa.concat_tables(waiting))
             writer.add_key_value_metadata({FINDINGS: json.dumps(findings)})
-
-
-def is_intact(path: UPath) -> bool:
-    """Return whether a stored file is there, and all its pages match their checksums."""
-    try:
-        part = open_part(path) if path.exists() else None
-        return part is not None and sum(map(len, part.batches(part.names))) == part.n_rows
-    except InputError:
-        return False

@@ -87,7 +87,10 @@ def _first_lines(path: UPath, encoding: str, skip: int) -> tuple[list[str], bool
             if not (line := stream.readline(MAX_LINE_CHARACTERS)):
                 return lines, True
             if "\0" in line:
-                raise InputError(f"{path} holds zero bytes, as UTF-16 does; {REMEDY}")
+                raise InputError(
+                    f"{path} has a NUL character in line {skip + len(lines) + 1:,}; remove it, or "
+                    f"if the file is UTF-16, {REMEDY}"
+                )
             if len(line) == MAX_LINE_CHARACTERS:
                 raise InputError(f"{path} has a line of over {MAX_LINE_CHARACTERS:,} characters")
             lines.append(line.lstrip("\ufeff"))

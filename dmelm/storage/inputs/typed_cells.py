@@ -1,5 +1,6 @@
 """The cells of text files and worksheets as numbers, vectors and words, many at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,11 @@ from dmelm.kernels.preprocessing.text_vectors import (
 from dmelm.kernels.preprocessing.values import CALL_CELLS, Spelling, end_to_end
 from dmelm.storage.inputs.findings import TOTAL, Findings
 from dmelm.storage.inputs.sheets import Sheet, empty_rows
+
+# A spreadsheet counts days from 1900, and saves that count if a cell has lost its date format.
+# These are the years 1954 to 2064. Only a column's name can suggest that its numbers are such.
+SERIAL_DAYS = (20_000, 60_000)
+DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha|day)(?![a-z]))|(?<=[a-z])Date")
 
 
 @dataclass(frozen=True)
@@ -165,6 +171,21 @@ def vectors_in_text(head: Any, spelling: Spelling) -> Any:
             if holds_vectors(words := Spelling(spelling.missing).words(head[place])):
                 head = head.set_column(place, head.field(place).name, parse_vectors(words)[0])
     return head
+
+
+def serial_date_notices(head: Any, names: Sequence[str]) -> list[str]:
+    """Return a notice for each of these columns that seems to be a spreadsheet's dates."""
+    notices = []
+    for name in filter(DATE_NAME.search, names):
+        if kinds.is_numeric(head[name].type):
+            days = np.asarray(head[name].cast(pa.float64(), safe=False))
+            days = days[~np.isnan(days)]
+            if len(days) and SERIAL_DAYS[0] <= days.min() and days.max() <= SERIAL_DAYS[1]:
+                notices.append(
+                    f"{name!r} is read as numbers, such as {days[0]:g}; if those are a "
+                    "spreadsheet's dates, give the column a date format and save it again"
+                )
+    return notices
 
 
 def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from ipaddress import IPv6Address
 from typing import Any, Self
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from upath import UPath
@@ -54,6 +54,17 @@ def web_path(link: object) -> UPath:
         host = host.lower().replace(str(parts.hostname), IPv6Address(parts.hostname).exploded)
     url = f"{parts.scheme}://{host}{path}"
     return WebPath(url, protocol=parts.scheme, server=WebServer(Access(parts.query, login)))
+
+
+def text_with_secrets(path: UPath) -> str:
+    """Return text that opens any path again. Unlike `str`, it keeps a link's login and query."""
+    if not isinstance(path, WebPath):
+        return str(path)
+    text, access = str(path), path.fs.access
+    if access.login:
+        login = ":".join(quote(part, safe="") for part in access.login)
+        text = text.replace("://", f"://{login}@", 1)
+    return f"{text}?{access.query}" if access.query else text
 
 
 class WebServer(AbstractFileSystem):  # type: ignore[misc]

@@ -153,3 +153,12 @@ def test_an_absent_chunk_is_noted_and_a_forbidden_one_is_never_taken_for_the_fil
     server.set(status_of_absent=403)
     with pytest.raises(InputError, match="c/1/0: the server answered 403"):
         rows.compute()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plain", [False, True])
+def test_worker_processes_read_with_the_links_query(server, client, plain):
+    server.set(plain=plain, refusal=lambda asked: None if asked.path.endswith("?sig=1") else 403)
+    for name in ("x.npy", "x.csv", "x.zarr"):
+        WRITERS[name](server.folder / name)
+        np.testing.assert_array_equal(read(f"{server.url}/{name}?sig=1").compute(), X)
