@@ -17,6 +17,8 @@ Graph = dict[Key, Any]
 MAX_READER_BYTES = 2**22
 # A fused task holds all its inputs at once. One that needs more chunks than this follows a shuffle.
 MAX_INPUT_CHUNKS = 8
+# An output that takes more tasks than this sums up a large computation, which workers should share.
+MAX_FUSED_TASKS = 128
 
 
 def tasks_of(array: da.Array, keys: Sequence[Any]) -> Graph:
@@ -42,7 +44,7 @@ def fused(graph: Graph, outputs: Sequence[Key]) -> Graph:
     """
     members, result = _exclusive_keys(graph, outputs), dict(graph)
     for output, keys in members.items():
-        if any(_is_tied_to_a_place(graph, key) for key in keys):
+        if len(keys) > MAX_FUSED_TASKS or any(_is_tied_to_a_place(graph, key) for key in keys):
             return graph
         result[output] = task = _as_one_task(graph, output, keys)
         if sum(isinstance(key, tuple) for key in task.dependencies) > MAX_INPUT_CHUNKS:

@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from scipy import sparse
 
+from dmelm.engine.partitions import frame_values
 from dmelm.engine.running import Runner, shared, task_name
+from dmelm.engine.shuffles import in_fixed_order
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, dense, masking_rows, spans
 from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
@@ -130,19 +131,19 @@ def as_matrix(data: Any) -> da.Array:
 
 
 def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
-    """Return a dask array of any shape and type, in non-empty blocks of whole rows."""
+    """Return a dask array of any shape and type, in non-empty blocks of whole rows.
+
+    A dask dataframe is cast to `frame_dtype`. Separate calls on its columns agree on the row order.
+    """
     if sparse.issparse(data):
         return lazy_blocks(_Densified(data.tocsr()), block_rows(data.shape))
     if isinstance(data, zarr.Array):
         return lazy_blocks(data, block_rows(data.shape, data.chunks[0]))
     if is_dask_frame(data):
-        # One nullable column would otherwise make the whole array `object`.
-        with warnings.catch_warnings():
-            # Text labels are meant to become objects.
-            warnings.filterwarnings("ignore", "Dask currently has limited support")
-            data = (data.astype(frame_dtype) if frame_dtype else data).to_dask_array(lengths=True)
+        return frame_values(data, frame_dtype)
     if not isinstance(data, da.Array):
         return _views(data if np.ma.is_masked(data) else np.asarray(data))
+    data = in_fixed_order(data)
     if np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
     heights = tuple(height for height in data.chunks[0] if height) or (0,)
