@@ -23,7 +23,7 @@ class DualPath:
     @classmethod
     def solve(cls, features: Array, targets: Array, weights: Array, center: bool) -> "DualPath":
         roots = np.sqrt(weights)[:, None]
-        shares = center * weights / weights.sum()
+        shares = weights / weights.sum() if center else np.zeros(len(weights))
         hidden_mean, target_mean = shares @ features, shares @ targets
         design = features - hidden_mean
         design *= roots

@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 
 from dmelm.kernels.arrays import Array
 
+# A member with less than this share of the largest weight is not worth storing and applying.
 NEGLIGIBLE_WEIGHT = 1e-3
 T = TypeVar("T")
 

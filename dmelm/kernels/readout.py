@@ -10,6 +10,7 @@ from dmelm.kernels.moments import Moments
 
 # The least ridge, as a share of the largest eigenvalue. A smaller one magnifies tile rounding.
 RIDGE_FLOOR = {"float64": 1e-12, "float32": 1e-7}
+# The error is flat near its minimum, so a finer grid gains nothing.
 RIDGES_PER_DECADE = 2
 
 
@@ -30,7 +31,7 @@ class Readout:
         coefficients = self.coefficients.astype(dtype, copy=False)
         outputs = np.empty((len(rows), len(self.intercept)))
         height = tile_height(features.width, min_rows=min(128, 2**22 // features.width))
-        # One buffer for all tiles: a dask worker must fault freed memory in anew.
+        # One buffer for all tiles: on a dask worker, allocating again is slow.
         buffer = np.empty((min(height, len(rows)), features.width), dtype)
         for span in spans(len(rows), height):
             tile = buffer[: span.stop - span.start]
@@ -119,7 +120,8 @@ class RidgePath:
         rotated = (features - hidden_mean) @ self.eigenvectors
         fitted = np.tensordot(rotated, self._shrunk(alphas), 1)
         leverage = rotated**2 @ (1 / np.add.outer(self.eigenvalues, alphas))
-        leverage += center / self.moments.weight
+        if center:
+            leverage += 1 / self.moments.weight
         slack = 1 - (leverage if weights is None else leverage * weights[:, None])[:, :, None]
         residuals = (targets - target_mean)[:, None] - fitted
         return np.where(slack > 1e-7, residuals / np.maximum(slack, 1e-7), np.inf)

@@ -75,12 +75,15 @@ AnyStatistics = SufficientStatistics[Any]
 
 
 def validation_part(examples: Examples) -> Examples:
+    """Return the held-out rows, or all rows under leave-one-out."""
     return examples[examples.is_validation] if examples.has_fold else examples
 
 
 def sufficient_statistics(
     features: FeatureMap, examples: Examples, spec: ReadoutSpec
 ) -> AnyStatistics:
+    """Return the statistics of these rows: moments, or QR factors if there is no ridge."""
+
     def summarise(part: Examples) -> Any:
         if spec.alpha == 0:
             return tsqr(features, part.rows, part.targets, part.weights, spec.dtype)

@@ -27,10 +27,11 @@ from dmelm.kernels.ridge import (
     tuned_ridge,
 )
 
+# Enough random probes to estimate the residual within a small factor.
 N_PROBES = 8
 # Probes are whitened under a smaller ridge than the guess has, since the step may choose one.
 RIDGE_MARGIN = 10
-# The leverage and the error of a sketch's held-out rows, over its kept rows', that chance gives.
+# Chance alone makes the held-out rows' leverage and error up to this many times the kept rows'.
 MAX_RATIOS = np.array([1.1, 1.15])
 # The part of a sketch that is uniform, since so few probes can underrate a row.
 UNIFORM_PART = 0.25
@@ -58,9 +59,10 @@ class Guess:
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """A statistics with a `share` of the rows' weight, the path of its kept rows, and the next guess.
+    """A sketch of a `share` of the rows' weight, the ridge path of its kept rows, and a guess.
 
-    It `has_gaps` if its held-out rows show that it lacks rows like some of them.
+    It `has_gaps` if its held-out rows fit it much worse than its kept rows do, which shows that
+    it misses rows that matter.
     """
 
     sketch: SufficientStatistics[Moments]
@@ -98,7 +100,8 @@ class Step:
 def precondition(
     sketch: SufficientStatistics[Moments], share: float, spec: ReadoutSpec
 ) -> Preconditioner:
-    kept, fold = (own if spec.center else own.uncentred() for own in (sketch.kept, sketch.fold))
+    """Return the first guess, from a sketch of this `share` of the rows."""
+    kept, fold = (part if spec.center else part.uncentred() for part in (sketch.kept, sketch.fold))
     path = RidgePath.solve(kept)
     alpha = spec.alpha or tuned_ridge(path, fold, spec)[0]
     # A given ridge is meant for all rows. A tuned one changes little with their number.
@@ -107,10 +110,10 @@ def precondition(
     probes, width = start.guess.probes, kept.n_hidden
     fitted, fresh = (
         np.r_[
-            np.sum(probes * (own.cross[:width, :width] @ probes)) / own.weight,
-            path.held_out_errors(own, np.array([ridge])),
+            np.sum(probes * (part.cross[:width, :width] @ probes)) / part.weight,
+            path.held_out_errors(part, np.array([ridge])),
         ]
-        for own in (kept, fold)
+        for part in (kept, fold)
     )
     return replace(start, has_gaps=bool((fresh > MAX_RATIOS * fitted).any()))
 
@@ -144,6 +147,7 @@ class Draw:
 def sums_at(
     features: FeatureMap, examples: Examples, guess: Guess, spec: ReadoutSpec, draw: Draw | None
 ) -> Sums:
+    """Return these rows' gradient at `guess`, and their part of any sketch that is drawn."""
     gradients, leverages = [], np.empty(len(examples))
     for part in (~examples.is_validation, examples.is_validation):
         gradient, probed = gradient_at(features, examples[part], guess.readout, spec.dtype)
@@ -163,7 +167,7 @@ def newton_step(
     validation_rows: Array,
     spec: ReadoutSpec,
 ) -> Step:
-    """Return the step from the guess. Its ridge is tuned on the fold, as for an exact statistics."""
+    """Return the step from the guess. Its ridge is tuned on the fold, as in an exact solve."""
     guess, gradient, sketch = given.guess, sums.gradient, sums.sketch or given.sketch
     total = SufficientStatistics(
         _moments(sketch.kept, gradient.kept, guess), _moments(sketch.fold, gradient.fold, guess)
@@ -176,8 +180,8 @@ def newton_step(
     step = solution.readout.coefficients - guess.coefficients
     n_hidden, n_targets = step.shape
     mismatch, before, gain, variance = np.zeros((N_PROBES, n_targets)), *np.zeros((3, n_targets))
-    for moments, own in ((total.kept, gradient.kept), (total.fold, gradient.fold)):
-        with_hidden, with_itself = own.centred()
+    for moments, part in ((total.kept, gradient.kept), (total.fold, gradient.fold)):
+        with_hidden, with_itself = part.centred()
         slopes, probed = np.hsplit(with_hidden, [n_targets])
         pushed = moments.cross[:n_hidden, :n_hidden] @ step
         # The probes' view of (sketched Gram - true Gram) @ step, which is the step's residual.

@@ -30,13 +30,14 @@ class TSQR:
         # The first row of R holds the means, and the others are the R of the centred rows.
         features, targets = np.hsplit(self.factor[int(center) :, 1:], [self.n_hidden])
         coefficients = np.linalg.pinv(features) @ targets
-        means = center * self.factor[0, 1:] / self.factor[0, 0]
+        means = self.factor[0, 1:] / self.factor[0, 0] if center else 0 * self.factor[0, 1:]
         return Readout(coefficients, means[self.n_hidden :] - means[: self.n_hidden] @ coefficients)
 
 
 def tsqr(
     features: FeatureMap, rows: Array, targets: Array, weights: Array, dtype: str = "float64"
 ) -> TSQR:
+    """Return the R factor of the weighted rows, from one tile of features at a time."""
     total = TSQR(features.width, np.empty((0, 1 + features.width + targets.shape[1])))
     for span in spans(len(rows), TILE_ROWS):
         roots = np.sqrt(weights[span])[:, None]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,12 +20,10 @@ from dmelm.kernels.prediction.targets import Labels, Values, shaped
 from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import AnyStatistics
 
-Part = TypeVar("Part")
-
 
 @dataclass(frozen=True)
 class Machine:
-    """A tuned stack, its readout and the ridge of that."""
+    """A tuned stack, its readout, and the ridge that the readout was solved with."""
 
     design: Design
     readout: Readout
@@ -49,8 +46,9 @@ class Stream:
 class Predictor:
     """A fitted predictor. `weights` covers every member, and `machines` only those in use.
 
-    `noise` is the out-of-sample RMS error of each coded target. A stream has no `bounds`, and a
-    model from format 1 has none of the fields after `stream`.
+    `noise` is the out-of-sample RMS error of each coded target. A model from `partial_fit` has a
+    `stream`, and no `bounds`, since later rows may lie anywhere. Until it is calibrated, a
+    predictor has no `intervals`, `importances` or `density`.
     """
 
     machines: tuple[Machine, ...]
@@ -74,6 +72,7 @@ class Predictor:
         return self.bounds.bounded(scores, rows) if self.bounds else scores
 
     def scaled(self, rows: Array) -> Array:
+        """Return the rows as the local experts see them."""
         return self.machines[0].design.stack.scaling(rows)
 
     def predict(self, rows: Array) -> Array:
@@ -84,10 +83,11 @@ class Predictor:
 
     def interval(self, rows: Array, level: float) -> Array:
         """Return the predictions' shape with a last axis of the lower and the upper end."""
-        scores, outputs = self.scores(rows), _required(self.intervals, "intervals")
-        halves = np.column_stack(
-            [own.half_widths(rows, scores[:, at], level) for at, own in enumerate(outputs)]
-        )
+        if not self.intervals:
+            raise InputError("this model has no intervals; fit it again")
+        scores = self.scores(rows)
+        pairs = zip(self.intervals, scores.T, strict=True)
+        halves = np.column_stack([output.half_widths(rows, at, level) for output, at in pairs])
         floor = self.bounds.floor if self.bounds and self.bounds.floor is not None else -np.inf
         ends = (np.maximum(scores - halves, floor), scores + halves)
         return np.stack([self.targets.decode(end) for end in ends], axis=-1)
@@ -98,8 +98,10 @@ class Predictor:
 
     def trust(self, rows: Array) -> Array:
         """Return the share of training rows that are more isolated than each, or 0 if `outside`."""
-        density, scaling = _required(self.density, "trust"), self.machines[0].design.stack.scaling
-        return np.where(self.outside(rows), 0, density.ranks(self._clipped(rows), scaling))
+        if self.density is None:
+            raise InputError("this model has no trust scores; fit it again")
+        scaling = self.machines[0].design.stack.scaling
+        return np.where(self.outside(rows), 0, self.density.ranks(self._clipped(rows), scaling))
 
     def deviations(self, rows: Array) -> Array:
         """Return each prediction's uncertainty: for values, members' spread and noise together.
@@ -117,11 +119,12 @@ class Predictor:
         return shaped(np.column_stack(columns), self.targets.is_flat)
 
     def hidden(self, rows: Array) -> Array:
+        """Return H, the features that the first machine's readout weighs."""
         return hidden(self.machines[0].design.stack, self._clipped(rows), self.dtype)
 
     def with_readouts(self, readouts: Sequence[Readout]) -> "Predictor":
         pairs = zip(self.machines, readouts, strict=True)
-        return replace(self, machines=tuple(replace(own, readout=new) for own, new in pairs))
+        return replace(self, machines=tuple(replace(old, readout=new) for old, new in pairs))
 
     def _clipped(self, rows: Array) -> Array:
         return self.bounds.inputs.clip(rows) if self.bounds else rows
@@ -139,9 +142,3 @@ class Predictor:
     def _probabilities(self, scores: Array, output: int) -> Array:
         assert isinstance(self.targets, Labels)
         return np.exp(self.links[output].log_probabilities(self.targets.split(scores)[output]))
-
-
-def _required(part: Part | None, name: str) -> Part:
-    if part is None:
-        raise InputError(f"this model was stored by a release that had no {name}; fit it again")
-    return part

@@ -53,7 +53,7 @@ def test_intervals_know_of_the_experts(model, rng):
     assert ((lower <= targets) & (targets <= upper)).mean() == pytest.approx(0.9, abs=0.025)
 
 
-def test_a_row_is_predicted_alike_alone_and_with_no_step_between_cells(model):
+def test_a_row_is_predicted_alike_alone_and_with_no_step_between_regions(model):
     assert_same(
         model.predict(FRESH[:20]), [model.predict(row[None])[0] for row in FRESH[:20]], 1e-8
     )

@@ -39,16 +39,16 @@ def model():
 
 
 @pytest.mark.parametrize(("column", "value"), [(3, 0.31), (4, 21), (2, 9999), (2, -1e300)])
-def test_a_wild_value_in_a_useless_column_barely_moves_the_answer_and_is_flagged(
+def test_an_outlier_in_a_useless_column_barely_moves_the_answer_and_is_flagged(
     model, column, value
 ):
     usual = with_useless(FRESH[:200])
-    wild = usual.copy()
-    wild[:, column] = value
-    assert np.abs(model.predict(wild) - model.predict(usual)).max() < 0.1
+    outlying = usual.copy()
+    outlying[:, column] = value
+    assert np.abs(model.predict(outlying) - model.predict(usual)).max() < 0.1
     predictor = fitted_record(model)
-    assert predictor.outside(wild).all()
-    assert not predictor.trust(wild).any()
+    assert predictor.outside(outlying).all()
+    assert not predictor.trust(outlying).any()
     assert not predictor.outside(usual).any()
     assert 0.4 < predictor.trust(usual).mean() < 0.6
 
@@ -87,7 +87,7 @@ def test_intervals_cover_the_quiet_and_the_noisy_third_alike(rng, tmp_path):
         assert 0.85 < is_held[third, 0].mean() < 0.95
 
 
-def test_an_interval_that_too_few_rows_vouch_for_is_endless_and_a_percentage_is_refused():
+def test_an_interval_from_too_few_rows_is_infinite_and_a_percentage_is_refused():
     model = ELMRegressor(**SMALL).fit(X[:30], Y[:30])
     assert np.isfinite(model.predict_interval(X, 0.9)).all()
     assert np.isinf(model.predict_interval(X, 0.99)).all()

@@ -213,7 +213,7 @@ def test_balanced_class_weights_recall_the_rare_class(rng):
 def test_a_classifier_takes_several_outputs():
     y = np.c_[np.digitize(X[:, 0], [-1, 1]), X[:, 1] > 0]
     model = ELMClassifier(**SMALL).fit(X, y)
-    assert [own.shape for own in model.predict_proba(X)] == [(600, 3), (600, 2)]
+    assert [output.shape for output in model.predict_proba(X)] == [(600, 3), (600, 2)]
     assert (model.predict(X) == y).mean() > 0.9
 
 

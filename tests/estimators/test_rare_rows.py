@@ -43,6 +43,7 @@ def assert_near(model, rows, truth, tolerance=0.3):
     np.testing.assert_allclose(model.predict(rows), truth, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_twelve_flags_among_200_000_rows_at_the_defaults(rng):
     rows = np.c_[rng.random((200_000, 2)), np.zeros(200_000)]
     rows[rng.choice(200_000, 12), 2] = 1
@@ -82,7 +83,7 @@ def test_it_takes_no_further_pass_and_no_blocks_change_it():
 @pytest.mark.parametrize(
     ("usual", "rare", "n_sampled"),
     [(1e-6, 1, 0), (1e-6, -1, 2), (1, 9999, 1), (0, 1e-9, 1)],
-    ids=["nearly constant", "below and sampled", "a wild code", "small units"],
+    ids=["nearly constant", "below and sampled", "a code for missing", "small units"],
 )
 def test_a_column_whose_usual_range_is_narrow(rng, usual, rare, n_sampled):
     is_rare = FLAG | np.isin(np.arange(N), SAMPLED[:n_sampled])
@@ -122,7 +123,7 @@ def test_more_rare_columns_than_ramps_all_count(rng):
 
 @pytest.mark.parametrize("size", [50, -50, 1e-9])
 def test_a_target_that_is_zero_in_the_sample_keeps_its_range_and_sign(size):
-    model = HFSRRegressor(scale=1.0, random_state=0).fit(X, size * FLAG)
+    model = HFSRRegressor(scale=1.0, max_units=3000, random_state=0).fit(X, size * FLAG)
     np.testing.assert_allclose(model.predict(FLAGGED), size, rtol=0.01)
     assert_near(model, PLAIN, 0, abs(size) / 100)
 
@@ -160,6 +161,14 @@ def test_a_sketch_takes_every_rare_row_and_needs_one_gradient_pass(caplog, rng):
 def test_a_later_batch_keeps_the_effect():
     model = ELMRegressor(**SMALL).fit(X, Y).partial_fit(PLAIN, planted(PLAIN))
     assert_near(model, FLAGGED, planted(FLAGGED))
+
+
+@pytest.mark.parametrize("kind", [ELMRegressor, HFSRRegressor])
+def test_a_column_that_was_constant_in_the_first_batch_counts_once_it_varies(kind):
+    first, second = np.flatnonzero(~FLAG)[:1000], np.r_[RARE, np.arange(N - 1000, N)]
+    model = kind(**SMALL).partial_fit(X[first], Y[first]).partial_fit(X[second], Y[second])
+    assert_near(model, FLAGGED, planted(FLAGGED), 3)
+    assert_near(model, PLAIN, planted(PLAIN))
 
 
 def test_an_ordinary_long_tail_gets_no_ramps(rng):

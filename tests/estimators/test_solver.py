@@ -52,7 +52,7 @@ def test_the_error_is_the_exact_solves_and_the_residual_is_what_it_says(settings
 
 
 def test_the_tuned_ridge_and_the_fresh_error_are_near_the_exact_ones():
-    auto, exact = (ELMRegressor(**LAYER, solver=own).fit(X, Y) for own in ("auto", "exact"))
+    auto, exact = (ELMRegressor(**LAYER, solver=solver).fit(X, Y) for solver in ("auto", "exact"))
     fresh = truth(FRESH) + 0.3 * np.random.default_rng(1).standard_normal(len(FRESH))
     assert 0.09 < auto.alpha_ / exact.alpha_ < 11
     assert squared_error(auto, FRESH, fresh) < 1.005 * squared_error(exact, FRESH, fresh)
@@ -60,7 +60,9 @@ def test_the_tuned_ridge_and_the_fresh_error_are_near_the_exact_ones():
 
 def test_classes_are_as_accurate():
     labels, fresh = np.digitize(Y, [-1, 0, 1]), np.digitize(truth(FRESH), [-1, 0, 1])
-    auto, exact = (ELMClassifier(**LAYER, solver=own).fit(X, labels) for own in ("auto", "exact"))
+    auto, exact = (
+        ELMClassifier(**LAYER, solver=solver).fit(X, labels) for solver in ("auto", "exact")
+    )
     assert residual_of(auto) is not None
     assert auto.score(FRESH, fresh) > exact.score(FRESH, fresh) - 0.005
 
@@ -100,7 +102,7 @@ def test_rows_that_are_dear_to_read_are_not_read_again():
 
 def test_partial_fit_goes_on_from_a_sketched_fit():
     more = (FRESH, truth(FRESH))
-    auto, exact = (ELMRegressor(**LAYER, solver=own).fit(X, Y) for own in ("auto", "exact"))
+    auto, exact = (ELMRegressor(**LAYER, solver=solver).fit(X, Y) for solver in ("auto", "exact"))
     errors = [squared_error(model.partial_fit(*more), X, Y) for model in (auto, exact)]
     assert errors[0] < 1.01 * errors[1]
 

@@ -89,8 +89,8 @@ def boosting():
         )
         ratios.append(seconds / their_seconds)
         cover = covered(model, *data[2:]).mean()
-        cells = f"{ours:.3f} | {seconds:.1f} | {theirs:.3f} | {their_seconds:.1f} | {cover:.1%}"
-        print(f"| {name} | {cells} |", flush=True)
+        figures = f"{ours:.3f} | {seconds:.1f} | {theirs:.3f} | {their_seconds:.1f} | {cover:.1%}"
+        print(f"| {name} | {figures} |", flush=True)
     print(f"  {geometric_mean(ratios):.2f} times LightGBM's time, in the geometric mean")
 
 
@@ -124,8 +124,8 @@ def learning_curve():
     print("| rows | HFSR | seconds | LightGBM | seconds |")
     for n_rows in (10**4, 10**5, 10**6):
         data = (*arm(n_rows), fresh, reach(fresh))
-        cells = ("{1:.4f} | {2:.0f}".format(*raced(fit, *data)) for fit in (hfsr, tuned_lightgbm))
-        print(f"| {n_rows:,} |", " | ".join(cells), "|", flush=True)
+        figures = ("{1:.4f} | {2:.0f}".format(*raced(fit, *data)) for fit in (hfsr, tuned_lightgbm))
+        print(f"| {n_rows:,} |", " | ".join(figures), "|", flush=True)
 
 
 def ten_million():

@@ -43,10 +43,14 @@ def regression():
         for name, model in models.items():
             seconds[name].append(timed(lambda model=model, X=X, y=y: model.fit(X, y))[0])
             errors[name].append(np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2)))
-        print(f"| {data_name} |", " | ".join(f"{own[-1]:.3f}" for own in errors.values()), "|")
-    means = {name: geometric_mean(own) for name, own in errors.items()}
+        print(
+            f"| {data_name} |", " | ".join(f"{values[-1]:.3f}" for values in errors.values()), "|"
+        )
+    means = {name: geometric_mean(values) for name, values in errors.items()}
     print("| geometric mean |", " | ".join(f"{mean:.3f}" for mean in means.values()), "|")
-    print("| seconds in all |", " | ".join(f"{sum(own):.1f}" for own in seconds.values()), "|")
+    print(
+        "| seconds in all |", " | ".join(f"{sum(values):.1f}" for values in seconds.values()), "|"
+    )
     for ours in ("ELM", "HFSR", "LLM"):
         ratios = (f"{means[ours] / means[name]:.3f} of {name}" for name in list(models)[1:5])
         print(f"  {ours}:", ", ".join(ratios))

@@ -11,6 +11,7 @@ from dmelm.kernels.arrays import Array
 MARGIN, REACH = 0.1, 1.0
 # In units of a target's range: how far out the network's own prediction may lie.
 TARGET_MARGIN = 0.25
+# A trend takes three predictions for each column and each of these rows, so wide rows get none.
 TREND_ROWS = 32
 MAX_TREND_COLUMNS = 256
 
@@ -32,6 +33,7 @@ class Extent:
         return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def widened(self, share: float) -> "Extent":
+        """Return the extent with this share of its range added at each end."""
         room = share * self.high - share * self.low
         return Extent(self.low - room, self.high + room)
 
@@ -68,7 +70,7 @@ class Bounds:
 
 
 def loose_bounds(extent: Extent) -> Bounds:
-    """Return bounds that clip only wild values, so that predictions are still ``H @ beta``."""
+    """Return bounds that clip only extreme outliers, so that predictions are still ``H @ beta``."""
     return Bounds(extent.widened(MARGIN), extent.widened(REACH), extent.widened(REACH))
 
 

@@ -12,6 +12,7 @@ from dmelm.kernels.examples import Examples
 
 logger = logging.getLogger(__name__)
 
+# Enough to fit three parameters; more would only cost time.
 MAX_SCORES = 100_000
 
 

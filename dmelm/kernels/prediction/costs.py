@@ -1,4 +1,4 @@
-"""What each way to solve a readout costs, from shapes alone, so that no timing sways a result."""
+"""What each way to solve a readout costs, from shapes alone, so that no timing affects a result."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ from dmelm.kernels.sketching import N_PROBES
 READING_VALUE, READING_ROW, ACTIVATION = 500, 3000, 40
 # A thin product runs at about half the speed of a large one.
 THIN = 2
-# The eigendecomposition that a fall-back would repeat, and the risk of one, must be repaid.
+# A sketch must be clearly cheaper, since it may fail and leave the exact solve to be done too.
 MAX_SKETCHED_SHARE = 0.75
+# Bounds on the share of the squared error by which a sketched solve may miss the exact one.
 LOOSEST, TIGHTEST = 5e-3, 5e-4
 
 
@@ -35,15 +36,18 @@ class Costs:
 
     @property
     def exact(self) -> float:
+        """The cost of a pass that forms the whole Gram matrix."""
         return self._reading + self._layer + self._gram
 
     @property
     def step(self) -> float:
+        """The cost of a gradient pass."""
         thin = 2 * THIN * self.n_rows * self.width * (self.n_targets + N_PROBES)
         return self._reading + self._layer + thin
 
     @property
     def sketched(self) -> float:
+        """The cost of a sketch and one gradient pass."""
         return self._reading + self.share * (self._layer + self._gram) + self.step
 
     @property

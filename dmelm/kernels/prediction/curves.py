@@ -7,6 +7,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array
 
+# Backfitting passes over the columns. The curves only guide other fits, so a few suffice.
 SWEEPS = 3
 # Penalties on a curve's steps, for weights that sum to one. The first leaves no curve at all.
 PENALTIES = np.r_[1e12, np.geomspace(10, 1e-4, 11)]
@@ -28,7 +29,7 @@ class Curves:
     def steepness(self) -> Array:
         """Return each curve's RMS slope over the rows, which its knots cut into equal shares."""
         rises, runs = np.diff(self.heights, axis=1), np.diff(self.knots)
-        # Between two near copies of a value, any rise would count as a cliff.
+        # Between two nearly equal knots, any rise would give a huge slope.
         least = np.ptp(self.knots, axis=1, keepdims=True) / (4 * runs.shape[1])
         slopes = np.linalg.norm(rises, axis=2) / np.where(runs > 0, np.maximum(runs, least), np.inf)
         return np.asarray(np.sqrt(np.mean(slopes**2, axis=1)))
@@ -45,13 +46,13 @@ def fit_curves(knots: Array, columns: Array, targets: Array, weights: Array) -> 
     shares = (weights / weights.sum())[:, None]
     mean, n_effective = shares.T @ targets, 1 / np.sum(shares**2)
     smoothers = [_Smoother(*pair, shares) for pair in zip(columns.T, knots, strict=True)]
-    heights, left = np.zeros((*knots.shape, targets.shape[1])), targets - mean
+    heights, residuals = np.zeros((*knots.shape, targets.shape[1])), targets - mean
     for _ in range(SWEEPS):
-        for smoother, own in zip(smoothers, heights, strict=True):
-            cost = EVIDENCE * np.sum(shares * left**2) / n_effective
-            left += smoother.hats @ own
-            own[:] = smoother.heights(left, cost)
-            left -= smoother.hats @ own
+        for smoother, curve in zip(smoothers, heights, strict=True):
+            cost = EVIDENCE * np.sum(shares * residuals**2) / n_effective
+            residuals += smoother.hats @ curve
+            curve[:] = smoother.heights(residuals, cost)
+            residuals -= smoother.hats @ curve
     return Curves(knots, heights + mean / len(knots))
 
 

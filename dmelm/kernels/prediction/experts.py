@@ -10,11 +10,13 @@ from dmelm.kernels.activations import RADIAL_KERNELS
 from dmelm.kernels.arrays import Array, spans, squared_norms
 from dmelm.kernels.regions import RegionIndex
 
+# Each row belongs to this many regions, so that predictions have no step between them.
 N_BLENDED = 3
 # Small enough that a tile and its temporaries stay in a core's own cache.
 TILE_VALUES = 2**15
 # Rows are sorted by region this many at a time, which bounds the memory of a prediction.
 SORTED_ROWS = 2**17
+# A Gram matrix is formed in bands of this height, which skips most of its unused triangle.
 BAND_ROWS = 160
 
 
@@ -39,7 +41,7 @@ LOCAL_KERNELS: dict[str, Callable[[Array, Array], object]] = {
 
 
 def tile_buffers() -> Array:
-    """Return room for two tiles, to be reused: a dask worker must fault freed memory in anew."""
+    """Return room for two tiles, to be reused: on a dask worker, allocating again is slow."""
     return np.empty((2, TILE_VALUES))
 
 
@@ -54,12 +56,12 @@ class Region:
     def tiles(self, queries: Array, buffers: Array) -> Iterator[tuple[slice, Array]]:
         """Yield the kernel between the queries and the units, each tile in place of the last."""
         origin = self.points[0].astype(np.float64)
-        own, others = ((part - origin) / self.length for part in (self.points, queries))
-        weights = np.vstack([-2 * own.T, np.ones(len(own)), squared_norms(own)])
+        units, others = ((part - origin) / self.length for part in (self.points, queries))
+        weights = np.vstack([-2 * units.T, np.ones(len(units)), squared_norms(units)])
         padded = np.column_stack([others, squared_norms(others), np.ones(len(others))])
-        for span in spans(len(queries), TILE_VALUES // len(own)):
-            size = (span.stop - span.start) * len(own)
-            tile, spare = (buffer[:size].reshape(-1, len(own)) for buffer in buffers)
+        for span in spans(len(queries), TILE_VALUES // len(units)):
+            size = (span.stop - span.start) * len(units)
+            tile, spare = (buffer[:size].reshape(-1, len(units)) for buffer in buffers)
             np.matmul(padded[span], weights, out=tile)
             # At a unit only rounding is left, which a square root would magnify.
             LOCAL_KERNELS[self.kernel](np.maximum(tile, 1e-13, out=tile), spare)
@@ -93,6 +95,7 @@ class Partition:
     n_blended: int = N_BLENDED
 
     def units(self, region: int) -> slice:
+        """Return where a region's units are in `members`, and in the experts' coefficients."""
         return slice(self.starts[region], self.starts[region + 1])
 
     def region(self, region: int) -> Region:
@@ -127,11 +130,9 @@ class Experts:
         for span in spans(len(scaled), SORTED_ROWS):
             points = scaled[span] @ regions.axes
             for region, places, shares in regions.visits(points):
-                own, tiles = (
-                    regions.units(region),
-                    regions.region(region).tiles(points[places], buffers),
-                )
-                outputs = np.concatenate([tile @ self.coefficients[own] for _, tile in tiles])
+                coefficients = self.coefficients[regions.units(region)]
+                tiles = regions.region(region).tiles(points[places], buffers)
+                outputs = np.concatenate([tile @ coefficients for _, tile in tiles])
                 scores[span][places] += shares[:, None] * outputs
         return scores
 

@@ -7,8 +7,9 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.curves import Curves, fit_curves, quantile_knots
 
-MAX_COLUMNS = 32
-N_KNOTS = 12
+# A few thousand residuals support only coarse curves, in few columns.
+MAX_COLUMNS, N_KNOTS = 32, 12
+# Folds for cross-fitting, so that no residual is divided by a size that it helped to fit.
 N_FOLDS = 4
 # With fewer residuals than this, every row gets the same width.
 MIN_ROWS_TO_SCALE = 100
@@ -28,7 +29,7 @@ class Intervals:
     levels: Array
 
     def half_widths(self, rows: Array, predicted: Array, level: float) -> Array:
-        """Return infinity where the residuals are too few to vouch for this level."""
+        """Return each row's half-width, which is infinite if the calibration set is too small."""
         place = np.searchsorted(self.levels, level - 1e-9)
         ratio = self.ratios[place] if place < len(self.ratios) else np.inf
         sizes = np.exp(self.log_size(np.c_[predicted, rows[:, self.columns]])[:, 0])
@@ -45,7 +46,6 @@ def fit_intervals(rows: Array, predicted: Array, residuals: Array, weights: Arra
     knots = quantile_knots(inputs, N_KNOTS)
     log_size, crossed = Curves(knots, np.zeros((*knots.shape, 1))), np.zeros_like(logs)
     if len(rows) >= MIN_ROWS_TO_SCALE:
-        # Cross-fitting: no residual is divided by a size that it helped to fit.
         folds = np.arange(len(rows)) % N_FOLDS
         for is_scored in folds == np.arange(N_FOLDS)[:, None]:
             curves = fit_curves(knots, inputs, logs, weights * ~is_scored)
@@ -59,6 +59,7 @@ def fit_intervals(rows: Array, predicted: Array, residuals: Array, weights: Arra
 
 
 def _most_correlated(rows: Array, target: Array) -> Array:
+    """Return the positions of the `MAX_COLUMNS` columns that correlate most with `target`."""
     if rows.shape[1] <= MAX_COLUMNS:
         return np.arange(rows.shape[1])
     ranges = np.ptp(rows.astype(np.float64), axis=0)

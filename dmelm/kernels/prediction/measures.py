@@ -1,4 +1,4 @@
-"""The scores that a person reads, from errors that add up over blocks: log loss and AUC too."""
+"""Reported scores, including log loss and AUC, from errors that add up over blocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from dmelm.kernels.moments import Moments
 from dmelm.kernels.prediction.scoring import measure_errors, scores_of
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
 
+# Keeps the log loss finite where a true label was given no chance.
 LEAST_PROBABILITY = 1e-15
 # AUC comes from histograms of the log odds, in which a bin's rows count as tied.
 MAX_LOG_ODDS = 20.0
 MOST_BINS, FEWEST_BINS, BIN_VALUES = 2**14, 2**8, 2**17
+# A point of the reliability curve with fewer rows would be mostly noise.
 MIN_GROUP_ROWS = 30
 
 # A regressor's one matrix of values, or a classifier's probabilities for each output.
@@ -44,6 +46,7 @@ def predictions_of(answers: Answers, targets: Values | Labels) -> Array:
 
 
 def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | Labels) -> Errors:
+    """Return the errors of these rows' `answers`, which add to those of other rows."""
     predicted = predictions_of(answers, targets)
     if isinstance(targets, Values):
         # In units of the spread, squares neither overflow nor vanish.
@@ -53,8 +56,8 @@ def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | 
     loss, histograms = 0.0, []
     for labels, classes, probabilities in zip(truth.T, targets.outputs, answers, strict=True):
         is_of_class = places_of_labels(labels, classes)[:, None] == np.arange(len(classes.labels))
-        own = np.maximum((probabilities * is_of_class).sum(axis=1), LEAST_PROBABILITY)
-        loss -= weights @ np.log(own) / len(answers)
+        chances = np.maximum((probabilities * is_of_class).sum(axis=1), LEAST_PROBABILITY)
+        loss -= weights @ np.log(chances) / len(answers)
         histograms.append(_histograms(probabilities, is_of_class, weights))
     return Errors(moments, float(loss), tuple(histograms))
 
@@ -90,11 +93,13 @@ def reliability(errors: Errors) -> Array:
     if not errors.histograms:
         return np.empty((0, 2))
     by_class = errors.histograms[0]
-    others, own = by_class[1] if len(by_class) == 2 else by_class.sum(axis=0)
-    log_odds = ((np.arange(len(own)) + 0.5) / len(own) - 0.5) * 2 * MAX_LOG_ODDS
+    negatives, positives = by_class[1] if len(by_class) == 2 else by_class.sum(axis=0)
+    log_odds = ((np.arange(len(positives)) + 0.5) / len(positives) - 0.5) * 2 * MAX_LOG_ODDS
     groups = (2 * (log_odds + MAX_LOG_ODDS)).astype(np.intp)
-    stated = (others + own) / (1 + np.exp(-log_odds))
-    counts, *sums = (np.bincount(groups, weights) for weights in (others + own, stated, own))
+    stated = (negatives + positives) / (1 + np.exp(-log_odds))
+    counts, *sums = (
+        np.bincount(groups, weights) for weights in (negatives + positives, stated, positives)
+    )
     is_shown = counts >= MIN_GROUP_ROWS
     return np.asarray(np.column_stack(sums)[is_shown] / counts[is_shown, None])
 
@@ -105,15 +110,17 @@ def _histograms(probabilities: Array, is_of_class: Array, weights: Array) -> Arr
     bounded = np.clip(probabilities, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     shares = np.log(bounded / (1 - bounded)) / (2 * MAX_LOG_ODDS) + 0.5
     bins = np.clip(np.nan_to_num(shares) * n_bins, 0, n_bins - 1).astype(np.intp)
-    cells = (2 * np.arange(n_classes) + is_of_class) * n_bins + bins
-    counts = np.bincount(cells.ravel(), weights.repeat(n_classes), 2 * n_classes * n_bins)
+    places = (2 * np.arange(n_classes) + is_of_class) * n_bins + bins
+    counts = np.bincount(places.ravel(), weights.repeat(n_classes), 2 * n_classes * n_bins)
     return counts.reshape(n_classes, 2, n_bins)
 
 
 def _areas(histograms: Array) -> list[float]:
     """Return the AUC against the rest of each class that has rows on both sides."""
     return [
-        float(own @ (np.cumsum(others) - others / 2) / (own.sum() * others.sum()))
-        for others, own in histograms
-        if own.any() and others.any()
+        float(
+            positives @ (np.cumsum(negatives) - negatives / 2) / (positives.sum() * negatives.sum())
+        )
+        for negatives, positives in histograms
+        if positives.any() and negatives.any()
     ]

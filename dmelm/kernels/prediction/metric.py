@@ -5,10 +5,12 @@ import numpy as np
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.examples import Examples
 
+# Each step inverts a `BATCH` of kernel matrices of this side, which keeps the search to a second.
 NEIGHBORS = 128
 ROUNDS, STEPS, BATCH = 6, 8, 8
 # Adam's steps: for a column's scale, a mixture of columns, and the kernel's scale and ridge.
 COLUMN_STEP, MIXING_STEP, KERNEL_STEP = 0.15, 0.1, 0.3
+# A smaller ridge would leave those matrices singular where rows nearly repeat.
 MIN_RIDGE = 1e-6
 
 
@@ -30,7 +32,9 @@ def learn_metric(rows: Examples, start: Array, rng: np.random.Generator) -> tupl
             error, total = error + left, total + np.sum(near.weights * squared_norms(near.targets))
             turn = mixing.step(metric.T @ by_metric) * MIXING_STEP / np.sqrt(width)
             stretch = columns.step(np.sum(metric * by_metric, axis=1)) * COLUMN_STEP
-            metric = np.exp(pace * stretch)[:, None] * (metric + bool(done) * pace * metric @ turn)
+            if done:
+                metric = metric + pace * metric @ turn
+            metric = np.exp(pace * stretch)[:, None] * metric
             kernel += pace * KERNEL_STEP * kernels.step(by_kernel)
             kernel[1] = max(kernel[1], np.log(MIN_RIDGE))
     return metric, float(1 - error / total)
@@ -39,7 +43,7 @@ def learn_metric(rows: Examples, start: Array, rng: np.random.Generator) -> tupl
 def _neighborhoods(points: Array, rng: np.random.Generator) -> Array:
     """Return a round's neighbourhoods, as the places of the points nearest to random ones."""
     count, norms = min(NEIGHBORS, len(points)), squared_norms(points)
-    # On a grid many distances tie, and rounding must not be what parts them.
+    # On a grid many distances tie, and rounding must not decide between them.
     jitter = rng.uniform(1, 1.01, len(points))
     floor, found = 1e-9 * norms.mean(), []
     for centre in points[rng.integers(len(points), size=STEPS * BATCH)]:

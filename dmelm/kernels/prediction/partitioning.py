@@ -21,12 +21,15 @@ from dmelm.kernels.projection import centring, principal_axes
 from dmelm.kernels.randomness import generator, row_hashes
 from dmelm.kernels.regions import Gathered, fit_regions, gather_by_region, sums_by_region
 
+# Wider rows are projected to this many columns: nearness means little in more.
 MAX_COLUMNS = 64
-ROWS_PER_REGION = 250
-MAX_REGION_UNITS = 1280
+# A region costs the cube of its units, which are three times its rows unless it is crowded.
+ROWS_PER_REGION, MAX_REGION_UNITS = 250, 1280
+# Fewer distinct rows cannot tune a kernel.
 MIN_ROWS = 16
-METRIC_ROWS = 2**17
-PROJECTION_ROWS = 4096
+# These bound the cost of finding the metric's neighbourhoods, and of the projection.
+METRIC_ROWS, PROJECTION_ROWS = 2**17, 4096
+# The kernel is tuned on a few regions, with some of their units.
 PILOT_REGIONS, PILOT_UNITS = 12, 320
 # A step of the search must cut the error by this share.
 MIN_GAIN = 0.003
@@ -85,7 +88,8 @@ def lay_out(
     metric, gain = learn_metric(
         tuned_on[np.flatnonzero(~merged.is_validation)[:METRIC_ROWS]], start, rng
     )
-    # Neighbourhoods are smaller than regions, and their gain is blind to repeated points.
+    # Stopping here saves the partition. The bar is lower, since neighbourhoods are smaller than
+    # regions, and it does not apply to repeated points, which their gain leaves out.
     if gain < least_gain / 4 and counts.mean() < 1.5:
         return RegionProblem(None, gain)
     metric = _rounded(metric)
@@ -104,7 +108,7 @@ def lay_out(
 def _merged(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Array, Array]:
     """Return a row for each point on each side of the fold, in random order, with its mean target.
 
-    Each has the count of its rows and their targets' variance. Mere copies count once.
+    Each has the count of its rows and their targets' variance. Exact copies count once.
     """
     hashes = row_hashes(examples.rows, examples.is_validation[:, None])
     _, firsts, owners = np.unique(hashes, return_index=True, return_inverse=True)
@@ -140,12 +144,11 @@ def _partition(
     )
     order = np.argsort(2 * units.regions + is_validation[units.positions], kind="stable")
     members, (used, firsts) = units.positions[order], np.unique(units.regions, return_index=True)
-    spreads = np.array([rms_radius(points[own]) for own in np.split(members, firsts[1:])])
+    spreads = np.array([rms_radius(points[places]) for places in np.split(members, firsts[1:])])
     starts = np.r_[firsts, len(members)]
     lengths = np.maximum(spreads, 1e-6 * spreads.max() or 1.0)
-    return Partition(
-        axes, centres.points[used], points, members, starts, lengths, ""
-    ), units.values[order]
+    partition = Partition(axes, centres.points[used], points, members, starts, lengths, "")
+    return partition, units.values[order]
 
 
 def _best_setting(
@@ -156,17 +159,19 @@ def _best_setting(
     scatter: Array,
     rng: np.random.Generator,
 ) -> tuple[tuple[str, float, float], float]:
-    """Return the kernel, scale and ridge of least leave-one-out error in a few regions, and its gain.
+    """Return the kernel, scale and ridge of least leave-one-out error in a few regions.
 
-    The search moves one way for as long as that helps, then tries the next.
+    The share of the residuals that they explain is returned too. The search moves one way for as
+    long as that helps, then tries the next.
     """
     pilots = []
     drawn = rng.integers(len(partition.members), size=PILOT_REGIONS)
     for region in np.unique(np.searchsorted(partition.starts, drawn, "right") - 1):
-        members, own = (values[partition.units(region)] for values in (partition.members, shares))
+        units = partition.units(region)
+        members = partition.members[units]
         used = np.flatnonzero(~rows.is_validation[members])[:PILOT_UNITS]
         if len(used):
-            weights = own[used] * rows.weights[members[used]]
+            weights = shares[units][used] * rows.weights[members[used]]
             pilots.append((members[used], weights, partition.lengths[region]))
 
     def values(setting: Setting) -> tuple[str, float, float]:
@@ -176,10 +181,8 @@ def _best_setting(
     def error(setting: Setting) -> float:
         (kernel, scale, ridge), total = values(setting), 0.0
         for at, weights, length in pilots:
-            region, ridges = (
-                Region(partition.points[at], kernel, length / scale),
-                ridge / rows.weights[at],
-            )
+            region = Region(partition.points[at], kernel, length / scale)
+            ridges = ridge / rows.weights[at]
             total += weights @ leave_one_out(
                 region, rows.targets[at], ridges, counts[at], scatter[at]
             )
@@ -189,9 +192,10 @@ def _best_setting(
     while best != before:
         before = best
         for move in (*MOVES, *-np.array(MOVES)):
-            while error(moved := tuple(np.clip(np.add(best, move), LEAST, MOST).tolist())) < (
-                1 - MIN_GAIN
-            ) * error(best):
+            while True:
+                moved = tuple(np.clip(np.add(best, move), LEAST, MOST).tolist())
+                if not error(moved) < (1 - MIN_GAIN) * error(best):
+                    break
                 best = moved
     unexplained = sum(w @ (squared_norms(rows.targets[at]) + scatter[at]) for at, w, _ in pilots)
     return values(best), float(1 - error(best) / unexplained) if unexplained else 0.0

@@ -1,4 +1,4 @@
-"""The exact kernel ridge of each region, and the sums by which rows that are no units join it."""
+"""Each region's exact kernel ridge, and the sums that add rows which are not its units."""
 
 from dataclasses import dataclass
 
@@ -51,6 +51,7 @@ class Pooled:
 
 
 def join_solved(*parts: Solved) -> Solved:
+    """Return the solutions of consecutive regions as one."""
     errors = np.sum([part.errors for part in parts], axis=0)
     return Solved(np.concatenate([part.coefficients for part in parts]), errors)
 
@@ -60,10 +61,8 @@ def solve_regions(problem: Problem, regions: range) -> Solved:
     partition, solved = problem.partition, []
     for region in regions:
         members = partition.members[units := partition.units(region)]
-        weights, n_kept = (
-            problem.weights[members],
-            np.count_nonzero(~problem.is_validation[members]),
-        )
+        weights = problem.weights[members]
+        n_kept = np.count_nonzero(~problem.is_validation[members])
         factor = _cholesky(partition.region(region).gram(), problem.ridge / weights)
         trial, final = np.hsplit(problem.targets[members], 2)
         # Held-out points come last, so the factor's leading block is the trial's factor.

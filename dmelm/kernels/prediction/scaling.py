@@ -1,10 +1,11 @@
 """Scaling the inputs inside a model, for heavy-tailed columns and for pixels alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.rare_values import RareValues
 
 # This many columns of similar range are taken to share a unit, as pixels do.
@@ -44,6 +45,20 @@ class Scaling:
             squeezed = np.arcsinh((scaled[:, self.tailed] - self.origins) / self.knees)
             scaled[:, self.tailed] = (squeezed - self.tailed_mean) / self.tailed_deviation
         return scaled
+
+    def with_new_variation(self, sample: Array, extent: Extent) -> "Scaling":
+        """Return the scaling that also sees those constant columns that vary in a later batch.
+
+        All earlier rows lie at such a column's mean, so their features stay as they were.
+        """
+        reach = np.maximum(extent.high - self.mean, self.mean - extent.low)
+        is_new = np.isinf(self.deviation) & (reach > 1e-12 * np.abs(self.mean))
+        shares = (sample[:, is_new] - self.mean[is_new]) / reach[is_new]
+        deviation = self.deviation.copy()
+        deviation[is_new] = reach[is_new] * np.sqrt(
+            (np.sum(shares**2, axis=0) + 1) / (len(sample) + 1)
+        )
+        return replace(self, deviation=deviation)
 
 
 def fit_scaling(rows: Array, weights: Array, full_ranges: Array | None = None) -> Scaling:

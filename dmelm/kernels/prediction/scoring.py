@@ -26,7 +26,7 @@ def scores_of(errors: Moments, has_labels: bool, units: Array | float = 1.0) -> 
 
 
 def measure_errors(truth: Array, predicted: Array, weights: Array, has_labels: bool) -> Moments:
-    """Return the moments of residuals, their sizes and the truth, or of wholly right rows."""
+    """Return the moments of residuals, their sizes and the truth; for labels, of being right."""
     if has_labels:
         truth_is_number, predicted_is_number = (a.dtype.kind in "biuf" for a in (truth, predicted))
         if "O" not in (truth.dtype, predicted.dtype) and truth_is_number != predicted_is_number:

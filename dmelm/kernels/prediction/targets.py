@@ -13,6 +13,7 @@ from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.labels import restored, storable
 from dmelm.kernels.sample import Sample
 
+# Each label is a column of every solve.
 MAX_CLASSES = 1000
 
 
@@ -106,6 +107,7 @@ class Coding:
         return Examples(sample.rows, targets, weights, sample.split_keys >= threshold)
 
     def weigh(self, targets: Array, weights: Array) -> Array:
+        """Return the rows' weights times those of their classes."""
         if isinstance(self.targets, Labels):
             outputs = zip(self.targets.outputs, self.class_weights, targets.T, strict=False)
             for classes, factors, column in outputs:
@@ -118,7 +120,7 @@ def class_weights(
 ) -> list[Array]:
     """Return a factor for each label of each output, from scikit-learn's `class_weight`.
 
-    Unless the labels are complete, as they never are in a stream, it may name others too.
+    Unless the labels are complete, as they never are in `partial_fit`, it may name others too.
     """
     if given is None:
         return []

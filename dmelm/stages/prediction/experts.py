@@ -36,11 +36,12 @@ POOLING = Stage("pooling", 1, Pooled)
 MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 # With fewer of the rows among the units than this, one more pass takes in the others.
 MIN_SHARE_AS_UNITS = 0.9
+# More tasks would only burden the scheduler.
 MAX_TASKS = 128
 
 
 @dataclass(frozen=True)
-class Refinement:
+class FittedExperts:
     """Experts for the trial network and for the final one, and the trial's validation scores.
 
     `optimism` is how each target's errors compare, in the final model and in the trial.
@@ -61,11 +62,11 @@ def fit_experts(
     n_units: int,
     network_key: str,
     store: WorkStore,
-) -> Refinement | None:
+) -> FittedExperts | None:
     """Return experts, or None if they are optional and the held-out fold gains nothing by them.
 
     `trials` are the readouts of `final` without the fold, and `network_scores` what they give for
-    the validation rows.
+    the validation rows. `n_units` bounds the units of all experts together.
     """
     rows, runner = training.coded.table.rows, training.coded.table.rows.runner
     n_points = min(n_units // N_BLENDED, rows.n_rows)
@@ -157,7 +158,7 @@ def _pool(
 
 
 def _residuals(batch: Sample, both: Predictor, coding: Coding, threshold: float) -> Examples:
-    """Return the scaled rows that have weight, with what each of the two networks leaves."""
+    """Return the scaled rows that have weight, with the residuals of the two networks."""
     examples = coding.examples(batch, threshold)
     examples = examples[examples.weights > 0]
     left = np.tile(examples.targets, 2) - both.scores(examples.rows)
@@ -191,7 +192,7 @@ def _validated(
     experts: Experts,
     errors: Array,
     spec: ExpertSpec,
-) -> Refinement | None:
+) -> FittedExperts | None:
     """Return the experts shrunk as far as the held-out fold asks, target by target."""
     validation, coded = validation_part(training.sample), training.coded
     trial, final = np.hsplit(experts.coefficients, 2)
@@ -218,9 +219,9 @@ def _validated(
     )
     if not factors.any():
         return None
-    # Leave-one-out would flatter neighbouring readings.
+    # Leave-one-out understates the error where neighbouring rows share a time or a group.
     is_random = not coded.splitter.by_time and coded.table.groups is None
     ratios = np.divide(errors[1], errors[0], np.ones(len(factors)), where=errors[0] > 0)
-    optimism = 1 + is_random * factors * (ratios - 1)
-    models = (Experts(partition, factors * coefficients) for coefficients in (trial, final))
-    return Refinement(next(models), next(models), scores + factors * added, optimism)
+    optimism = 1 + factors * (ratios - 1) if is_random else np.ones(len(factors))
+    without_fold, with_fold = (Experts(partition, factors * part) for part in (trial, final))
+    return FittedExperts(without_fold, with_fold, scores + factors * added, optimism)

@@ -1,4 +1,4 @@
-"""The fit of a regressor, a classifier or an ensemble: survey, tune, statistics and solve."""
+"""The fit of a regressor, a classifier or an ensemble: survey, tune, sum and solve."""
 
 import logging
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from dmelm.kernels.ridge import (
 )
 from dmelm.model.prediction import Machine, Predictor
 from dmelm.stages.prediction.evidence import bounds_of, with_evidence, without_drift
-from dmelm.stages.prediction.experts import Refinement, fit_experts
+from dmelm.stages.prediction.experts import FittedExperts, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.plan import PredictorPlan, TableShape, plan_predictor, sample_size  # noqa: F401
 from dmelm.stages.prediction.solving import Solver
@@ -44,7 +44,7 @@ MEMBER = Stage("member", 4, Solution)
 
 @dataclass(frozen=True)
 class PredictorFit:
-    """A predictor, and what its fit leaves over for a report or for `partial_fit`.
+    """A predictor, and the by-products of its fit that a report or `partial_fit` needs.
 
     `total` has a single model's sufficient statistics, if a pass made them in this process.
     `trial` is the predictor without the held-out fold, or None under leave-one-out.
@@ -103,14 +103,14 @@ def fit_predictor(
     trials = [
         solution.trial or solution.readout for solution in compress(solutions, network.weights)
     ]
-    refined = Refinement(None, None, scores, np.ones(training.n_targets))
+    experts = FittedExperts(None, None, scores, np.ones(training.n_targets))
     if spec.experts and plan.expert_units and sample.has_fold:
         key = digest([member.key for member in members])
         about = (spec.experts, plan.expert_units, key)
-        refined = fit_experts(training, network, trials, scores, *about, store) or refined
-    predictor, scores = _finished(network, refined, training, spec, solutions)
+        experts = fit_experts(training, network, trials, scores, *about, store) or experts
+    predictor, scores = _finished(network, experts, training, spec, solutions)
     trial = (
-        replace(predictor.with_readouts(trials), experts=refined.trial) if sample.has_fold else None
+        replace(predictor.with_readouts(trials), experts=experts.trial) if sample.has_fold else None
     )
     store.drop_checkpoints()
     return PredictorFit(
@@ -136,14 +136,14 @@ def _planned_training(
 
 def _finished(
     network: Predictor,
-    refined: Refinement,
+    experts: FittedExperts,
     training: Training,
     spec: PredictorSpec,
     solutions: Sequence[Solution],
 ) -> tuple[Predictor, Array]:
     """Return the predictor with its experts, bounds and evidence, and its validation scores."""
     sample, validation = training.sample, validation_part(training.sample)
-    predictor, scores = replace(network, experts=refined.final), refined.scores
+    predictor, scores = replace(network, experts=experts.final), experts.scores
     with one_blas_thread:
         if not spec.expects_more:
             bounds = bounds_of(predictor, sample, *training.extents, not spec.is_plain)
@@ -152,7 +152,7 @@ def _finished(
         has_drift = spec.by_time and isinstance(predictor.targets, Labels)
         levelled = without_drift(scores, validation) if has_drift else scores
         # All members have the same ramps, and fit them alike.
-        evidence = (levelled, refined.optimism, solutions[0].spared_variances)
+        evidence = (levelled, experts.optimism, solutions[0].spared_variances)
         return with_evidence(predictor, sample, validation, *evidence), scores
 
 

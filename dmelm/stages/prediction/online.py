@@ -15,6 +15,7 @@ from dmelm.kernels.ridge import ReadoutSpec, SufficientStatistics, solve_statist
 from dmelm.model.prediction import Machine, Predictor, Stream
 from dmelm.stages.prediction.evidence import with_evidence
 
+# These rows are stored with the model, so they are few.
 MAX_VALIDATION_ROWS = 1000
 # With fewer held-out rows than this, the ridge and the calibration stay as they are.
 MIN_VALIDATION_ROWS = 50

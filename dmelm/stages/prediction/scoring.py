@@ -12,6 +12,7 @@ from dmelm.stages.prediction.table import Splitter, Table
 
 
 def score_table(predictor: Predictor, table: Table) -> dict[str, float]:
+    """Return the accuracy, or RMSE, MAE and R², on all of a table's rows."""
     runner, splitter = table.rows.runner, Splitter(True, table.rows.n_rows, 0, 0)
     scoring = table.per_batch(_score, splitter, shared(predictor))
     return scores_of(runner.fetch(scoring.reduce(runner, "score"))[0], table.has_labels)

@@ -28,6 +28,7 @@ STATISTICS = Stage("statistics", 1, SufficientStatistics)
 SKETCH = Stage("sketch", 1, SufficientStatistics)
 GRADIENT = Stage("gradient", 1, Sums)
 PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
+# Each step is a pass. If this many do not converge, the sketch is too poor to go on with.
 MAX_STEPS = 4
 
 
@@ -57,12 +58,8 @@ class Solver:
     def _may_sketch(self, costs: Costs) -> bool:
         """Return whether a sketch is cheaper, and sure to have kept rows and held-out ones."""
         is_validation = self.training.sample.is_validation
-        n_rarer = (
-            min(is_validation.sum(), (~is_validation).sum())
-            * costs.share
-            * costs.n_rows
-            / len(is_validation)
-        )
+        rarer_share = min(is_validation.mean(), 1 - is_validation.mean())
+        n_rarer = rarer_share * costs.share * costs.n_rows
         is_wanted = not self.is_exact and self.spec.alpha != 0
         return is_wanted and costs.favours_sketch and bool(n_rarer >= costs.width)
 
@@ -77,26 +74,31 @@ class Solver:
 
         work = self.store.get_or_compute(PRECONDITIONER, self._about, preconditioning)
         given = self._runner.persist_pass("sketch", work).value
-        [draws] = self._runner.fetch(given.has_gaps)
+        [by_leverage] = self._runner.fetch(given.has_gaps)
         for n_steps in range(1, MAX_STEPS + 1):
             # The sums are those of one guess, and only the first is stored.
             checkpoints = self.store.checkpoints(GRADIENT, work.key) if n_steps == 1 else None
-            sums = coded.sums_at(design, given.guess, spec, checkpoints, costs.share * draws)
+            share = costs.share if by_leverage else 0.0
+            sums = coded.sums_at(design, given.guess, spec, checkpoints, share)
             stepping = task(_step, design, self.training.lazy_sample, given, sums, spec=spec)
             step = self._runner.persist(stepping)
             gain, residual = self._runner.fetch(step.gain, step.solution.residual)
             logger.info(
-                f"gradient pass {n_steps}, with a sketch drawn {'by leverage' * draws or 'evenly'},"
-                f" leaves a residual of {residual:.2g}, where {costs.tolerance:.2g} may stay"
+                "gradient pass %d, with a sketch drawn %s, leaves a residual of %.2g, "
+                "where %.2g may stay",
+                n_steps,
+                "by leverage" if by_leverage else "evenly",
+                residual,
+                costs.tolerance,
             )
             if residual <= costs.tolerance:
                 return step.solution, step.total
             if n_steps > 1 and not costs.favours_more_steps(gain, residual):
                 break
-            # An even sketch that fails gives way to one by leverage, which then serves on.
-            draws = n_steps == 1 and not draws
+            # An even sketch that fails is replaced, once, by one drawn by leverage.
+            by_leverage = n_steps == 1 and not by_leverage
             # After a step that overshot, the guess before it is the better one.
-            given = given if draws and residual > min(gain, 1) else step.following
+            given = given if by_leverage and residual > min(gain, 1) else step.following
         logger.info("the sketch converges too slowly, so the exact Gram matrix is formed")
         return None
 

@@ -3,9 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from dmelm.engine.running import shared
 from dmelm.errors import InputError
 from dmelm.kernels.examples import Examples, join_examples
+from dmelm.kernels.prediction.scaling import SCALING_ROWS
 from dmelm.kernels.prediction.targets import Coding, Labels, class_weights
 from dmelm.kernels.ridge import ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
@@ -27,16 +30,15 @@ def stream_of(fit: PredictorFit, spec: ReadoutSpec) -> Stream | None:
 
 
 def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorSpec) -> Predictor:
+    """Return the predictor that has also learnt from `table`, a further batch."""
     splitter = Splitter(spec.by_time, table.rows.n_rows, stream.n_rows, spec.seed)
-    # Later rows may lie anywhere, so a stream has no bounds.
-    predictor, targets = (
-        replace(predictor, stream=stream, bounds=None),
-        predictor.targets,
-    )
+    # Later rows may lie anywhere, so the bounds are dropped.
+    predictor, targets = replace(predictor, stream=stream, bounds=None), predictor.targets
     if table.targets.size != table.rows.n_rows * targets.n_outputs:
         raise InputError(
             f"y has shape {table.targets.shape}, but the model has {targets.n_outputs} outputs"
         )
+    predictor = _with_new_columns(predictor, table, splitter)
     coding = Coding(targets)
     if isinstance(targets, Labels):
         [classes] = table.rows.runner.fetch(survey(table, splitter, 0, WorkStore()).value.classes)
@@ -53,6 +55,19 @@ def take_in(predictor: Predictor, stream: Stream, table: Table, spec: PredictorS
     total, validation = runner.fetch(added, holding.reduce(runner, "sample", _first_of))
     batch = Stream(total, table.rows.n_rows, validation)
     return advance(predictor, batch, spec.readout, latest_only=spec.by_time)
+
+
+def _with_new_columns(predictor: Predictor, table: Table, splitter: Splitter) -> Predictor:
+    """Return the predictor that sees any column that was constant until this batch."""
+    [machine] = predictor.machines
+    stack = machine.design.stack
+    if np.isfinite(stack.scaling.deviation).all():
+        return predictor
+    [found] = table.rows.runner.fetch(survey(table, splitter, SCALING_ROWS, WorkStore()).value)
+    sample = found.sample.rows[found.sample.weights > 0]
+    scaling = stack.scaling.with_new_variation(sample, found.row_extent)
+    design = replace(machine.design, stack=replace(stack, scaling=scaling))
+    return replace(predictor, machines=(replace(machine, design=design),))
 
 
 def _held_out(_start: int, batch: Sample, coding: Coding) -> Examples:

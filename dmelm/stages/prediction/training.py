@@ -26,7 +26,9 @@ from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
 from dmelm.storage.work import Checkpoints, WorkStore
 
+# The other fifth of the rows is the held-out fold.
 KEPT_SHARE = 0.8
+# Leave-one-out holds a residual for each row, ridge and target, so larger fits use the fold.
 MAX_LEAVE_ONE_OUT_ROWS = 8192
 MAX_LEAVE_ONE_OUT_VALUES = 500_000
 
@@ -93,7 +95,7 @@ class Training:
 
     @property
     def n_rows(self) -> int:
-        """The number of training rows. Copies count once, as far as they are known."""
+        """The number of training rows. Copies count once if the sample is all rows."""
         return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
 
     @property
@@ -147,6 +149,7 @@ def _threshold(
     is_whole: bool,
     needs_fold: bool,
 ) -> float:
+    """Return the split key from which rows are held out, or infinity for leave-one-out."""
     if not coding.weigh(sample.targets, sample.weights).any():
         raise InputError("class_weight leaves every sampled row with zero weight")
     if table.split_keys is not None:
@@ -191,5 +194,6 @@ def _gradient(
     draw: Draw | None,
     seed: int,
 ) -> Sums:
-    draw = draw and replace(draw, keys=uniform_at(batch.positions, seed))
+    if draw is not None:
+        draw = replace(draw, keys=uniform_at(batch.positions, seed))
     return sums_at(design.stack, code(batch), guess, spec, draw)

@@ -34,7 +34,9 @@ from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, WorkStore
 
+# The most rows whose predictions a report draws.
 DRAWN_ROWS = 100_000
+# Enough rows to find the mean target, or each class's share.
 CONSTANT_ROWS = 100_000
 
 
