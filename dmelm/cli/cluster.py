@@ -128,6 +128,9 @@ def _explaining_losses(client: Any) -> Iterator[None]:
     address = client.scheduler.address
     try:
         yield
+    # The scheduler may drop a client that cancels its futures, as the watchdog does.
+    except WorkerError:
+        raise
     except KilledWorker as error:
         raise MemoryError(
             f"task {error.task} killed every worker that ran it, most likely for lack of memory"

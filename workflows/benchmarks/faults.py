@@ -1,4 +1,23 @@
-"""Runs that are harmed, against undisturbed ones. Name cases to run only those."""
+"""Runs that are disturbed, compared with undisturbed ones. Name cases to run only those.
+
+`sample` is a few minutes of every kind of fault, and exits 1 if anything was lost. The other cases
+are the full trials:
+
+killed        SIGKILL to the process group at 20 seeded moments, then the same command again
+late          the same with 80% of the output written; no finished block may be written again
+lost_workers  a worker killed in each stage in turn, and all of them in the last pass
+cut_off       a worker's network down for 30 s (needs root)
+each_call     a lasting outage, or one error, at each storage call of a tiny `embed`, `fit` and
+              `apply` in turn, on a disk and on an S3 mock (hours in full). Meanwhile the earlier
+              result or the new one must read whole, and the same command must then finish
+first_tries   every distinct storage call fails the first time that it is made
+races         two commands with one output, in 50 seeded interleavings; one result must be whole,
+              and the loser must say that it lost
+
+`tests/trials.py` has the method of the last three. These environment variables narrow them: STORES
+(disk, s3), JOBS (embed, fit, apply.zarr, apply.csv), STARTS (replacing, fresh), KINDS (outage,
+fault), and FIRST and STEP, which pick the calls.
+"""
 
 import json
 import os
@@ -29,16 +48,18 @@ from storages import Disk, served_bucket
 
 FRESH = dmelm.datasets.swiss_roll(2000, n_features=8, random_state=1)[0]
 COMMANDS = {"embed": (), "fit": ("--target", "y", "--model", "elm", "--hidden", 256)}
+# Rounding may differ between runs; a lost or repeated block would show far above this.
+TOLERANCE = 1e-6
 STAGED_CHUNKS = "work.zarr/next-*-embedding.zarr/embedding/c/*/0"
 
 
 class Job:
-    """A command on 2 million rows, and what it gives when nothing disturbs it."""
+    """A command on a large input, and what it gives when nothing disturbs it."""
 
-    def __init__(self, command, folder):
+    def __init__(self, command, folder, n_rows, flags=()):
         self.command, self.folder, self.run = command, folder, folder / "run"
-        data = stored_roll(folder / "roll.zarr", 2_000_000, 8, block_values=400_000)
-        self.arguments = (command, data, *COMMANDS[command], "--out", self.run)
+        data = stored_roll(folder / "roll.zarr", n_rows, 8, block_values=n_rows // 5)
+        self.arguments = (command, data, *COMMANDS[command], *flags, "--out", self.run)
         self.seconds, self.summary = timed(lambda: dmelm_command(*self.arguments))
         self.expected = self.result()
         shutil.rmtree(self.run)
@@ -49,11 +70,12 @@ class Job:
         return dmelm.load(self.run).predict(FRESH)
 
     def difference(self):
-        """The largest, as a share of the spread."""
+        """The largest difference from the undisturbed result, as a share of its spread."""
         return np.abs(self.result() - self.expected).max() / self.expected.std()
 
     def conclude(self, what):
         print(f"  {self.command}, {what}: differs by {self.difference():.0e}", flush=True)
+        assert self.difference() < TOLERANCE
         shutil.rmtree(self.run)
 
     def claims_to_be_complete(self):
@@ -61,22 +83,28 @@ class Job:
         return path.exists() and json.loads(path.read_bytes())["status"] == "complete"
 
 
-def jobs():
+def jobs(n_rows=2_000_000, flags=None):
     for command in COMMANDS:
         with tempfile.TemporaryDirectory() as folder:
-            yield Job(command, Path(folder))
+            yield Job(command, Path(folder), n_rows, (flags or {}).get(command, ()))
+
+
+def kill_and_resume(job, moment):
+    with started("dmelm", *job.arguments, stderr=subprocess.DEVNULL):
+        time.sleep(moment)
+    is_complete = job.claims_to_be_complete()
+    assert not is_complete or job.difference() < TOLERANCE
+    timings = dmelm_command(*job.arguments)["timings"].values()
+    reused = sum(stage["reused"] for stage in timings)
+    state = "complete" if is_complete else "incomplete"
+    job.conclude(f"killed at {moment:.1f} s, {state}, {reused} results reused")
 
 
 def killed():
     """The whole process group killed at 20 seeded moments, and then run again."""
     for job in jobs():
         for moment in np.sort(np.random.default_rng(0).uniform(0, job.seconds, 20)):
-            with started("dmelm", *job.arguments, stderr=subprocess.DEVNULL):
-                time.sleep(moment)
-            state = f"complete to {job.difference():.0e}" if job.claims_to_be_complete() else "open"
-            timings = dmelm_command(*job.arguments)["timings"].values()
-            reused = sum(own["reused"] for own in timings)
-            job.conclude(f"killed at {moment:.1f} s, {state}, {reused} results reused")
+            kill_and_resume(job, moment)
 
 
 def late():
@@ -92,8 +120,8 @@ def late():
     before = set(written(STAGED_CHUNKS).values())
     timings = dmelm_command(*job.arguments)["timings"]
     untouched = len(before & set(written("embedding.zarr/embedding/c/*/0").values()))
-    members = "{reused} of {tasks} members reused".format(**timings["members"])
-    job.conclude(f"{members}, {untouched} of {len(before)} written blocks untouched")
+    reused = sum(stage["reused"] for stage in timings.values())
+    job.conclude(f"{reused} results reused, {untouched} of {len(before)} written blocks untouched")
     each.close()
 
 
@@ -111,14 +139,18 @@ def killing(client, stage, n_victims):
     assert not victims
 
 
+def lose_workers(job, stage, n_victims):
+    with workers(2, "2GB") as client, killing(client, stage, n_victims):
+        dmelm_here(*job.arguments, "--scheduler", client.scheduler.address)
+    job.conclude(f"{n_victims} killed in {stage}")
+
+
 def lost_workers():
     """One worker killed in each stage in turn, and both in the last pass."""
     for job in jobs():
-        last_pass = "apply" if job.command == "embed" else "moments"
-        for stage, n_victims in (*((own, 1) for own in job.summary["timings"]), (last_pass, 2)):
-            with workers(2, "2GB") as client, killing(client, stage, n_victims):
-                dmelm_here(*job.arguments, "--scheduler", client.scheduler.address)
-            job.conclude(f"{n_victims} killed in {stage}")
+        for stage in job.summary["timings"]:
+            lose_workers(job, stage, 1)
+        lose_workers(job, "apply" if job.command == "embed" else "moments", 2)
 
 
 def cut_off():
@@ -132,10 +164,10 @@ def cut_off():
             wait_until(lambda job=job, sign=sign: list(job.run.glob(sign)))
             link = (*machines[2], "ip", "link", "set", "net")
             subprocess.run([*link, "down"], check=True)
-            mending = threading.Timer(30, subprocess.run, [[*link, "up"]])
-            mending.start()
+            restoring = threading.Timer(30, subprocess.run, [[*link, "up"]])
+            restoring.start()
             seconds, status = timed(lambda: driver.wait(600))
-            mending.join()
+            restoring.join()
         job.conclude(f"exit {status}, {seconds:.0f} s after the cut")
 
 
@@ -174,7 +206,7 @@ def each_call():
             job.storage.loses_answers, replacing = kind == "fault", start == "replacing"
             n_calls = len(job.calls(replacing))
             places = range(int(*picked("FIRST", 0)), n_calls, int(*picked("STEP", 1)))
-            exits = Counter(outcome(job, own, kind == "outage", replacing) for own in places)
+            exits = Counter(outcome(job, at, kind == "outage", replacing) for at in places)
             print(
                 f"{title}, {start}: {kind} at {len(places)} of {n_calls} calls; "
                 f"{exits[0]} finished, {exits[1]} exited 1 and then finished, "
@@ -203,5 +235,27 @@ def races():
         )
 
 
+def sample():
+    """A few kills, lost workers, storage faults and races, on small inputs."""
+    rng = np.random.default_rng(0)
+    for job in jobs(100_000, {"embed": ("--landmarks", 500, "--neighbors", 10)}):
+        # The first half of so short a run is spent on imports.
+        for moment in rng.uniform(0.5 * job.seconds, job.seconds, 2):
+            kill_and_resume(job, moment)
+        lose_workers(job, list(job.summary["timings"])[-1], 1)
+    with trials.quickly():
+        for name in trials.JOBS:
+            with tempfile.TemporaryDirectory() as folder:
+                job = trials.Job(Disk(folder), name)
+                n_calls = len(job.calls(replacing=True))
+                # The last calls are those of the commit.
+                places = [*rng.integers(n_calls, size=2), *rng.integers(n_calls - 100, n_calls, 2)]
+                for place, lasting in product(places, (True, False)):
+                    job.fail(place, lasting, replacing=True)
+                for seed in range(3):
+                    job.race(seed)
+            print(f"  {name}: nothing lost in 4 outages, 4 single faults and 3 races", flush=True)
+
+
 if __name__ == "__main__":
-    run_cases(killed, late, lost_workers, cut_off, each_call, first_tries, races)
+    run_cases(sample, killed, late, lost_workers, cut_off, each_call, first_tries, races)
