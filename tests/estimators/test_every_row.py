@@ -77,7 +77,7 @@ def test_trust_is_alike_in_every_known_group_and_low_in_an_unseen_one(atlas):
 def test_clusters_are_known_early_and_take_two_passes(atlas):
     lazy, reads = counting(atlas[0], 7001)
     stages = []
-    with watching(lambda progress: stages.append(progress.stage)), pytest.warns(match="clusters"):
+    with watching(lambda progress: stages.append(progress.stage)):
         model = small_budget().fit(lazy)
     assert len(reads) == 2 * len(lazy)
     assert "members" not in stages
@@ -189,16 +189,15 @@ def test_a_tenth_of_the_labels_part_the_classes_however_gaps_are_written(overlap
     X, groups = overlapping
     is_known, words = np.arange(3000) % 10 == 0, np.array(["ant", "bee", "cat"], object)[groups]
     plain, _ = embedded(ManifoldELM(layout="tsne", random_state=0), X)
-    with pytest.warns(match="does not look like"):
-        ignored, *guided = [
-            ManifoldELM(layout="tsne", label_weight=weight, random_state=0).fit_transform(X, y)
-            for weight, y in (
-                (0, groups),
-                (0.5, np.where(is_known, groups, -1)),
-                (0.5, da.from_array(np.where(is_known, groups, np.nan), chunks=700)),
-                (0.5, np.where(is_known, words, None)),
-            )
-        ]
+    ignored, *guided = [
+        ManifoldELM(layout="tsne", label_weight=weight, random_state=0).fit_transform(X, y)
+        for weight, y in (
+            (0, groups),
+            (0.5, np.where(is_known, groups, -1)),
+            (0.5, da.from_array(np.where(is_known, groups, np.nan), chunks=700)),
+            (0.5, np.where(is_known, words, None)),
+        )
+    ]
     np.testing.assert_array_equal(ignored, plain)
     for embedding in guided:
         assert silhouette_score(embedding, groups) > silhouette_score(plain, groups) + 0.1

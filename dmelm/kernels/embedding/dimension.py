@@ -35,6 +35,11 @@ class Dimension:
     landmark_counts: tuple[int, ...]
     spectra: tuple[Array, ...]
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the patches show it plainly, as those of a smooth sheet or curve do."""
+        return self.rule != "likelihood"
+
 
 def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
     """Return the intrinsic dimension, from sets of landmarks that go from fine to coarse."""

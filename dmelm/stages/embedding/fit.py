@@ -11,7 +11,6 @@ from dask.delayed import Delayed
 
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import Capacity, task
-from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
 from dmelm.kernels.embedding.candidates import Candidate
@@ -21,7 +20,7 @@ from dmelm.kernels.embedding.diagnostics import (
     exclusion_notes,
     extreme_outlier_notes,
     is_torn,
-    misfit,
+    needs_more_coordinates,
 )
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
 from dmelm.kernels.embedding.limits import check_sizes
@@ -34,6 +33,7 @@ from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.maps import MAPS
 from dmelm.stages.embedding.plan import Evidence, Plan, make_plan
 from dmelm.stages.embedding.record import Search
+from dmelm.stages.embedding.sample import draw_sample
 from dmelm.stages.embedding.search import Entry, search_layouts
 from dmelm.stages.embedding.spec import ManifoldSpec, check_layout, sample_size
 from dmelm.storage.work import Stage, Work, WorkStore
@@ -77,7 +77,7 @@ def fit_manifold(
     rows, [labels], _ = complete_rows(rows, store, beside=[labels])
     size = checked_sample_size(rows.n_rows, rows.n_columns, spec, rows.values_per_row)
     size = plan.sample_size if plan else size
-    sample = sample_work(rows, size, spec.seed, store)
+    sample = draw_sample(rows, size, spec, store)
     fitted = fit_sampled(SampledInput(rows, labels, sample, size, spec, store), plan)
     store.drop_checkpoints()
     return fitted
@@ -186,7 +186,7 @@ def _in_fewest_components(
         context = planned(n_components)
         entry, candidates = search_layouts(context)
         [torn] = context.runner.fetch(_of_layout(is_torn, context, entry))
-        if not misfit(n_components, candidates, torn):
+        if not needs_more_coordinates(candidates, torn):
             break
     return dimension, context, entry, candidates
 
@@ -221,7 +221,7 @@ def _with_maps(
         _of_layout(is_torn, context, entry),
         chosen=chosen,
         candidates=candidates,
-        is_clustered=plan.is_clustered,
+        dimension=dimension,
     )
     # One task gathers them, so that the arrays which they share are fetched once.
     parts = (forward_task, backward_task, checking, prepared.projection)
