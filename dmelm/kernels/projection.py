@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, squared_norms, tiles
+from dmelm.kernels.balance import Balance
 from dmelm.kernels.randomness import generator, sample_positions
 
 USUAL_COMPONENTS = 50
@@ -23,13 +24,14 @@ class Projection:
     """``((rows - mean) / scale) @ axes``, or without the last step if there are no axes.
 
     With `unit_rows`, each row is first scaled to length 1, so that distances follow the cosine.
-    Rows may be sparse.
+    With a `balance`, the columns of a table are first balanced. Rows may be sparse.
     """
 
     mean: Array
     scale: Array | None
     axes: Array | None
     unit_rows: bool = False
+    balance: Balance | None = None
 
     @property
     def width(self) -> int:
@@ -42,14 +44,13 @@ class Projection:
         """Return the projected points, and the squared length that each row loses."""
         points, squares = np.empty((rows.shape[0], self.width)), np.zeros(rows.shape[0])
         wants_residuals = wants_residuals and self.width < len(self.mean)
-        if sparse.issparse(rows) and self.axes is not None:
+        if sparse.issparse(rows) and self.axes is not None and self.balance is None:
             rows, mean = self.uncentred(rows), self.scaled_mean
             points = rows @ self.axes - mean @ self.axes
             squares = rows.power(2).sum(axis=1) - 2 * (rows @ mean) + mean @ mean
         else:
             for span in tiles(len(points), 2 * len(self.mean), min_rows=64):
-                tile = dense(rows[span])
-                tile = (unit_length(tile) if self.unit_rows else tile) - self.mean
+                tile = self._normalised(dense(rows[span])) - self.mean
                 if self.scale is not None:
                     tile /= self.scale
                 points[span] = tile if self.axes is None else tile @ self.axes
@@ -68,22 +69,27 @@ class Projection:
     def uncentred(self, rows: Any) -> Any:
         """Return the rows scaled but neither centred nor projected, so sparse ones stay sparse."""
         rows = sparse.csr_array(rows, dtype=np.float64) if sparse.issparse(rows) else rows
-        rows = unit_length(rows) if self.unit_rows else rows
+        rows = self._normalised(rows)
         if self.scale is None:
             return rows
-        return (
-            rows @ sparse.diags_array(1 / self.scale)
-            if sparse.issparse(rows)
-            else rows / self.scale
-        )
+        if sparse.issparse(rows):
+            return rows @ sparse.diags_array(1 / self.scale)
+        return rows / self.scale
+
+    def _normalised(self, rows: Any) -> Any:
+        if self.balance is not None:
+            rows = self.balance(dense(rows))
+        return unit_length(rows) if self.unit_rows else rows
 
     def lift(self, points: Array) -> Array:
+        """Return the centred and scaled rows that project to `points`."""
         return points if self.axes is None else points @ self.axes.T
 
     def restore(self, points: Array) -> Array:
         """Return the rows, in the input's columns and units, that project to `points`."""
         rows = self.lift(points)
-        return np.asarray((rows if self.scale is None else rows * self.scale) + self.mean)
+        rows = (rows if self.scale is None else rows * self.scale) + self.mean
+        return rows if self.balance is None else self.balance.restore(rows)
 
 
 def unit_length(rows: Any) -> Any:
@@ -94,10 +100,12 @@ def unit_length(rows: Any) -> Any:
     return sparse.diags_array(factors) @ rows if sparse.issparse(rows) else rows * factors[:, None]
 
 
-def centring(sample: Any, standardize: bool = False, unit_rows: bool = False) -> Projection:
+def centring(
+    sample: Any, standardize: bool = False, unit_rows: bool = False, balance: Balance | None = None
+) -> Projection:
     """Return a projection that keeps every column."""
     n_rows, n_columns = sample.shape
-    plain = Projection(np.zeros(n_columns), None, None, unit_rows)
+    plain = Projection(np.zeros(n_columns), None, None, unit_rows, balance)
     parts = (plain.uncentred(sample[span]) for span in tiles(n_rows, n_columns // 8, min_rows=64))
     mean = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0) / n_rows
     centred = replace(plain, mean=mean)

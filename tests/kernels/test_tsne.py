@@ -11,6 +11,7 @@ from sklearn.manifold import TSNE, trustworthiness
 from dmelm.kernels.embedding import tsne
 from dmelm.kernels.embedding.repulsion import repulsion
 from dmelm.kernels.embedding.tsne_loops import attraction
+from dmelm.kernels.embedding.tsne_schedule import fresh_schedule
 from dmelm.kernels.neighbors import neighborhoods
 
 
@@ -49,7 +50,8 @@ def test_the_forces_are_the_dense_gradient(rng, n_components, spread):
 @pytest.mark.parametrize("n_components", [1, 2, 3])
 def test_it_lays_digits_out_as_well_as_scikit_learn(n_components):
     X = load_digits().data[:400]
-    start = tsne.coarse_layout(np.linalg.svd(X - X.mean(0), False)[0][:, :3], n_components, 15)
-    ours = tsne.optimise(affinities(X, 15, 30), start)
+    schedule = fresh_schedule(len(X), n_components)
+    start = tsne.as_start(tsne.principal_scores(X, n_components), schedule.radius)
+    ours = tsne.optimise(affinities(X, 15, 30), start, schedule.steps)
     theirs = TSNE(n_components, perplexity=15, max_iter=400, random_state=0).fit_transform(X)
     assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.005

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.neighbors import NeighborIndex, Neighbors, exact_index, nearest
-from dmelm.kernels.regions import RegionIndex
+from dmelm.kernels.neighbors import NeighborIndex, Neighbors, exact_index
+from dmelm.kernels.regions import RegionIndex, build_index
 
 SCALE = 2.0
 # Landmarks more than about this many spacings apart in the layout are in different places.
@@ -82,7 +82,9 @@ def blend_of(
 ) -> Blend:
     """Return the map of a layout. `found` holds some landmarks' neighbours, each itself first."""
     radius = np.median(found.distances[:, min(4, found.distances.shape[1] - 1)])
-    spacing = np.median(nearest(coordinates[:SPACING_ROWS], coordinates, 2).distances[:, 1])
+    spacing = np.median(
+        build_index(coordinates).query(coordinates[:SPACING_ROWS], 2).distances[:, 1]
+    )
     return Blend(
         landmarks,
         coordinates,

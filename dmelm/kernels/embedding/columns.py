@@ -9,9 +9,10 @@ class TableColumn:
     """One column of a table, which became `width` consecutive features.
 
     A "number" is one feature, and "labels" are one-hot. The features of a "vector" share one unit,
-    as do normalised counts. Those of a "date" are its trend and its cycles.
+    and those of a "date" are its trend and its cycles. A "matrix" stands for many columns that are
+    known to share a unit, such as normalised counts.
     """
 
     name: str
-    kind: Literal["number", "labels", "vector", "date"]
+    kind: Literal["number", "labels", "vector", "date", "matrix"]
     width: int = 1

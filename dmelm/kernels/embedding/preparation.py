@@ -1,6 +1,7 @@
 """From a sample of raw rows to the points on which landmarks are found and layouts scored."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, rms_radius, tiles
+from dmelm.kernels.embedding.balancing import fit_balance, robust_scales
+from dmelm.kernels.embedding.columns import TableColumn
 from dmelm.kernels.embedding.landmarks import farthest_points
 from dmelm.kernels.embedding.quality import (
     VALIDATION_ROWS,
@@ -17,6 +20,7 @@ from dmelm.kernels.embedding.quality import (
     shown_ranks,
     validation_neighbors,
 )
+from dmelm.kernels.embedding.repeats import MIN_COPIES, RepeatedRows, repeated_rows
 from dmelm.kernels.neighbors import find_copies, nearest, signatures
 from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
 from dmelm.kernels.randomness import generator
@@ -50,10 +54,15 @@ class Prepared:
     ----------
     squared_residuals : (n,)
         The squared lengths that the rows lost in projection.
+    positions : (n,)
+        The rows' positions in the input.
     ranks, groups
         The neighbours of the first rows by their distances before projection, and their regions.
-    extreme_outliers : ndarray
-        The input's positions of lone rows that lay too far out to take part.
+    extreme_outliers, extreme_columns : ndarray
+        The input's positions of lone rows that lay too far out to take part, and the column in
+        which each lay farthest.
+    repeated
+        The rows of which the sample holds many copies, if any.
     gap_ratio : float
         The median distance to the nearest of a few hundred rows, over their RMS distance.
     """
@@ -61,9 +70,12 @@ class Prepared:
     projection: Projection
     points: Array
     squared_residuals: Array
+    positions: Array
     ranks: Array
     groups: Array
     extreme_outliers: Array
+    extreme_columns: Array
+    repeated: RepeatedRows | None
     radius: float
     gap_ratio: float
     pca_trustworthiness: float = 1.0
@@ -102,9 +114,8 @@ class Projector:
         most = self.step * 2.0 ** (2 * POINT_BITS)
         dtype = np.float32 if 1e-30 < self.step < 1e20 else np.float64
         # What a row loses is a small difference of large squares, so it has fewer sure digits.
-        return self.rounded(points.clip(-most, most)).astype(dtype), self.rounded(
-            np.sqrt(squared_residuals), 64
-        )
+        lost = self.rounded(np.sqrt(squared_residuals), 64)
+        return self.rounded(points.clip(-most, most)).astype(dtype), lost
 
     def rounded(self, values: Array, n_steps: int = 1) -> Array:
         return np.asarray(np.rint(values / (n_steps * self.step)) * (n_steps * self.step))
@@ -114,53 +125,84 @@ def prepare(
     sample: Sample,
     *,
     n_components: int,
-    standardize: bool,
+    standardize: bool | None,
     cosine: bool,
     project: bool,
     denoise: bool,
     seed: int,
+    columns: Sequence[TableColumn] | None = None,
 ) -> Prepared:
-    is_extreme = np.zeros(len(sample.positions), bool) if cosine else _extreme_outliers(sample.rows)
-    rows = sample.rows[~is_extreme] if is_extreme.any() else sample.rows
-    centred = centring(rows, standardize, cosine)
+    """Fit the projection, and return the sample after it.
+
+    With `standardize` None, the `columns` of a table are balanced if their units differ.
+    """
+    rows, positions, balance = sample.rows, sample.positions, None
+    if standardize is None and columns and not cosine:
+        balance = fit_balance(rows, columns)
+    extreme_rows, extreme_columns = np.arange(0), np.arange(0)
+    # A row of length 1 is never far out.
+    if not cosine:
+        measured = rows if balance is None else balance(dense(rows))
+        extreme_rows, extreme_columns = _extreme_outliers(measured, bool(standardize))
+    if len(extreme_rows):
+        kept = np.delete(np.arange(len(positions)), extreme_rows)
+        rows, positions = rows[kept], positions[kept]
+
+    centred = centring(rows, bool(standardize), cosine, balance)
     projection = fit_projection(rows, centred, n_components, seed, denoise) if project else centred
     points, squared_residuals = projection.split(rows)
-    order = generator(seed, "shuffle").permutation(find_copies(signatures(points)).originals)
-    first, points = centred.uncentred(rows[order[:VALIDATION_ROWS]]), points[order]
-    ranks = neighbor_ranks(first)
+    copies = find_copies(signatures(points))
+    order = generator(seed, "shuffle").permutation(copies.originals)
+    points, unprojected = points[order], centred.uncentred(rows[order[:VALIDATION_ROWS]])
+    ranks, radius = neighbor_ranks(unprojected), rms_radius(points)
     validation = points[: len(ranks)]
     groups = nearest(validation, validation[farthest_points(validation, N_GROUPS)], 1).positions
-    extreme_outliers, gaps = sample.positions[is_extreme], gap_ratio(first[:GAP_ROWS])
+    repeated = copies.originals[np.bincount(copies.owner) >= MIN_COPIES]
     prepared = Prepared(
-        projection,
-        points,
-        squared_residuals[order],
-        ranks,
-        groups[:, 0],
-        extreme_outliers,
-        rms_radius(points),
-        gaps,
+        projection=projection,
+        points=points,
+        squared_residuals=squared_residuals[order],
+        positions=positions[order],
+        ranks=ranks,
+        groups=groups[:, 0],
+        extreme_outliers=sample.positions[extreme_rows],
+        extreme_columns=extreme_columns,
+        repeated=repeated_rows(rows[repeated], centred, radius) if len(repeated) else None,
+        radius=radius,
+        gap_ratio=gap_ratio(unprojected[:GAP_ROWS]),
     )
     if len(ranks) == 1:
         return prepared
     if projection.axes is None:
         validation = validation @ principal_axes(rows, centred, n_components, seed)[1]
-    return replace(
-        prepared, pca_trustworthiness=prepared.quality(validation[:, :n_components]).trustworthiness
-    )
+    linear = prepared.quality(validation[:, :n_components])
+    return replace(prepared, pca_trustworthiness=linear.trustworthiness)
 
 
-def _extreme_outliers(rows: Any) -> Array:
-    """Return a mask of the few rows, if any, that lie far beyond all the others."""
+def _extreme_outliers(rows: Any, standardize: bool) -> tuple[Array, Array]:
+    """Return the few rows, if any, that lie far beyond the others, and the column where each does.
+
+    Columns that will be standardised are judged each by its own spread.
+    """
     count = rows.shape[0]
     if sparse.issparse(rows):
-        distances = dense(abs(rows).max(axis=1)).ravel().astype(np.float64)
+        gaps = abs(rows)
+        distances, columns = (dense(found).ravel() for found in (gaps.max(1), gaps.argmax(1)))
     else:
-        centre = np.median(
-            rows[:: count // 64 + 1].astype(np.result_type(rows.dtype, np.float32)), axis=0
-        )
-        distances = np.concatenate(
-            [np.abs(rows[span] - centre).max(axis=1) for span in tiles(*rows.shape)]
-        )
-    is_extreme = distances / EXTREME_DISTANCE > np.quantile(distances, 0.95, method="lower")
-    return np.asarray(is_extreme & (is_extreme.sum() <= max(count // 200, count > 20)))
+        if standardize:
+            centres, spreads = robust_scales(rows)
+            spreads[spreads == 0] = 1
+        else:
+            some = rows[:: count // 64 + 1].astype(np.result_type(rows.dtype, np.float32))
+            centres, spreads = np.median(some, axis=0), None
+        distances, columns = np.empty(count), np.empty(count, np.intp)
+        for span in tiles(*rows.shape):
+            gaps = np.abs(rows[span] - centres)
+            gaps = gaps if spreads is None else gaps / spreads
+            distances[span], columns[span] = gaps.max(axis=1), gaps.argmax(axis=1)
+    usual = np.quantile(distances, 0.95, method="lower")
+    extreme = np.flatnonzero(distances / EXTREME_DISTANCE > usual)
+    # More of them than this are a part of the data.
+    most = max(count // 200, 1) if count > 20 else 0
+    extreme = extreme if len(extreme) <= most else extreme[:0]
+    return extreme, columns[extreme]

@@ -22,7 +22,8 @@ from dmelm.kernels.regions import (
 
 # The strata that landmarks are gathered in.
 UNIFORM, FAR, LABELLED = range(3)
-FAR_SHARE = 0.1
+# The share of the landmarks that is kept for far rows, and again for labelled ones.
+RESERVED_SHARE = 0.1
 NOVELTY_REGIONS, MIN_REGION_ROWS = 1024, 12
 # No row is a candidate unless it lies farther out than this share of the sample.
 USUAL_SHARE = 0.98
@@ -77,22 +78,20 @@ def landmark_candidates(
     positions = start + np.arange(rows.shape[0])
     draws = uniform_at(positions, derive_seed(seed, "landmarks"))
     # Where every row is a landmark, none needs room kept for it.
-    extra = int(FAR_SHARE * most) if n_rows > most else 0
-    bounds = np.array([most, extra * bool(novelty), extra * (labels is not None)])
-    bounds[UNIFORM] -= bounds[1:].sum()
+    reserved = int(RESERVED_SHARE * most) if n_rows > most else 0
+    bounds = np.array([most, 0 if novelty is None else reserved, 0 if labels is None else reserved])
+    bounds[UNIFORM] -= bounds[FAR] + bounds[LABELLED]
+    chosen = [np.arange(0)] * len(bounds)
     # The slack is six standard deviations, so that the rows of least key are all among these.
-    chosen = [
-        np.flatnonzero(draws * n_rows < most + 6 * math.sqrt(most) + 10),
-        np.arange(0),
-        np.arange(0),
-    ]
+    chosen[UNIFORM] = np.flatnonzero(draws * n_rows < most + 6 * math.sqrt(most) + 10)
     hashes = np.zeros((len(draws), 2)) if labels is None else _label_hashes(labels)
     points, lost = projector.split(rows)
     scores = draws
     if novelty and bounds[FAR]:
         scores = novelty(points, lost)
         chosen[FAR] = np.flatnonzero(scores > novelty.threshold)
-    chosen[LABELLED] = np.flatnonzero(hashes[:, 0] * bounds[LABELLED])
+    if bounds[LABELLED]:
+        chosen[LABELLED] = np.flatnonzero(hashes[:, 0])
     strata, index = np.repeat(range(3), list(map(len, chosen))), np.concatenate(chosen)
     lost = np.minimum(lost, 2.0**60 * projector.step)
     values = np.hstack([points[index], lost[index, None], hashes[index]], dtype=points.dtype)
@@ -117,19 +116,26 @@ def _label_hashes(labels: Array) -> Array:
     return np.asarray(halves * ((labels != -1) & (labels != ""))[:, None])
 
 
-def row_landmarks(gathered: Gathered, seed: int) -> Landmarks:
-    """Return the distinct gathered rows in random order, with their index and labels from 0."""
-    values = gathered.values[np.argsort(uniform_at(gathered.positions, derive_seed(seed, "order")))]
-    # A copy that has a label stands for the others.
-    labelled_first = np.argsort(values[:, -1] == 0, kind="stable")
-    firsts = np.unique(row_hashes(values[:, :-3] + 0.0)[labelled_first], return_index=True)[1]
-    values = values[np.sort(labelled_first[firsts])]
-    points, hashes = np.ascontiguousarray(values[:, :-3]), values[:, -2:] @ [2.0**24, 1]
-    labels = np.unique(np.r_[0, hashes], return_inverse=True)[1][1:] - 1
-    plan, squared_residuals = (
-        LandmarkPlan(len(points), "rows"),
-        values[:, -3].astype(np.float64) ** 2,
-    )
+def row_landmarks(gathered: Gathered) -> Landmarks:
+    """Return the distinct gathered rows, with their index and their labels from 0.
+
+    They are in the order of their hashes. That is as good as random, and yet neither a seed nor
+    the order of the input changes it, or anything that is later built on it.
+    """
+    # Adding zero turns -0.0 into 0.0.
+    hashes = row_hashes(gathered.values[:, :-3] + 0.0)
+    # Among copies the first in the input stands for the others, unless only a later has a label.
+    order = np.lexsort((gathered.positions, gathered.values[:, -1] == 0, hashes))
+    order = order[np.unique(hashes[order], return_index=True)[1]]
+    values = gathered.values[order]
+    points, label_hashes = np.ascontiguousarray(values[:, :-3]), values[:, -2:] @ [2.0**24, 1]
+    labels = np.unique(np.r_[0, label_hashes], return_inverse=True)[1][1:] - 1
     return Landmarks(
-        plan, points, build_index(points), squared_residuals, labels if hashes.any() else None
+        LandmarkPlan(len(points), "rows"),
+        points,
+        build_index(points),
+        squared_residuals=values[:, -3].astype(np.float64) ** 2,
+        labels=labels if label_hashes.any() else None,
+        positions=gathered.positions[order],
+        are_rows=True,
     )

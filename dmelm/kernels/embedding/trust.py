@@ -1,14 +1,11 @@
-"""Trust: how usual a row is for its own neighbourhood, ranked among the training rows."""
+"""Trust on a sheet: how near a row lies to it, ranked among the training rows."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array, squared_norms, tiles
-from dmelm.kernels.embedding.landmarks import MAX_RESERVED_ROWS, Landmarks, n_reserved
-from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.neighbors import Neighbors, exact_index, without_self
+from dmelm.kernels.neighbors import Neighbors, exact_index
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.regions import RegionIndex, sums_by_region
 
@@ -17,10 +14,10 @@ LEVELS = np.linspace(0, 1, 201)
 WITHIN_PATCH = 1e-4
 # A patch's scale is drawn towards that of all patches, as if by this many rows.
 PRIOR_ROWS = 2
-DENSITY_NEIGHBORS = 10
 
 
-def _share_above(values: Array, quantiles: Array) -> Array:
+def share_above(values: Array, quantiles: Array) -> Array:
+    """Return the share of a distribution, given by even `quantiles`, that lies above each value."""
     return np.asarray(1 - np.interp(values, quantiles, np.linspace(0, 1, len(quantiles))))
 
 
@@ -42,19 +39,20 @@ class Trust:
 
     def __call__(self, rows: Array) -> Array:
         distances, owners = self.distances(*self.projection.split(rows))
-        return _share_above(
-            distances if self.scales is None else distances / self.scales[owners], self.quantiles
-        )
+        if self.scales is not None:
+            distances /= self.scales[owners]
+        return share_above(distances, self.quantiles)
 
     def distances(
         self, points: Array, squared_residuals: Array, rank: int = 0
     ) -> tuple[Array, Array]:
-        """Return distances to the nearest anchor's disc, or with `rank` 1 the next, and anchors."""
+        """Return the distance to the disc of the nearest anchor, and that anchor's position.
+
+        With `rank` 1 it is the second nearest anchor.
+        """
         search = self.index or exact_index(self.anchors)
-        owners, squares = (
-            search.query(points, rank + 1).positions[:, rank],
-            squared_residuals.copy(),
-        )
+        owners = search.query(points, rank + 1).positions[:, rank]
+        squares = squared_residuals.copy()
         for span in tiles(len(points), self.tangents[0].size):
             anchor = owners[span]
             offsets = points[span] - self.anchors[anchor]
@@ -90,81 +88,17 @@ def calibrated(
     The last `n_held_out` of `points` give the quantiles. With none, the points are the anchors, and
     each is measured against the others.
     """
-    distances, owners = discs.distances(points, squared_residuals, rank=int(not n_held_out))
+    distances, owners = discs.distances(points, squared_residuals, rank=0 if n_held_out else 1)
     usual = float(np.median(distances)) or 1.0
     # Logarithms keep a few far rows from setting a scale.
     logs = np.log(distances / usual + 0.1)
-    fitted = slice(-n_held_out or None)
+    fitted = slice(len(points) - n_held_out)
     by_anchor = sums_by_region(owners[fitted], logs[fitted], len(members))
     sums, counts = by_anchor.sums[members].sum(axis=1), by_anchor.counts[members].sum(axis=1)
     scales = np.exp(sums / (counts + PRIOR_ROWS))
-    at = (
-        scales[owners]
-        if n_held_out
-        else np.exp((sums[owners] - logs) / (counts[owners] - 1 + PRIOR_ROWS))
-    )
-    return replace(
-        discs, scales=scales, quantiles=np.quantile((distances / at)[-n_held_out:], LEVELS)
-    )
-
-
-@dataclass(frozen=True)
-class DensityTrust:
-    """Trust among clusters, as a local outlier factor (Breunig et al., 2000).
-
-    A row's log distance to its `n_neighbors` nearest landmarks is standardised by the `means` and
-    `spreads` that hold around those landmarks, and ranked among `quantiles`. A landmark within
-    `tolerance` is the row itself, and does not count.
-    """
-
-    projection: Projection
-    index: RegionIndex
-    means: Array
-    spreads: Array
-    quantiles: Array
-    n_neighbors: int
-    tolerance: float
-
-    def __call__(self, rows: Array) -> Array:
-        return _share_above(self.factors(*self.projection.split(rows)), self.quantiles)
-
-    def factors(self, points: Array, squared_residuals: Array) -> Array:
-        found = without_self(self.index.query(points, self.n_neighbors + 1), self.tolerance)
-        means = np.median(self.means[found.positions], axis=1)
-        spreads = np.median(self.spreads[found.positions], axis=1)
-        return np.asarray((_log_reach(found.distances, squared_residuals) - means) / spreads)
-
-
-def _log_reach(distances: Array, squared_residuals: Array | float) -> Array:
-    return np.asarray(np.log(np.mean(distances**2, axis=1) + squared_residuals + 1e-300) / 2)
-
-
-def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors) -> DensityTrust:
-    """Return the trust for landmarks whose neighbours, each itself first, are `found`."""
-    assert landmarks.index is not None
-    count = min(DENSITY_NEIGHBORS, found.positions.shape[1] - 1)
-    squared_residuals = (
-        prepared.squared_residuals.mean()
-        if landmarks.squared_residuals is None
-        else landmarks.squared_residuals
-    )
-    logs = _log_reach(found.distances[:, 1 : count + 1], squared_residuals)
-    # Over the rows that have a landmark as their neighbour, as a new row near it would.
-    owners, values = found.positions[:, : count + 1].ravel(), np.repeat(logs, count + 1)
-    powers = np.column_stack([values, values**2])
-    moments = (
-        sums_by_region(owners, powers, len(logs))
-        .means()[found.positions[:, : count + 1]]
-        .mean(axis=1)
-    )
-    variances = np.maximum(moments[:, 1] - moments[:, 0] ** 2, 0)
-    spreads = np.sqrt(variances + 0.1 * np.median(variances)) + 1e-6
-    tolerance = 4 * prepared.projector.step * math.sqrt(landmarks.points.shape[1])
-    trust = DensityTrust(
-        prepared.projection, landmarks.index, moments[:, 0], spreads, LEVELS, count, tolerance
-    )
-    n_rows = (
-        MAX_RESERVED_ROWS if landmarks.plan.seeding == "rows" else n_reserved(len(prepared.points))
-    )
-    factors = trust.factors(prepared.points[-n_rows:], prepared.squared_residuals[-n_rows:])
-    return replace(trust, quantiles=np.quantile(factors, LEVELS))
+    if n_held_out:
+        ratios = (distances / scales[owners])[-n_held_out:]
+    else:
+        # Each point is left out of the scale that it is measured by.
+        ratios = distances / np.exp((sums[owners] - logs) / (counts[owners] - 1 + PRIOR_ROWS))
+    return replace(discs, scales=scales, quantiles=np.quantile(ratios, LEVELS))

@@ -1,30 +1,25 @@
-"""t-SNE (van der Maaten and Hinton, 2008) in 1 to 3 dimensions, from coarse to fine."""
+"""t-SNE (van der Maaten and Hinton, 2008), from a start that the data alone decides."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array, median_radius, spans
-from dmelm.kernels.embedding.blend import blend_of
+from dmelm.kernels.arrays import Array, median_radius, tiles
 from dmelm.kernels.embedding.guide import Guide
-from dmelm.kernels.neighbors import Neighbors, with_self_first
+from dmelm.kernels.embedding.tsne_schedule import Step
+from dmelm.kernels.neighbors import Neighbors
 from dmelm.kernels.randomness import generator
-from dmelm.kernels.regions import RegionIndex, build_index
+from dmelm.kernels.regions import RegionIndex
 
-# A row on a curve has few true neighbours: more would join the curve to itself or to others.
-PERPLEXITY, CURVE_PERPLEXITY = 15, 5
-# Each level has this many times the rows of the one before, and the first at most `COARSEST`.
-GROWTH, COARSEST = 15, 5000
-MOMENTUM = 0.9
-FINE_STEPS, FINE_EXAGGERATION = 150, 4.0
-# A small layout is cheap, and has no finer level to mend it.
-SMALL_STEPS, EARLY_STEPS, EARLY_EXAGGERATION = 400, 150, 12.0
+# Enough for the float32 in which the sharpness is held.
 BISECTIONS = 14
 # Below this, handing the attraction to a second thread costs more than it saves.
 MIN_THREADED_ROWS = 10_000
+# In median radii. A point that lies farther out counts as if it lay here.
+MAX_START_RADIUS = 5.0
 
 
 @dataclass(frozen=True)
@@ -58,76 +53,76 @@ def conditional_affinities(found: Neighbors, perplexity: float) -> Array:
 def joint_affinities(positions: Array, conditional: Array) -> sparse.csr_array:
     """Return the upper triangle of P, from each row's neighbours, of which it is the first."""
     count, others = len(conditional), positions[:, 1:]
-    own = np.arange(count, dtype=others.dtype)[:, None]
-    ends = (np.minimum(own, others).ravel(), np.maximum(own, others).ravel())
+    rows = np.arange(count, dtype=others.dtype)[:, None]
+    ends = (np.minimum(rows, others).ravel(), np.maximum(rows, others).ravel())
     return sparse.csr_array((conditional.ravel() / (2 * count), ends), (count, count))
 
 
-def coarse_layout(points: Array, n_components: int, perplexity: int) -> Array:
-    """Return a start for all `points`: a layout of a part of them, and the rest placed by its map.
+def principal_scores(points: Array, n_components: int) -> Array:
+    """Return the points' leading principal components, each with its longer tail to the right.
 
-    Points are in random order. Where they are few, the start is their principal components.
+    The signs follow from the points as a set, and not from their order or their columns' basis.
     """
-    if len(points) <= COARSEST:
-        start = np.zeros((len(points), n_components), np.float32)
-        start[:, : points.shape[1]] = points[:, :n_components] / median_radius(points)
-        # The jitter parts rows that differ only in later components.
-        jitter = generator(0, "start").standard_normal(start.shape, np.float32)
-        return np.asarray(0.01 * (start.clip(-5, 5) + 1e-3 * jitter))
-    index = build_index(points[: max(len(points) // GROWTH, COARSEST // 4)], n_probes=3)
-    found = with_self_first(
-        index.query(index.points, n_neighbors_for(perplexity) + 1), np.arange(len(index.points))
-    )
-    pairs = joint_affinities(found.positions, conditional_affinities(found, perplexity))
-    places = optimise(
-        pairs, coarse_layout(index.points, n_components, perplexity), index, is_last=False
-    )
-    blend = replace(blend_of(index.points, places, found, index), n_active=4, n_rounds=3)
-    start = np.vstack([blend(points[span]) for span in spans(len(points), 2**15)])
-    return np.asarray(start + 0.01 * generator(0, "start").standard_normal(start.shape), np.float32)
+    centre, radius = np.median(points, axis=0), median_radius(points)
+    scaled = np.empty(points.shape, np.float32)
+    for span in tiles(*points.shape):
+        tile = (points[span].astype(np.float64) - centre) / radius
+        lengths = np.linalg.norm(tile, axis=1, keepdims=True)
+        scaled[span] = tile / np.maximum(lengths / MAX_START_RADIUS, 1)
+    scaled -= scaled.mean(axis=0, dtype=np.float64)
+    axes = np.linalg.eigh((scaled.T @ scaled).astype(np.float64))[1][:, ::-1][:, :n_components]
+    scores = np.zeros((len(points), n_components))
+    scores[:, : axes.shape[1]] = scaled @ axes.astype(np.float32)
+    return np.asarray(scores * np.where((scores**3).sum(axis=0) < 0, -1, 1))
+
+
+def as_start(coordinates: Array, radius: float) -> Array:
+    """Return the coordinates about their median, at this median radius, in float32."""
+    start = (coordinates - np.median(coordinates, axis=0)) / (median_radius(coordinates) or 1.0)
+    # t-SNE magnifies any difference, so the digits that depend on the processor are dropped.
+    start = np.rint(start.clip(-MAX_START_RADIUS, MAX_START_RADIUS) * 256) / 256
+    # The jitter separates points that differ only in other directions.
+    start += 1e-3 * generator(0, "start").standard_normal(start.shape)
+    return np.asarray(radius * start, np.float32)
 
 
 def optimise(
     pairs: sparse.csr_array,
     start: Array,
+    steps: list[Step],
     index: RegionIndex | None = None,
     guide: Guide | None = None,
-    is_last: bool = True,
 ) -> Array:
-    """Return the layout after gradient descent from `start`, under a falling exaggeration."""
+    """Return the layout after these steps of gradient descent from `start`."""
     from dmelm.kernels.embedding.repulsion import repulsion
-    from dmelm.kernels.embedding.tsne_loops import attraction, descend
+    from dmelm.kernels.embedding.sampled_repulsion import SampledRepulsion
+    from dmelm.kernels.embedding.tsne_loops import attraction, descend, wide_attraction
 
-    # In the order of their regions, a row's neighbours lie near it in memory.
-    count = len(start)
-    order = (
-        np.arange(count)
-        if index is None or index.regions is None
-        else np.argsort(index.regions, kind="stable")
-    )
-    pairs = pairs[order]
+    count, n_components = start.shape
+    order = np.arange(count)
+    if index is not None and index.regions is not None:
+        # In the order of their regions, a row's neighbours lie near it in memory.
+        order = np.argsort(index.regions, kind="stable")
+    pairs, places = pairs[order], start[order]
+    guide = guide.reordered(order) if guide else None
     slots = np.argsort(order).astype(np.uint32)
     edges = (pairs.indptr.astype(np.uint32), slots[pairs.indices], pairs.data.astype(np.float32))
-    places, guide = start[order], guide and guide.reordered(order)
+    if n_components <= 3:
+        pull = partial(attraction, *edges, places, (0,) * n_components)
+    else:
+        pull = partial(wide_attraction, *edges, places)
+    sampled_repulsion = SampledRepulsion(count)
     velocity, gains = np.zeros(places.size, np.float32), np.ones(places.size, np.float32)
     with ThreadPoolExecutor(1) as helper:
-        for exaggeration, momentum in _schedule(count, is_last):
-            pull = partial(attraction, *edges, places, (0,) * places.shape[1])
+        for step in steps:
             pulled = helper.submit(pull).result if count >= MIN_THREADED_ROWS else pull
-            push = repulsion(places)
-            slope = np.float32(exaggeration) * pulled() - push
+            if step.n_partners:
+                push = sampled_repulsion(places, step.n_partners, step.softening)
+            else:
+                push = repulsion(places)
+            slope = np.float32(step.exaggeration) * pulled() - push
             if guide:
                 slope += guide.pull(places)
-            descend(places.ravel(), velocity, gains, slope.ravel(), count / exaggeration, momentum)
+            rate = step.pace * count / step.exaggeration
+            descend(places.ravel(), velocity, gains, slope.ravel(), rate, step.momentum)
     return places[slots].astype(np.float64)
-
-
-def _schedule(count: int, is_last: bool) -> list[tuple[float, float]]:
-    """Return each step's exaggeration and momentum. Clusters form first, and then they spread."""
-    if count > COARSEST:
-        n_settling = max(FINE_STEPS // 2, SMALL_STEPS * COARSEST // count)
-        falling = np.geomspace(FINE_EXAGGERATION, 1 if is_last else 2, FINE_STEPS // 2)
-        return [(value, MOMENTUM) for value in (*falling, *[1.0] * n_settling * is_last)]
-    falling = np.geomspace(EARLY_EXAGGERATION, 1 if is_last else 2, 2 * EARLY_STEPS // 3)
-    early = [(value, 0.8) for value in (*[EARLY_EXAGGERATION] * EARLY_STEPS, *falling)]
-    return early + [(1.0, MOMENTUM)] * SMALL_STEPS * is_last

@@ -49,6 +49,24 @@ def attraction(starts: Array, columns: Array, p: Array, places: Array, shape: Sh
     return forces
 
 
+@compiled
+def wide_attraction(starts: Array, columns: Array, p: Array, places: Array) -> Array:
+    """Return the same forces as `attraction`, in any number of dimensions."""
+    forces = np.zeros_like(places)
+    offset = np.empty(places.shape[1], np.float32)
+    for row in range(len(places)):
+        for edge in range(starts[row], starts[row + 1]):
+            other, square = columns[edge], ZERO
+            for axis in range(len(offset)):
+                offset[axis] = places[row, axis] - places[other, axis]
+                square += offset[axis] * offset[axis]
+            pull = p[edge] / (ONE + square)
+            for axis in range(len(offset)):
+                forces[row, axis] += pull * offset[axis]
+                forces[other, axis] -= pull * offset[axis]
+    return forces
+
+
 @inlined
 def _spline(value: np.float32) -> tuple[int, Any, Any]:
     """Return the first of three nodes, and the quadratic B-spline's weights and slopes on them."""

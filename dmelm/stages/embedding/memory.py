@@ -14,7 +14,9 @@ from dmelm.stages.embedding.spec import MIN_SAMPLE_ROWS, ManifoldSpec, sample_si
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
 # For each of many landmarks, beside its point: its patch's share of the factor, or its affinities.
-REGION_BYTES, GRAPH_BYTES = 6000, 1300
+REGION_BYTES, AFFINITY_BYTES = 6000, 1170
+# For each coordinate in t-SNE: its value, velocity, gain and forces, and copies in float64.
+COORDINATE_BYTES = 65
 # Copies of the points: gathered, shuffled, in the index's table, and on their way to storage.
 POINT_COPIES = 5
 COMPILER_BYTES = 120_000_000
@@ -63,6 +65,11 @@ def _sample_needs(blocks: Blocks, spec: ManifoldSpec) -> list[Need]:
     ]
 
 
+def graph_bytes(n_components: int) -> int:
+    """Return what t-SNE needs for each landmark, beside its point."""
+    return AFFINITY_BYTES + COORDINATE_BYTES * n_components
+
+
 def many_landmarks(stage: str, count: int, width: int, each: int) -> Need:
     """Return the need of a layout of `count` landmarks of `width` columns and `each` more bytes."""
     return Need(stage, 1, count * each, COMPILER_BYTES + POINT_COPIES * 4 * count * width, True)
@@ -82,11 +89,12 @@ def _landmark_needs(
 ) -> list[Need]:
     """Return the needs of the stages that take landmarks from every row."""
     width = min(blocks.n_columns, most_components(n_components))
-    n_rows = min(most_that_fit(capacity, max_landmarks, width, GRAPH_BYTES), blocks.n_rows)
+    each = graph_bytes(n_components)
+    n_rows = min(most_that_fit(capacity, max_landmarks, width, each), blocks.n_rows)
     n_regions = most_that_fit(capacity, min(max_landmarks, blocks.n_rows // 4), width, REGION_BYTES)
     reading = blocks.reading_bytes + 3 * 8 * width * blocks.height
     return [
         Need("gather", blocks.count, reading, 3 * 4 * width * n_rows, is_optional=True),
-        many_landmarks("clusters", n_rows, width, GRAPH_BYTES),
+        many_landmarks("clusters", n_rows, width, each),
         many_landmarks("regions", n_regions, width, REGION_BYTES),
     ]

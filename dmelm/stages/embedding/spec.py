@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dmelm.errors import InputError
+from dmelm.kernels.embedding.columns import TableColumn
 from dmelm.kernels.embedding.limits import MAX_COMPONENTS, check_sizes
+from dmelm.model.earlier import EarlierMap
 
 USUAL_SAMPLE_ROWS = 40_000
 MIN_SAMPLE_ROWS = 2500
@@ -18,7 +20,8 @@ MAX_SAMPLE_VALUES = 2**29
 class ManifoldSpec:
     """The checked parameters of a `ManifoldELM`. None leaves a setting to be chosen.
 
-    `every_row` makes all rows landmarks, with no projection.
+    `every_row` makes all rows landmarks, with no projection. `columns` describes the features of
+    a table. `clusters` may be "auto", to find them only where the data is clustered.
     """
 
     n_components: int | None = 2
@@ -27,7 +30,7 @@ class ManifoldSpec:
     every_row: bool = False
     max_landmarks: int = 250_000
     sample_size: int | None = None
-    standardize: bool = False
+    standardize: bool | None = False
     cosine: bool = False
     layout: str | None = None
     metric_fit: bool = True
@@ -37,6 +40,9 @@ class ManifoldSpec:
     manifold_penalty: float | None = None
     dtype: str = "float64"
     seed: int = 0
+    columns: tuple[TableColumn, ...] | None = None
+    init: EarlierMap | None = None
+    clusters: bool | str = False
 
 
 class LayoutTraits(Protocol):

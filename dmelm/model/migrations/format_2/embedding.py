@@ -7,6 +7,10 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind == "cell_index":
         fields["regions"] = fields.pop("cells")
         return "region_index", fields
+    if kind == "projection":
+        return kind, fields | {"balance": None}
+    if kind == "density_trust":
+        return kind, fields | {"n_nearest": fields["n_neighbors"], "residual_weight": 1.0}
     if kind == "manifold":
         return kind, _without_search(fields)
     return kind, fields

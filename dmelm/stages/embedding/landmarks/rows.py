@@ -1,11 +1,9 @@
 """Landmarks that are rows of the whole input, gathered so that rare groups are among them."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from dmelm.engine.passes import Pass
-from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.row_landmarks import (
     Novelty,
     fit_novelty,
@@ -24,7 +22,7 @@ GATHER = Stage("gather", 1, Gathered)
 def gathered_landmarks(context: Context, count: int) -> LandmarkSet:
     """Return the distinct rows among up to `count` that one pass gathers."""
     gathered = context.once(gather_rows, count)
-    work = context.work(INDEXED, _landmarks, gathered, seed=context.spec.seed)
+    work = context.work(INDEXED, row_landmarks, gathered)
     return finished_sets(context, work)[0]
 
 
@@ -38,7 +36,3 @@ def gather_rows(context: Context, count: int) -> Work:
     gathering = Pass(partial(landmark_candidates, **settings), rows.array, *inputs)
     depends_on = (prepared.key, settings, context.labels is not None)
     return gathering.stored(rows, context.store, GATHER, depends_on, gather_by_region)
-
-
-def _landmarks(gathered: Gathered, seed: int) -> Landmarks:
-    return replace(row_landmarks(gathered, seed), are_rows=True)

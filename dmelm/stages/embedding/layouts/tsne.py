@@ -8,30 +8,32 @@ import numpy as np
 from dmelm.engine.regions import neighbor_tasks
 from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, rms_radius
+from dmelm.kernels.embedding.alignment import aligned
 from dmelm.kernels.embedding.blend import blend_of
 from dmelm.kernels.embedding.candidates import Candidate, Layouts, describe
 from dmelm.kernels.embedding.guide import Guide, spread_labels
 from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.limits import MAX_LANDMARKS
-from dmelm.kernels.embedding.ltsa import on_principal_axes
 from dmelm.kernels.embedding.metric_fit import best_scale, distortion, jacobians
 from dmelm.kernels.embedding.patches import fit_patches
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.tsne import (
     Affinities,
-    coarse_layout,
+    as_start,
     conditional_affinities,
     joint_affinities,
     n_neighbors_for,
     optimise,
+    principal_scores,
 )
+from dmelm.kernels.embedding.tsne_schedule import fresh_schedule, refit_schedule
 from dmelm.kernels.neighbors import Neighbors, join_neighbors
 from dmelm.stages.embedding.context import Context
+from dmelm.stages.embedding.earlier import earlier_places
 from dmelm.stages.embedding.landmarks.base import LandmarkSet, with_index
 from dmelm.stages.embedding.layouts.base import CANDIDATES, Attempt, Layout
 from dmelm.storage.work import Stage, Work
 
-START = Stage("start", 1, np.ndarray)
 AFFINITIES = Stage("affinities", 1, Affinities)
 SCORED_PATCHES = 2000
 
@@ -39,27 +41,28 @@ SCORED_PATCHES = 2000
 class TSNELayout(Layout):
     name = "tsne"
     keeps_distances = False
-    max_components = 3
     max_landmarks = MAX_LANDMARKS
 
     def attempt(self, context: Context, landmarks: LandmarkSet, n_neighbors: int) -> Attempt:
         """`n_neighbors` is the perplexity. The graph that it builds stays with the landmarks."""
         landmarks = with_index(context, landmarks)
-        points, count, m = landmarks.work, landmarks.count, context.plan.n_components
+        points, count = landmarks.work, landmarks.count
         perplexity = max(min(n_neighbors, (count - 1) // 3), 1)
         searches = neighbor_tasks(points.value.index, count, n_neighbors_for(perplexity))
         parts = [task(_affinities, found, perplexity=perplexity) for found in searches]
         build = partial(task, _joined, *parts)
-        # The coarse layout is one task, so the search fills the other workers meanwhile.
-        start, affinities = context.runner.persist_stage(
-            "neighbors",
-            [
-                context.work(START, _start, points, m=m, perplexity=perplexity),
-                context.store.get_or_compute(AFFINITIES, (points.key, perplexity), build),
-            ],
+        work = context.store.get_or_compute(AFFINITIES, (points.key, perplexity), build)
+        affinities = context.finish("neighbors", work)
+        inputs = [context.prepared, points, affinities]
+        if context.spec.init:
+            inputs.append(earlier_places(context, points))
+        layouts = context.work(
+            CANDIDATES,
+            _laid_out,
+            *inputs,
+            n_components=context.plan.n_components,
+            label_weight=context.spec.label_weight,
         )
-        inputs = (context.prepared, points, affinities, start)
-        layouts = context.work(CANDIDATES, _laid_out, *inputs, weight=context.spec.label_weight)
         graph = Work(affinities.key, affinities.value.neighbors)
         return Attempt(replace(landmarks, graph=graph), layouts)
 
@@ -78,28 +81,50 @@ def _joined(*parts: Affinities) -> Affinities:
     )
 
 
-def _start(landmarks: Landmarks, m: int, perplexity: int) -> Array:
-    return coarse_layout(landmarks.points, m, perplexity)
-
-
 def _laid_out(
-    prepared: Prepared, landmarks: Landmarks, affinities: Affinities, start: Array, weight: float
+    prepared: Prepared,
+    landmarks: Landmarks,
+    affinities: Affinities,
+    earlier: Array | None = None,
+    *,
+    n_components: int,
+    label_weight: float,
 ) -> Layouts:
-    found, guide = affinities.neighbors, None
-    pairs = joint_affinities(found.positions, affinities.conditional)
+    """Return the one candidate. It starts from the landmarks' `earlier` coordinates, if given."""
+    pairs = joint_affinities(affinities.neighbors.positions, affinities.conditional)
+    guide = None
     if landmarks.labels is not None:
-        guide = Guide(spread_labels(pairs, landmarks.labels), weight)
+        guide = Guide(spread_labels(pairs, landmarks.labels), label_weight)
         pairs = guide.weakened(pairs)
-    coordinates = on_principal_axes(optimise(pairs, start, landmarks.index, guide))
+    count = len(landmarks.points)
+    if earlier is None:
+        schedule = fresh_schedule(count, n_components)
+        start = as_start(principal_scores(landmarks.points, n_components), schedule.radius)
+    else:
+        schedule = refit_schedule(count, n_components)
+        start = as_start(earlier, schedule.radius)
+    coordinates = optimise(pairs, start, schedule.steps, landmarks.index, guide)
+    # The picture's own axes would turn with any small change, since it is nearly round.
+    coordinates = aligned(coordinates, start - start.mean(axis=0, dtype=np.float64))
     # t-SNE has no unit of its own, so the picture is as wide as the data.
     coordinates *= prepared.radius / rms_radius(coordinates)
-    members = found.positions[:SCORED_PATCHES, : max(affinities.perplexity, start.shape[1] + 1) + 1]
-    patches = fit_patches(landmarks.points, members, start.shape[1])
-    slopes, labels = jacobians(patches, coordinates), np.zeros(len(start), np.int8)
-    validation = blend_of(landmarks.points, coordinates, found, landmarks.index)(
-        prepared.validation
-    )
+    components = np.zeros(count, np.int8)
+    candidate = _described(prepared, landmarks, affinities, coordinates, components)
+    return Layouts((candidate,), (coordinates,), components)
+
+
+def _described(
+    prepared: Prepared,
+    landmarks: Landmarks,
+    affinities: Affinities,
+    coordinates: Array,
+    components: Array,
+) -> Candidate:
+    found, n_components = affinities.neighbors, coordinates.shape[1]
+    members = found.positions[:SCORED_PATCHES, : max(affinities.perplexity, n_components + 1) + 1]
+    patches = fit_patches(landmarks.points, members, n_components)
+    slopes = jacobians(patches, coordinates)
     error = distortion(best_scale(slopes) * slopes)
-    candidate = describe(TSNELayout.name, prepared, landmarks, patches, labels, validation, error)
-    candidate = replace(candidate, keeps_distances=False, n_neighbors=affinities.perplexity)
-    return Layouts((candidate,), (coordinates,), labels)
+    placed = blend_of(landmarks.points, coordinates, found, landmarks.index)(prepared.validation)
+    candidate = describe(TSNELayout.name, prepared, landmarks, patches, components, placed, error)
+    return replace(candidate, keeps_distances=False, n_neighbors=affinities.perplexity)

@@ -10,13 +10,14 @@ from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array, rms_radius
 from dmelm.kernels.embedding.blend import Blend, blend_of, local_slopes
 from dmelm.kernels.embedding.candidates import LaidOut
+from dmelm.kernels.embedding.density_trust import fit_density_trust
 from dmelm.kernels.embedding.inverse import round_trip_error
 from dmelm.kernels.embedding.landmarks import Landmarks, n_reserved
 from dmelm.kernels.embedding.members import relative_error
 from dmelm.kernels.embedding.preparation import Prepared
-from dmelm.kernels.embedding.trust import calibrated, fit_density_trust, tangent_discs
-from dmelm.kernels.neighbors import Neighbors, nearest
-from dmelm.kernels.regions import RegionIndex
+from dmelm.kernels.embedding.trust import calibrated, tangent_discs
+from dmelm.kernels.neighbors import Neighbors
+from dmelm.kernels.regions import build_index
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import with_graph
 from dmelm.stages.embedding.maps.base import Backward, Forward, MapFitter
@@ -78,9 +79,8 @@ def _among_clusters(
 
 
 def _inverse(points: Array, coordinates: Array) -> Blend:
-    shown = nearest(coordinates[:SCORED_ROWS], coordinates, 5)
-    spacing = float(np.median(shown.distances[:, -1])) or 1.0
-    index = RegionIndex(coordinates)
+    index = build_index(coordinates)
+    spacing = float(np.median(index.query(coordinates[:SCORED_ROWS], 5).distances[:, -1])) or 1.0
     return Blend(coordinates, points, spacing, np.inf, n_rounds=1, sharpness=1.0, index=index)
 
 
