@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.rows import Rows
@@ -25,9 +26,11 @@ from dmelm.kernels.embedding.diagnostics import (
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
 from dmelm.kernels.embedding.limits import check_sizes
 from dmelm.kernels.embedding.preparation import Prepared, prepare
+from dmelm.kernels.embedding.repeats import TrustWithRepeats
 from dmelm.kernels.embedding.structure import Structure, measure_structure
 from dmelm.model.embedding import Embedder, FitSummary, Manifold
 from dmelm.stages.embedding.context import Context, stored_call
+from dmelm.stages.embedding.earlier import moved_onto_earlier
 from dmelm.stages.embedding.landmarks import find_landmarks
 from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.maps import MAPS
@@ -52,6 +55,8 @@ def checked_sample_size(
     """Return how many rows the fit draws, and refuse all settings that cannot suit this shape."""
     size = sample_size(n_rows, n_columns, spec, values_per_row)
     check_layout(spec, size, LAYOUTS)
+    if spec.init:
+        spec.init.check(n_columns, spec.n_components, spec.cosine, spec.columns)
     return size
 
 
@@ -102,11 +107,12 @@ class SampledInput:
 def fit_sampled(data: SampledInput, plan: Plan | None = None) -> tuple[Manifold, Search]:
     """Return what `fit_manifold` does, for rows whose sample is drawn."""
     dimension = None
+    n_components = data.spec.init.n_components if data.spec.init else data.spec.n_components
     if plan:
         context = _context(data, plan, *_prepared(data, plan.n_components, plan.denoise))
         entry, candidates = search_layouts(context)
-    elif data.spec.n_components:
-        context = _planned(data, data.spec.n_components, data.rows.runner.capacity())
+    elif n_components:
+        context = _planned(data, n_components, data.rows.runner.capacity())
         entry, candidates = search_layouts(context)
     else:
         dimension, context, entry, candidates = _in_fewest_components(data)
@@ -128,6 +134,7 @@ def _prepared(data: SampledInput, n_components: int, denoise: bool) -> tuple[Wor
         data.sample,
         n_components=n_components,
         standardize=spec.standardize,
+        columns=spec.columns,
         cosine=spec.cosine,
         project=not spec.every_row,
         denoise=denoise,
@@ -210,6 +217,9 @@ def _with_maps(
 ) -> tuple[Manifold, Search]:
     """Fit the maps of the chosen entry, check them, and return the model and the record."""
     plan, chosen, prepared = context.plan, entry.candidate, context.prepared.value
+    if context.spec.init:
+        layout = moved_onto_earlier(context, entry.landmarks.work, entry.layout)
+        entry = replace(entry, layout=layout)
     forward_task = MAPS[entry.trial.forward].forward(context, entry)
     backward_task = MAPS[entry.trial.backward].backward(context, entry, forward_task)
     checking = task(
@@ -224,8 +234,8 @@ def _with_maps(
         dimension=dimension,
     )
     # One task gathers them, so that the arrays which they share are fetched once.
-    parts = (forward_task, backward_task, checking, prepared.projection)
-    [(forward, backward, diagnostics, projection)] = context.runner.compute(
+    parts = (forward_task, backward_task, checking, prepared.projection, prepared.repeated)
+    [(forward, backward, diagnostics, projection, repeated)] = context.runner.compute(
         "selection", [task(_together, *parts)]
     )
     log.info("the %s map has a validation error of %.3g", entry.trial.forward, forward.error)
@@ -240,12 +250,14 @@ def _with_maps(
         trustworthiness=diagnostics.trustworthiness,
         inverse_error=backward.error,
     )
+    # A refit keeps the earlier map's origin.
+    origin = np.zeros_like(forward.origin) if context.spec.init else forward.origin
     manifold = Manifold(
-        Embedder(projection, forward.map, forward.origin),
-        backward.trust,
+        Embedder(projection, forward.map, origin),
+        TrustWithRepeats(backward.trust, repeated) if repeated else backward.trust,
         backward.inverse,
         forward.landmarks,
-        forward.coordinates - forward.origin,
+        forward.coordinates - origin,
         summary,
     )
     search = Search(
