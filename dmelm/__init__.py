@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dmelm.estimators.ltsa import LTSA
     from dmelm.estimators.manifold import ManifoldELM
     from dmelm.estimators.preprocessor import Preprocessor
+    from dmelm.estimators.tables import Classifier, Regressor
     from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
     from dmelm.report.notebook import plot
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LTSA",
+    "Classifier",
     "ELMClassifier",
     "ELMRegressor",
     "EnsembleClassifier",
@@ -39,6 +41,7 @@ __all__ = [
     "ManifoldELM",
     "Preprocessor",
     "RandomLayer",
+    "Regressor",
     "__version__",
     "datasets",
     "load",
@@ -59,6 +62,7 @@ _HOMES = {
     "estimators.ltsa": "LTSA",
     "estimators.manifold": "ManifoldELM",
     "estimators.preprocessor": "Preprocessor",
+    "estimators.tables": "Classifier Regressor",
     "kernels.prediction.descriptions": "KernelLayer RandomLayer",
     "persistence": "load save",
     "report.notebook": "plot",

@@ -3,10 +3,13 @@
 In Python a notice is a warning. A command collects the same notices for its summary.
 """
 
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from dmelm.errors import printable
 
 _collected: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
@@ -20,7 +23,7 @@ def notify(*texts: str) -> None:
     collected = _collected.get()
     for text in texts:
         if collected is None:
-            warnings.warn(text, Notice, stacklevel=3)
+            warnings.warn(printable(text), Notice, stacklevel=_depth_of_caller())
         elif text not in collected:
             collected.append(text)
 
@@ -33,3 +36,11 @@ def collecting_notices(collected: list[str]) -> Iterator[None]:
         yield
     finally:
         _collected.reset(token)
+
+
+def _depth_of_caller() -> int:
+    """Return the stack level, as `notify` sees it, of the user's own line."""
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith(("dmelm.", "sklearn.")):
+        frame, depth = frame.f_back, depth + 1
+    return depth

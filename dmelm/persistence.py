@@ -1,6 +1,5 @@
 """Fitted estimators to and from `model.zarr`: arrays and JSON, with a format version."""
 
-import os
 from itertools import chain
 from typing import Any
 
@@ -10,17 +9,12 @@ from upath import UPath
 
 from dmelm.errors import DamagedError, InputError
 from dmelm.estimators import family
-from dmelm.estimators.base import (
-    Estimator,
-    feature_axes,
-    fitted_record,
-    set_feature_axes,
-    set_fitted_record,
-)
+from dmelm.estimators.base import Estimator, fitted_fields, link, restore
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
+from dmelm.estimators.tables import Classifier, Regressor
 from dmelm.model.estimator import SavedEstimator
 from dmelm.model.schema import FORMAT_VERSION, check
 from dmelm.storage.groups import read_header
@@ -30,7 +24,9 @@ from dmelm.storage.records import read_record, write_record
 from dmelm.storage.run_folder import RunFolder
 from dmelm.version import __version__
 
-_PREDICTORS = chain(*family.MODELS.values(), (EnsembleRegressor, EnsembleClassifier))
+_PREDICTORS = chain(
+    *family.MODELS.values(), (EnsembleRegressor, EnsembleClassifier, Regressor, Classifier)
+)
 ESTIMATORS: dict[str, Any] = {
     cls.__name__: cls for cls in (LTSA, ManifoldELM, Preprocessor, *_PREDICTORS)
 }
@@ -103,20 +99,15 @@ def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
         )
     if ESTIMATORS.get(name) is not type(model):
         raise InputError(f"cannot save a {name}, only dmelm's estimators and a Pipeline of them")
-    parameters = {key: _plain(value) for key, value in model.get_params(deep=False).items()}
-    if not fitted:
-        return SavedEstimator(name, parameters)
-    state, names = fitted_record(model), getattr(model, "feature_names_in_", None)
-    feature_names = None if names is None else tuple(names)
-    axes = feature_axes(model)
-    return SavedEstimator(name, parameters, model.n_features_in_, feature_names, state, axes)
+    # A store is a folder of this machine, and decides nothing about the model.
+    given = model.get_params(deep=False)
+    parameters = {key: None if key == "store" else _plain(value) for key, value in given.items()}
+    return SavedEstimator(name, parameters, **(fitted_fields(model, _to_record) if fitted else {}))
 
 
 def _plain(parameter: Any) -> Any:
     if isinstance(parameter, Estimator):
         return _to_record(parameter, fitted=False)
-    if isinstance(parameter, os.PathLike | UPath):
-        return str(parameter)
     if hasattr(parameter, "tolist") and not isinstance(parameter, type):
         return parameter.tolist()
     if isinstance(parameter, type | np.dtype):
@@ -131,11 +122,12 @@ def _from_record(record: SavedEstimator) -> Any:
         for key, value in record.parameters.items()
     }
     if record.name == Pipeline.__name__:
-        return Pipeline([(step, _from_record(member)) for step, member in parameters["steps"]])
+        pipeline = Pipeline([(step, _from_record(member)) for step, member in parameters["steps"]])
+        link(steps_of(pipeline))
+        return pipeline
     if record.name not in ESTIMATORS:
         raise InputError(f"dmelm {__version__} has no estimator {record.name}; upgrade dmelm")
     model = ESTIMATORS[record.name](**parameters)
     if record.state is not None:
-        set_fitted_record(model, record.state, record.n_features, record.feature_names)
-        set_feature_axes(model, record.axes)
+        restore(model, record, record.preprocessor and _from_record(record.preprocessor))
     return model

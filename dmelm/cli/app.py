@@ -87,4 +87,5 @@ def info(
 
 
 def main() -> None:
-    run_until_stopped(lambda: app(prog_name="dmelm"))
+    # dmelm expands globs itself. On Windows, typer would expand even a quoted one.
+    run_until_stopped(lambda: app(prog_name="dmelm", windows_expand_args=False))

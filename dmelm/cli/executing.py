@@ -22,8 +22,12 @@ def run_flags(given: Flags, how: Invocation) -> None:
 
 def run_file(path: str, cluster: Flags, how: Invocation) -> None:
     workflow = read_workflow(absolute(path))
-    if cluster:
-        workflow = workflow.changed(cluster=with_files_in(absolute("."), checked(Cluster, cluster)))
+    flags = checked(Cluster, cluster)
+    if flags.given("worker_wait"):
+        workflow = workflow.changed(cluster=with_files_in(absolute("."), flags))
+    elif flags.given():
+        # How long to wait says nothing about which cluster to use.
+        workflow = workflow.changed(cluster=workflow.cluster.changed(**flags.given()))
     steps = Steps(workflow, absolute(path).parent, how.overwrite, is_file=True)
     summaries = _execute(steps, how, has_headings=True)
     if how.as_json:

@@ -1,29 +1,44 @@
-"""What all estimators share: checking inputs and parameters, and holding one fitted record."""
+"""What all estimators share: one fitted record, and finding their columns in an input."""
 
-from collections.abc import Callable, Collection, Sequence
-from numbers import Integral, Real
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, Generic, Self, TypeVar, cast
 
+import dask.array as da
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dmelm.engine.rows import is_lazy
+from dmelm.engine.rows import Rows, is_lazy
 from dmelm.errors import InputError
-from dmelm.kernels.moments import MAX_HIDDEN
+from dmelm.kernels.arrays import stacked
 from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.model.estimator import SavedEstimator
+from dmelm.stages.dataset import (
+    ArrayDataset,
+    Dataset,
+    as_dataset,
+    feature_axes_of,
+    is_table,
+    matrix_of,
+)
+from dmelm.stages.preprocessing.columns import ModelColumns, plain_rules
+from dmelm.stages.preprocessing.matching import Substitutes
 
 State = TypeVar("State")
 Value = TypeVar("Value")
 
-USUAL_MEMBERS, MAX_MEMBERS = 4, 1000
-
 
 class Estimator(BaseEstimator, Generic[State]):
-    """An estimator whose whole fitted state is one frozen record, which `save` stores."""
+    """An estimator whose whole fitted state is one frozen record, which `save` stores.
+
+    One that was fitted on a table also holds the `Preprocessor` that made its features, and one
+    that was fitted on an array with named axes holds those.
+    """
 
     _state: State
+    _axes: tuple[Axis, ...] = ()
+    _preprocessor: "Estimator[Any] | None" = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -38,7 +53,57 @@ class Estimator(BaseEstimator, Generic[State]):
         check_is_fitted(self)
         return self._state
 
-    def _validated(self, X: Any, *, reset: bool) -> Any:
+    def _substitutes(self) -> Substitutes | None:
+        """Return what stands in for absent features, if the fitted model can tell."""
+        return None
+
+    def _columns(self) -> ModelColumns:
+        """Return what the fit knows of its input's columns."""
+        if self._preprocessor is not None:
+            return self._preprocessor._columns()
+        rules = plain_rules(self.n_features_in_)
+        return ModelColumns(rules, self._labels(), substitutes=self._substitutes)
+
+    def _labels(self) -> tuple[str, ...]:
+        if len(self._axes) == 1 and self._axes[0].labels:
+            return self._axes[0].labels
+        return tuple(getattr(self, "feature_names_in_", ()))
+
+    def _precede(self, following: "Estimator[Any]") -> None:
+        """Take note of the fitted estimator that is given this one's output."""
+
+    def _training_input(self, X: Any) -> Any:
+        """Return the rows to fit, in memory or lazy, and note their columns."""
+        self._preprocessor, self._axes = None, ()
+        if isinstance(X, ArrayDataset):
+            note_columns(self, len(X.names), axes=X.axes_of(range(len(X.names))))
+            return X.rows()
+        self._axes = feature_axes_of(X)
+        return self._checked(matrix_of(X), reset=True)
+
+    def _new_input(self, X: Any) -> Any:
+        """Return the features that the fitted record takes: lazy ones if `X` is lazy."""
+        check_is_fitted(self)
+        if isinstance(X, Rows):
+            return X
+        if isinstance(X, Dataset):
+            return self._columns().features(as_dataset(X)).rows()
+        if self._preprocessor is not None:
+            return self._preprocessor.transform(X)
+        if self._labels() and (is_table(X) or feature_axes_of(X)):
+            if not self._has_same_names(X):
+                return in_form_of(X, self._columns().features(as_dataset(X)))
+            if not hasattr(self, "feature_names_in_"):
+                # scikit-learn would warn of names that it has not seen.
+                X = X.to_numpy() if hasattr(X, "to_numpy") else X
+        return self._checked(matrix_of(X), reset=False)
+
+    def _has_same_names(self, X: Any) -> bool:
+        """Return whether `X` is a frame in memory that has the fit's columns in their order."""
+        is_frame = is_table(X) and hasattr(X, "to_numpy")
+        return is_frame and tuple(map(str, X.columns)) == self._labels()
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
         """Return `X` as a NumPy or sparse array, or as it is if lazy. Blocks are checked later."""
         if not is_lazy(X):
             values = validate_data(
@@ -51,6 +116,24 @@ class Estimator(BaseEstimator, Generic[State]):
             )
         validate_data(self, _columns_only(X), reset=reset, skip_check_array=True)
         return X
+
+
+class Transformer(TransformerMixin):
+    """A transformer that remembers its kind of output, so that `save` can store it."""
+
+    _output: str | None = None
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what `transform` returns: "default", "pandas" or "polars"."""
+        self._output = transform or self._output
+        super().set_output(transform=transform)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = super().__sklearn_clone__()
+        if self._output:
+            twin._output = self._output
+        return twin
 
 
 class Fitted(Generic[Value]):
@@ -68,27 +151,78 @@ def fitted_record(estimator: Estimator[State]) -> State:
     return estimator._fitted
 
 
-def set_fitted_record(
-    estimator: Estimator[State],
-    record: State,
-    n_features: int | None,
+def model_columns(estimator: Estimator[Any]) -> ModelColumns:
+    """Return the columns that a fitted estimator takes."""
+    return estimator._columns()
+
+
+def feature_axes(estimator: Estimator[Any]) -> tuple[Axis, ...]:
+    """Return the named axes of the array that an estimator was fitted on."""
+    return estimator._axes
+
+
+def note_columns(
+    estimator: Estimator[Any],
+    n_columns: int | None,
     names: Sequence[str] | None = None,
+    axes: tuple[Axis, ...] = (),
 ) -> None:
-    """Make `estimator` a fitted one, for inputs with this many columns of these names."""
-    estimator._state, estimator.n_features_in_ = record, n_features
+    """Record the columns of a fit's input, as scikit-learn's attributes and as named axes."""
+    estimator.n_features_in_, estimator._axes = n_columns, axes
+    vars(estimator).pop("feature_names_in_", None)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
 
 
-def feature_axes(estimator: Any) -> tuple[Axis, ...]:
-    """Return the named axes of the array that a command fitted it on. A new fit forgets them."""
-    state, axes = getattr(estimator, "_axes", (None, ()))
-    return axes if state is getattr(estimator, "_state", None) else ()
+def attach_preprocessor(estimator: Estimator[Any], preprocessor: Estimator[Any]) -> None:
+    """Make an estimator that was fitted on a preprocessor's features take that one's input."""
+    link([preprocessor, estimator])
+    names = getattr(preprocessor, "feature_names_in_", None)
+    note_columns(estimator, preprocessor.n_features_in_, names)
+    estimator._preprocessor = preprocessor
 
 
-def set_feature_axes(estimator: Any, axes: tuple[Axis, ...]) -> None:
-    if axes:
-        estimator._axes = (estimator._state, axes)
+def link(steps: Sequence[Estimator[Any]]) -> None:
+    """Tell each fitted step which one takes its output, so that it can fill absent columns."""
+    for step, following in pairwise(steps):
+        step._precede(following)
+
+
+def fitted_fields(
+    estimator: Estimator[Any], saved: Callable[[Any], SavedEstimator]
+) -> dict[str, Any]:
+    """Return the fields of a `SavedEstimator` that hold a fit. `saved` makes a nested one."""
+    names, preprocessor = getattr(estimator, "feature_names_in_", None), estimator._preprocessor
+    return {
+        "state": estimator._fitted,
+        "n_features": estimator.n_features_in_,
+        "feature_names": None if names is None else tuple(names),
+        "axes": estimator._axes,
+        "preprocessor": None if preprocessor is None else saved(preprocessor),
+        "output": getattr(estimator, "_output", None),
+    }
+
+
+def restore(
+    estimator: Estimator[Any], record: SavedEstimator, preprocessor: Estimator[Any] | None
+) -> None:
+    """Give an estimator the fit that `record` holds."""
+    estimator._state = record.state
+    note_columns(estimator, record.n_features, record.feature_names, record.axes)
+    if preprocessor is not None:
+        attach_preprocessor(estimator, preprocessor)
+    if record.output:
+        estimator.set_output(transform=record.output)
+
+
+def in_form_of(X: Any, features: ArrayDataset) -> Any:
+    """Return the features of `X`: as a dataset, lazily or in memory, as `X` is."""
+    if isinstance(X, Dataset):
+        return features
+    blocks: da.Array = features.read()
+    if not features.runner.in_process:
+        return blocks
+    return stacked(features.runner.fetch(*blocks.to_delayed().ravel()))
 
 
 def _columns_only(lazy: Any) -> Any:
@@ -98,71 +232,3 @@ def _columns_only(lazy: Any) -> Any:
 
         return pd.DataFrame(columns=lazy.columns)
     return np.empty((0, int(lazy.shape[1])))
-
-
-def resolve_seed(random_state: Any) -> int:
-    """Return one integer from which all of a fit's randomness follows."""
-    if isinstance(random_state, Integral):
-        return whole_number("random_state", random_state, least=0)
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31))
-    raise InputError(f"random_state={random_state!r} must be a whole number, a RandomState or None")
-
-
-def whole_number(name: str, value: Any, least: int, *, or_else: str = "") -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name}={value!r} must be a whole number of at least {least}{or_else}")
-    return int(value)
-
-
-def auto_or_whole(name: str, value: Any, least: int) -> int | None:
-    """Return the checked value, or None for "auto"."""
-    return None if value == "auto" else whole_number(name, value, least, or_else=', or "auto"')
-
-
-def auto_or_number(name: str, value: Any) -> float | None:
-    """Return the checked value, or None for "auto"."""
-    if value == "auto":
-        return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-        raise InputError(f'{name}={value!r} must be a number of at least 0, or "auto"')
-    return float(value)
-
-
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}")
-    return value
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name}={value!r} must be True or False")
-    return bool(value)
-
-
-def tile_precision(dtype: Any) -> str:
-    """Return the hidden tiles' precision. "auto" is float64, which rounds alike anywhere."""
-    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    return "float64" if one_of("dtype", name, ("auto", "float32", "float64")) == "auto" else name
-
-
-def hidden_units(n_hidden: Any) -> int | None:
-    """Return the checked value, or None for "auto"."""
-    count = auto_or_whole("n_hidden", n_hidden, least=1)
-    if count is not None and count > MAX_HIDDEN:
-        raise InputError(
-            f"n_hidden={count:,} needs {8 * count**2 / 1e9:,.0f} GB for each square matrix of the "
-            f"solve; use at most {MAX_HIDDEN:,}"
-        )
-    return count
-
-
-def ensemble_size(n_members: Any) -> int:
-    count = auto_or_whole("n_members", n_members, least=1) or USUAL_MEMBERS
-    if count > MAX_MEMBERS:
-        raise InputError(
-            f"n_members={count:,} would fit and store that many networks; "
-            f"use at most {MAX_MEMBERS:,}"
-        )
-    return count

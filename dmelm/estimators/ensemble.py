@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
-from dmelm.estimators import base
+from dmelm.estimators import parameters
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.family import ELMClassifier, ELMRegressor
 from dmelm.estimators.machine import SingleMachine
@@ -54,7 +54,7 @@ class _Ensemble(Predicting):
         predictions = super().predict(X)
         if not return_std:
             return predictions
-        return predictions, apply_to_rows(self._fitted.deviations, self._validated(X, reset=False))
+        return predictions, apply_to_rows(self._fitted.deviations, self._new_input(X))
 
     def _spec(self) -> PredictorSpec:
         usual = ELMClassifier() if is_classifier(self) else ELMRegressor()
@@ -64,8 +64,8 @@ class _Ensemble(Predicting):
             raise InputError(f"estimator={member!r} must be a dmelm ELM, HFSR or LLM {task}")
         return replace(
             member._spec(),
-            n_members=base.ensemble_size(self.n_members),
-            seed=base.resolve_seed(self.random_state),
+            n_members=parameters.ensemble_size(self.n_members),
+            seed=parameters.resolve_seed(self.random_state),
         )
 
     weights_ = Fitted[Array](lambda fit: np.array(fit.weights))

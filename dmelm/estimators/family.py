@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dmelm.errors import InputError
-from dmelm.estimators import base
+from dmelm.estimators import parameters
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.machine import SHARED_DOCS, SingleMachine
 from dmelm.estimators.predicting import Classifying, Regressing
@@ -56,8 +56,8 @@ class _HFSR(SingleMachine):
         rows. It tries none with a given `n_hidden` or ``alpha=0``. `n_cells_` is the number kept.
     max_units : int or "auto", default="auto"
         The most units of all experts together, which bounds the model's size. A row is a unit of
-        three regions; further rows count through sums by unit. "auto" is 2,097,152, or less if memory
-        is short. `n_units_` is the number in use."""
+        three regions; further rows count through sums by unit. "auto" is 2,097,152, or less if
+        memory is short. `n_units_` is the number in use."""
 
     n_hidden: int | str = AUTO
     kernel: str = field(default=AUTO, kw_only=True)
@@ -69,8 +69,8 @@ class _HFSR(SingleMachine):
         return (KernelLayer(self.n_hidden, self.kernel, self.scale),)
 
     def _spec(self) -> PredictorSpec:
-        spec, n_cells = super()._spec(), base.auto_or_whole("n_cells", self.n_cells, least=0)
-        max_units = base.auto_or_whole("max_units", self.max_units, least=MIN_UNITS)
+        spec, n_cells = super()._spec(), parameters.auto_or_whole("n_cells", self.n_cells, least=0)
+        max_units = parameters.auto_or_whole("max_units", self.max_units, least=MIN_UNITS)
         is_global = spec.is_plain or spec.readout.alpha == 0 if n_cells is None else n_cells == 0
         return spec if is_global else replace(spec, experts=ExpertSpec(n_cells, max_units))
 

@@ -5,11 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from dmelm.engine.rows import as_rows
 from dmelm.errors import EmbeddingWarning
-from dmelm.estimators.base import Estimator, Fitted, flag, resolve_seed, whole_number
+from dmelm.estimators.base import Estimator, Fitted, Transformer
+from dmelm.estimators.parameters import flag, resolve_seed, whole_number
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.components import OUTLIER
 from dmelm.kernels.embedding.diagnostics import components_warning, exclusion_notes
@@ -18,7 +19,7 @@ from dmelm.stages.embedding.ltsa import LTSASpec, fit_ltsa
 
 
 @dataclass(repr=False, eq=False)
-class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResult]):
+class LTSA(ClassNamePrefixFeaturesOutMixin, Transformer, Estimator[LTSAResult]):
     """Exact local tangent space alignment of every row (Zhang and Zha, 2004).
 
     It suits clean data. On noisy data more rows make it worse, since patches shrink below the
@@ -68,7 +69,7 @@ class LTSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator[LTSAResu
             flag("balanced", self.balanced),
             resolve_seed(self.random_state),
         )
-        self._state = fit_ltsa(as_rows(self._validated(X, reset=True)), spec)
+        self._state = fit_ltsa(as_rows(self._training_input(X)), spec)
         labels = self._state.labels
         sizes = [f"{size:,}" for size in np.bincount(labels[labels != OUTLIER])]
         notes = exclusion_notes(self._state.n_copies, int(np.count_nonzero(labels == OUTLIER)))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
-from dmelm.estimators import base
+from dmelm.estimators import parameters
 from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
@@ -13,10 +13,9 @@ from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, Rand
 from dmelm.kernels.prediction.tuning import Design, StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
 from dmelm.model.prediction import Stream
-from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec
+from dmelm.stages.prediction.fit import PredictorSpec
 from dmelm.stages.prediction.online import expecting
 from dmelm.stages.prediction.stream import stream_of, take_in
-from dmelm.storage.work import WorkStore
 
 SHARED_DOCS = """
     alpha : float or "auto", default="auto"
@@ -74,7 +73,7 @@ class SingleMachine(Predicting):
             table = self._table(X, y, sample_weight, None, reset=False)
             self._state = take_in(self._state, self._stream(spec), table, spec)
         else:
-            self._fit(X, y, sample_weight, None, spec, WorkStore())
+            self._fit(X, y, sample_weight, None, spec)
             self._state = replace(self._state, stream=self._stream(spec))
         if classes is not None:
             self._state = expecting(self._state, classes)
@@ -83,37 +82,35 @@ class SingleMachine(Predicting):
 
     def hidden(self, X: Any) -> Any:
         """Return H, the features that the readout weighs, with the direct links last."""
-        return apply_to_rows(self._fitted.hidden, self._validated(X, reset=False))
+        return apply_to_rows(self._fitted.hidden, self._new_input(X))
 
     def _layers(self) -> tuple[Layer, ...]:
         raise NotImplementedError
 
     def _spec(self) -> PredictorSpec:
-        links = None if self.direct_links == AUTO else base.flag("direct_links", self.direct_links)
+        links = (
+            None
+            if self.direct_links == AUTO
+            else parameters.flag("direct_links", self.direct_links)
+        )
         relevance = int(self.relevance) if isinstance(self.relevance, bool) else self.relevance
         stack = StackSpec(
             tuple(map(_checked_layer, self._layers())),
             links,
-            base.auto_or_whole("relevance", relevance, least=0),
+            parameters.auto_or_whole("relevance", relevance, least=0),
         )
         if not stack.layers and links is False:
             raise InputError("with no layers and direct_links=False, nothing is left to fit")
         readout = ReadoutSpec(
-            base.auto_or_number("alpha", self.alpha),
-            base.flag("center", self.center),
-            base.tile_precision(self.dtype),
+            parameters.auto_or_number("alpha", self.alpha),
+            parameters.flag("center", self.center),
+            parameters.tile_precision(self.dtype),
         )
-        by_time = base.one_of("split", self.split, ("random", "time")) == "time"
+        by_time = parameters.one_of("split", self.split, ("random", "time")) == "time"
         class_weight = getattr(self, "class_weight", None)
-        seed = base.resolve_seed(self.random_state)
-        solver = base.one_of("solver", self.solver, (AUTO, "exact"))
+        seed = parameters.resolve_seed(self.random_state)
+        solver = parameters.one_of("solver", self.solver, (AUTO, "exact"))
         return PredictorSpec(stack, readout, by_time, class_weight, seed, solver=solver)
-
-    def _fit(
-        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
-    ) -> PredictorFit:
-        self._last_fit: PredictorFit = super()._fit(X, y, weights, groups, spec, store)
-        return self._last_fit
 
     def _stream(self, spec: PredictorSpec) -> Stream:
         stream = self._state.stream
@@ -125,10 +122,6 @@ class SingleMachine(Predicting):
                 "start with partial_fit to be able to go on later"
             )
         return stream
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Return the state to copy, without the sample and moments of `fit`, as `save` does."""
-        return {key: value for key, value in super().__getstate__().items() if key != "_last_fit"}
 
     _design = Fitted[Design](lambda fit: fit.machines[0].design)
     layers_ = Fitted[tuple[Layer, ...]](lambda fit: fit.machines[0].design.layers)
@@ -146,13 +139,13 @@ def _checked_layer(layer: Any) -> Layer:
     """Return the layer with plain Python values, if they are valid."""
     if not isinstance(layer, RandomLayer | KernelLayer):
         raise InputError(f"layers must be RandomLayer and KernelLayer objects, not {layer!r}")
-    n_hidden = base.auto_or_whole("n_hidden", layer.n_hidden, least=1) or AUTO
-    scale = base.auto_or_number("scale", layer.scale)
+    n_hidden = parameters.auto_or_whole("n_hidden", layer.n_hidden, least=1) or AUTO
+    scale = parameters.auto_or_number("scale", layer.scale)
     if scale == 0:
         raise InputError('scale=0 must be above 0, or "auto"')
     if isinstance(layer, KernelLayer):
-        kernel = base.one_of("kernel", layer.kernel, (AUTO, *KERNELS))
+        kernel = parameters.one_of("kernel", layer.kernel, (AUTO, *KERNELS))
         return KernelLayer(n_hidden, kernel, scale or AUTO)
-    activation = base.one_of("activation", layer.activation, (AUTO, *ACTIVATIONS))
-    weights = base.one_of("weights", layer.weights, (AUTO, "random", "pairs"))
+    activation = parameters.one_of("activation", layer.activation, (AUTO, *ACTIVATIONS))
+    weights = parameters.one_of("weights", layer.weights, (AUTO, "random", "pairs"))
     return RandomLayer(n_hidden, activation, scale or AUTO, weights)

@@ -6,27 +6,33 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import check_array
 
 from dmelm.engine.apply import apply_to_rows
 from dmelm.engine.rows import as_blocks, as_rows, is_lazy
+from dmelm.engine.subset import complete_rows
 from dmelm.errors import EmbeddingWarning, InputError
-from dmelm.estimators import base
+from dmelm.estimators import base, parameters
 from dmelm.estimators.base import Fitted
+from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.limits import MAX_LANDMARKS, MIN_LANDMARKS
 from dmelm.model.embedding import Manifold
+from dmelm.stages.capacity import with_settled_capacity
+from dmelm.stages.dataset import Dataset, as_dataset, is_table
 from dmelm.stages.embedding.fit import fit_manifold
 from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.record import Search
 from dmelm.stages.embedding.spec import ManifoldSpec
+from dmelm.stages.preprocessing.matching import Substitutes
+from dmelm.stages.usable import notify_left_out
 from dmelm.storage.paths import PathLike
 from dmelm.storage.work import WorkStore
 
 
 @dataclass(repr=False, eq=False)
-class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estimator[Manifold]):
+class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estimator[Manifold]):
     """Find the few coordinates that rows vary in, and learn a map that places any row.
 
     A sheet is unrolled by local tangent space alignment of landmarks, and extreme learning machines
@@ -121,20 +127,30 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
     random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the map from `X`: a NumPy, sparse, dask or zarr array, or a dataframe."""
-        spec, store = manifold_spec(self), WorkStore.open(self.store)
-        rows = as_rows(self._validated(X, reset=True), skipping=True, keep_sparse=True)
+        """Learn the map from `X`: a NumPy, sparse, dask or zarr array, an AnnData, or a table.
+
+        A table may have labels, gaps, ids and dates, and is prepared as `dmelm embed` does it.
+        """
+        spec, preprocessor = manifold_spec(self), None
+        store = X.store if isinstance(X, Dataset) else WorkStore.open(self.store)
+        if is_table(X):
+            preprocessor = Preprocessor().set_output(transform="default")
+            X = preprocessor.fit_transform(as_dataset(X))
+        rows = as_rows(self._training_input(X), skipping=True, keep_sparse=True)
+        rows = with_settled_capacity(rows, store)
         labels = as_blocks(y, frame_dtype=None) if self.label_weight and y is not None else None
         self._state, self._search = fit_manifold(rows, spec, store, labels)
+        if preprocessor:
+            base.attach_preprocessor(self, preprocessor)
+        if isinstance(X, Dataset):
+            notify_left_out(complete_rows(rows, X.store)[2])
         for message in self._search.warnings:
             warnings.warn(message, EmbeddingWarning, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> Any:
         """Return the coordinates of each row, in float64. A lazy input gives a lazy dask array."""
-        return apply_to_rows(
-            self._fitted.embedder, self._validated(X, reset=False), keep_sparse=True
-        )
+        return apply_to_rows(self._fitted.embedder, self._new_input(X), keep_sparse=True)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the manifold's rows at these coordinates, to within about `inverse_error_`."""
@@ -150,7 +166,16 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.Estima
 
         It is uniform on [0, 1] for rows like the training rows, and 0 for rows unlike any.
         """
-        return apply_to_rows(self._fitted.trust, self._validated(X, reset=False), keep_sparse=True)
+        return apply_to_rows(self._fitted.trust, self._new_input(X), keep_sparse=True)
+
+    def _substitutes(self) -> Substitutes:
+        manifold = self._fitted
+        projection, landmarks = manifold.embedder.projection, manifold.landmarks
+        variances = landmarks.var(axis=0, dtype=np.float64)
+        if projection.axes is not None:
+            variances = projection.axes**2 @ variances
+        means = projection.restore(np.zeros((1, projection.width)))[0]
+        return Substitutes(means, variances / variances.sum(), projection.unit_rows)
 
     n_components_ = Fitted[int](lambda fit: fit.landmark_embedding.shape[1])
     intrinsic_dimension_ = Fitted[int](lambda fit: fit.summary.intrinsic_dimension)
@@ -177,29 +202,31 @@ def search_record(model: ManifoldELM) -> Search | None:
 
 def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
     """Return the checked parameters, as `fit_manifold` takes them."""
-    layout = base.one_of("layout", model.layout, ("auto", *LAYOUTS))
+    layout = parameters.one_of("layout", model.layout, ("auto", *LAYOUTS))
     every_row, weight = model.n_landmarks == "all", model.label_weight
     if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= 1:
         raise InputError(f"label_weight={weight!r} must be a number from 0 to 1")
-    max_landmarks = base.whole_number("max_landmarks", model.max_landmarks, least=MIN_LANDMARKS)
+    max_landmarks = parameters.whole_number(
+        "max_landmarks", model.max_landmarks, least=MIN_LANDMARKS
+    )
     if max_landmarks > MAX_LANDMARKS:
         raise InputError(f"max_landmarks={max_landmarks:,} is past the limit of {MAX_LANDMARKS:,}")
     n_landmarks = "auto" if every_row else model.n_landmarks
     return ManifoldSpec(
-        n_components=base.auto_or_whole("n_components", model.n_components, least=1),
-        n_neighbors=base.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
-        n_landmarks=base.auto_or_whole("n_landmarks", n_landmarks, least=1),
+        n_components=parameters.auto_or_whole("n_components", model.n_components, least=1),
+        n_neighbors=parameters.auto_or_whole("n_neighbors", model.n_neighbors, least=1),
+        n_landmarks=parameters.auto_or_whole("n_landmarks", n_landmarks, least=1),
         every_row=every_row,
         max_landmarks=max_landmarks,
-        sample_size=base.auto_or_whole("sample_size", model.sample_size, least=1),
-        standardize=base.flag("standardize", model.standardize),
-        cosine=base.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",
+        sample_size=parameters.auto_or_whole("sample_size", model.sample_size, least=1),
+        standardize=parameters.flag("standardize", model.standardize),
+        cosine=parameters.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",
         layout=None if layout == "auto" else layout,
-        metric_fit=base.flag("metric_fit", model.metric_fit),
+        metric_fit=parameters.flag("metric_fit", model.metric_fit),
         label_weight=float(weight),
-        n_members=base.ensemble_size(model.n_members),
-        n_hidden=base.hidden_units(model.n_hidden),
-        manifold_penalty=base.auto_or_number("manifold_penalty", model.manifold_penalty),
-        dtype=base.tile_precision(model.dtype),
-        seed=base.resolve_seed(model.random_state),
+        n_members=parameters.ensemble_size(model.n_members),
+        n_hidden=parameters.hidden_units(model.n_hidden),
+        manifold_penalty=parameters.auto_or_number("manifold_penalty", model.manifold_penalty),
+        dtype=parameters.tile_precision(model.dtype),
+        seed=parameters.resolve_seed(model.random_state),
     )

@@ -1,5 +1,6 @@
 """What regressors and classifiers share, whether they are one model or an ensemble."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -9,15 +10,24 @@ from sklearn.utils import check_array
 
 from dmelm.engine.apply import apply_to_rows
 from dmelm.engine.rows import is_lazy
+from dmelm.engine.subset import Census
 from dmelm.errors import InputError
 from dmelm.estimators.base import Estimator
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.labels import label_array
 from dmelm.kernels.prediction.targets import Labels
 from dmelm.model.prediction import Predictor
+from dmelm.stages.capacity import with_settled_capacity
+from dmelm.stages.dataset import ArrayDataset, Dataset, is_table
 from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec, fit_predictor
 from dmelm.stages.prediction.scoring import score_table
 from dmelm.stages.prediction.table import Table, as_table
+from dmelm.stages.preprocessing.matching import Substitutes
+from dmelm.stages.usable import usable_table
 from dmelm.storage.work import WorkStore
+
+# What a fit leaves for its report and for `partial_fit`, beside the model.
+OF_LAST_FIT = ("_last_fit", "_census")
 
 
 class Predicting(Estimator[Predictor]):
@@ -33,13 +43,12 @@ class Predicting(Estimator[Predictor]):
         groups : array of shape (n_samples,), optional
             Tuning then holds out whole groups.
         """
-        spec = self._spec()
-        self._fit(X, y, sample_weight, groups, spec, WorkStore.open(getattr(self, "store", None)))
+        self._fit(X, y, sample_weight, groups, self._spec())
         return self
 
     def predict(self, X: Any) -> Any:
         """Return predictions in the shape that `y` had. A lazy input gives a lazy dask array."""
-        return apply_to_rows(self._fitted.predict, self._validated(X, reset=False))
+        return apply_to_rows(self._fitted.predict, self._new_input(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² for a regressor and accuracy for a classifier, in one pass over the blocks."""
@@ -51,30 +60,48 @@ class Predicting(Estimator[Predictor]):
         """Each column's share of the change in the predictions when it is permuted."""
         importances: Array | None = self._fitted.importances
         if importances is None:
-            raise AttributeError("this model was stored by a release that had no importances")
+            raise AttributeError("this model has no importances; fit it again")
         return importances
 
     def _spec(self) -> PredictorSpec:
         raise NotImplementedError
 
-    def _fit(
-        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, store: WorkStore
-    ) -> PredictorFit:
+    def _substitutes(self) -> Substitutes | None:
+        predictor = self._fitted
+        if predictor.importances is None:
+            return None
+        return Substitutes(predictor.machines[0].design.stack.scaling.mean, predictor.importances)
+
+    def _fit(self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec) -> None:
         check_split(spec, groups)
+        store = X.store if isinstance(X, Dataset) else WorkStore.open(getattr(self, "store", None))
         table = self._table(X, y, weights, groups, reset=True)
-        fit = fit_predictor(table, spec, store)
-        self._state = fit.predictor
-        return fit
+        table = replace(table, rows=with_settled_capacity(table.rows, store))
+        self._last_fit = fit_predictor(table, spec, store)
+        self._state = self._last_fit.predictor
 
     def _table(self, X: Any, y: Any, weights: Any, groups: Any, *, reset: bool) -> Table:
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X = self._validated(X, reset=reset)
+        if reset and is_table(X):
+            _require_numbers(self, X)
+        rows = self._training_input(X) if reset else self._new_input(X)
+        if is_classifier(self) and not is_lazy(y):
+            y = label_array(y)
+        if isinstance(X, ArrayDataset):
+            table, self._census = usable_table(X, rows, y, weights, groups, is_classifier(self))
+            return table
         if not is_lazy(y):
             y = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
-        return as_table(X, y, weights, groups, has_labels=is_classifier(self))
+        return as_table(rows, y, weights, groups, has_labels=is_classifier(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state to copy, without the sample and moments of `fit`, as `save` does."""
+        return {
+            key: value for key, value in super().__getstate__().items() if key not in OF_LAST_FIT
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -85,6 +112,22 @@ class Predicting(Estimator[Predictor]):
 def predictor_spec(model: Predicting) -> PredictorSpec:
     """Return the checked parameters, as `fit_predictor` takes them."""
     return model._spec()
+
+
+def last_fit(model: Predicting) -> tuple[PredictorFit, Census]:
+    """Return all that a fit to a dataset found, and its count of the rows that it left out."""
+    return model._last_fit, model._census
+
+
+def _require_numbers(model: Predicting, frame: Any) -> None:
+    """Raise if a pandas or dask dataframe has a column of text or of dates."""
+    if hasattr(frame, "select_dtypes"):
+        for name in frame.select_dtypes(["string", "datetime", "datetimetz"]).columns[:1]:
+            suited = "Classifier" if is_classifier(model) else "Regressor"
+            raise InputError(
+                f"{type(model).__name__} takes numbers alone, and the column {name!r} holds "
+                f"{frame[name].dtype}; dmelm.{suited} takes labels, dates and gaps too"
+            )
 
 
 def check_split(spec: PredictorSpec, groups: Any) -> None:
@@ -106,7 +149,7 @@ class Regressing(RegressorMixin):
         if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
             raise InputError(f"level={level!r} must be a number between 0 and 1, such as 0.9")
         interval = partial(self._fitted.interval, level=float(level))
-        return apply_to_rows(interval, self._validated(X, reset=False))
+        return apply_to_rows(interval, self._new_input(X))
 
 
 class Classifying(ClassifierMixin):
@@ -123,7 +166,7 @@ class Classifying(ClassifierMixin):
 
     def predict_proba(self, X: Any) -> Any:
         """Return probabilities in the order of `classes_`, calibrated on out-of-sample scores."""
-        predictor, X = self._fitted, self._validated(X, reset=False)
+        predictor, X = self._fitted, self._new_input(X)
         outputs = [
             apply_to_rows(partial(predictor.probabilities, output=output), X)
             for output in range(len(predictor.links))

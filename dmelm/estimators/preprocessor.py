@@ -1,38 +1,32 @@
 """The `Preprocessor` estimator."""
 
 from dataclasses import dataclass, field
-from numbers import Real
+from functools import partial
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
-from sklearn.base import TransformerMixin
+from sklearn import get_config
 
-from dmelm.engine.frames import frame_blocks
-from dmelm.engine.rows import as_matrix, is_lazy, map_with_starts
-from dmelm.engine.running import Runner
-from dmelm.engine.sample import gather_together
+from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
-from dmelm.estimators import base
+from dmelm.estimators import base, parameters
 from dmelm.estimators.base import Fitted
-from dmelm.kernels.arrays import Array, stacked
-from dmelm.kernels.preprocessing.names import require_places
-from dmelm.kernels.preprocessing.task import holds_classes
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import NORMALIZATIONS, Rules
+from dmelm.stages.dataset import ArrayDataset, Dataset, as_dataset, feature_axes_of, is_table
 from dmelm.stages.prediction.table import beside_rows
-from dmelm.stages.preprocessing.encoding import cross_fitted, encode
-from dmelm.stages.preprocessing.folds import has_target, split_keys
-from dmelm.stages.preprocessing.inference import Options, require_features
-from dmelm.stages.preprocessing.rules import learn, prepared
-from dmelm.stages.preprocessing.terms import Supervision, candidates
-from dmelm.storage.work import WorkStore
-
-GUESSED_ROWS = 10_000
+from dmelm.stages.preprocessing.columns import ModelColumns
+from dmelm.stages.preprocessing.fit import fit_features
+from dmelm.stages.preprocessing.folds import split_keys
+from dmelm.stages.preprocessing.inference import Options
+from dmelm.stages.preprocessing.matching import Substitutes
+from dmelm.stages.preprocessing.task import CLASSIFICATION, REGRESSION, find_task
+from dmelm.stages.preprocessing.terms import Supervision
 
 
 @dataclass(repr=False, eq=False)
-class Preprocessor(TransformerMixin, base.Estimator[Rules]):
+class Preprocessor(base.Transformer, base.Estimator[Rules]):
     """Turn a table, or an array with gaps, into finite numbers, by rules learnt from a sample.
 
     Gaps in numbers are filled from the row's other numbers. A text column becomes one column of
@@ -54,6 +48,8 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
         Columns whose numbers are labels.
     decimal : {".", ","} or None, default=None
         The decimal mark of numbers that are held as text.
+    date_format : str or None, default=None
+        The `strftime` pattern of dates that are held as text, where day and month are in doubt.
     encoding : {"onehot", "auto"}, default="onehot"
         With "auto", a date becomes a trend and cycles. Given `y`, a column of over 64 labels
         becomes its labels' shrunken mean targets, as do the dates' grains and the pairs of columns
@@ -61,6 +57,10 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
         on its result, and not on that of `transform`.
     split : {"random", "time"}, default="random"
         With "time", the folds of that cross-fitting are runs of rows.
+    task : {"auto", "regression", "classification"}, default="auto"
+        What `y` holds, for the target means. "auto" judges by its values.
+    random_state : int, default=0
+        Seeds those folds. Give the predictor the same one, so that it holds out one of them.
 
     Attributes
     ----------
@@ -84,8 +84,11 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
     normalize: str | None = field(default=None, kw_only=True)
     categorical: Any = field(default=None, kw_only=True)
     decimal: str | None = field(default=None, kw_only=True)
+    date_format: str | None = field(default=None, kw_only=True)
     encoding: str = field(default="onehot", kw_only=True)
     split: str = field(default="random", kw_only=True)
+    task: str = field(default="auto", kw_only=True)
+    random_state: Any = field(default=0, kw_only=True)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn the rules from a dataframe, or from a NumPy, sparse, dask or zarr array.
@@ -97,41 +100,71 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
         """Learn the rules, and return the features of the same rows, with means cross-fitted."""
-        features = self._fit(X, y, groups)
-        return self.transform(X) if features is None else _like_input(features, X)
-
-    def _fit(self, X: Any, y: Any, groups: Any) -> da.Array | None:
-        """Fit, and return the lazy cross-fitted features if there are target means."""
-        options = preprocessor_options(self)
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = np.array(list(map(str, X.columns)), object)
-            self.n_features_in_ = len(X.columns)
-            blocks = frame_blocks(X, range(X.shape[1]), X.shape[1])
-        else:
-            blocks = as_matrix(self._validated(X, reset=True))
-        runner = Runner(in_process=not is_lazy(X))
-        rules = learn(runner, blocks, self.n_features_in_, options, WorkStore())
-        if y is None or not options.encodes or not candidates(rules):
-            self._state = require_features(rules)
-            return None
-        supervision = _supervision(runner, len(blocks), y, groups, self.split == "time")
-        self._state, encoded = encode(runner, rules, blocks, supervision, options, WorkStore())
-        if encoded is None:
-            return None
-        return cross_fitted(self._state, encoded, supervision.split_keys, blocks)
+        return self._returned(X, self._fit(X, y, groups))
 
     def transform(self, X: Any) -> Any:
         """Return the features in float64. A lazy input gives a lazy dask array."""
         rules = self._fitted
-        if hasattr(X, "columns") and rules.columns:
-            places = require_places(rules.columns, list(map(str, X.columns)), "the model's column")
-            blocks = frame_blocks(X, places, rules.width)
+        # Where columns were left out, an array may hold the rest alone.
+        is_narrowed = getattr(X, "shape", ())[1:] == (rules.n_numbers,) != (rules.n_inputs,)
+        has_names = isinstance(X, Dataset) or is_table(X) or feature_axes_of(X)
+        if not (has_names or is_narrowed or rules.columns):
+            X = self._checked(X, reset=False)
+        return self._returned(X, self._columns().features(as_dataset(X)))
+
+    def _returned(self, X: Any, features: ArrayDataset) -> Any:
+        values = base.in_form_of(X, features)
+        if not isinstance(values, np.ndarray):
+            return values
+        # A dataframe has no mask, so it gets the filled values of the rows that are mostly gaps.
+        is_frame = (self._output or get_config()["transform_output"]) != "default"
+        return (np.ma.getdata(values) if is_frame else values).astype(np.float64, copy=False)
+
+    def _fit(self, X: Any, y: Any, groups: Any) -> ArrayDataset:
+        """Fit, and return the features of the training rows."""
+        options = preprocessor_options(self)
+        has_names = isinstance(X, Dataset) or is_table(X) or feature_axes_of(X)
+        dataset = as_dataset(X if has_names else self._checked(X, reset=True))
+        supervise = None if y is None else partial(self._supervision, dataset, y, groups)
+        features = fit_features(dataset, options, supervise)
+        assert features.rules is not None
+        self._state, self._following = features.rules, None
+        if isinstance(dataset, ArrayDataset):
+            base.note_columns(self, len(dataset.names), axes=dataset.axes_of(self._state.places))
         else:
-            # Where columns were left out, an array may hold the rest alone.
-            is_cut = getattr(X, "shape", ())[1:] == (rules.n_numbers,) != (rules.n_inputs,)
-            blocks = as_matrix(X if is_cut or rules.columns else self._validated(X, reset=False))
-            rules.check_array(blocks.shape[1])
-        return _like_input(prepared(rules, blocks), X)
+            base.note_columns(self, len(dataset.names), dataset.names)
+        return features
+
+    def _supervision(self, dataset: Dataset, y: Any, groups: Any, n_rows: int) -> Supervision:
+        by_time, runner = self.split == "time", dataset.runner
+        if groups is not None and by_time:
+            raise InputError('give groups or split="time", not both')
+        targets = beside_rows("y", y, n_rows, 2, None)
+        if self.task == "auto":
+            has_labels = find_task(runner, targets).has_labels
+        else:
+            has_labels = self.task == CLASSIFICATION
+        if not has_labels and targets.dtype.kind == "O":
+            targets = map_with_starts(_floats, targets, like=np.empty((0, *targets.shape[1:])))
+        keys = dataset.split_keys
+        if keys is None:
+            groups = None if groups is None else beside_rows("groups", groups, n_rows, 1, None)
+            seed = parameters.resolve_seed(self.random_state)
+            keys = split_keys(runner, targets, by_time, seed, groups)
+        return Supervision(targets, keys, has_labels, by_time)
+
+    def _precede(self, following: base.Estimator[Any]) -> None:
+        self._following = following._substitutes()
+
+    def _substitutes(self) -> Substitutes | None:
+        return getattr(self, "_following", None)
+
+    def _columns(self) -> ModelColumns:
+        header = tuple(getattr(self, "feature_names_in_", ()))
+        labels = () if self._fitted.columns else self._labels()
+        return ModelColumns(
+            self._fitted, labels, header, markers(self.drop), self._substitutes, self.date_format
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the numeric columns' names, ``column=label``, dates' parts, and ``mean(term)``."""
@@ -157,34 +190,23 @@ class Preprocessor(TransformerMixin, base.Estimator[Rules]):
 def preprocessor_options(model: Preprocessor) -> Options:
     """Return the checked parameters, as the preprocessing stages take them."""
     if model.normalize is not None:
-        base.one_of("normalize", model.normalize, NORMALIZATIONS)
+        parameters.one_of("normalize", model.normalize, NORMALIZATIONS)
     if model.decimal is not None:
-        base.one_of("decimal", model.decimal, (".", ","))
+        parameters.one_of("decimal", model.decimal, (".", ","))
     columns, drop, categorical = map(markers, (model.columns, model.drop, model.categorical))
     spelling = Spelling(markers(model.missing), model.decimal)
-    base.one_of("split", model.split, ("random", "time"))
-    encodes = base.one_of("encoding", model.encoding, ("onehot", "auto")) == "auto"
-    return Options(columns, drop, categorical, spelling, model.normalize, encodes=encodes)
-
-
-def _like_input(features: da.Array, X: Any) -> Any:
-    if is_lazy(X):
-        return features
-    return stacked(Runner(in_process=True).fetch(*features.to_delayed().ravel()))
-
-
-def _supervision(runner: Runner, n_rows: int, y: Any, groups: Any, by_time: bool) -> Supervision:
-    if groups is not None and by_time:
-        raise InputError('give groups or split="time", not both')
-    targets = beside_rows("y", y, n_rows, 2, None)
-    groups = None if groups is None else beside_rows("groups", groups, n_rows, 1, None)
-    [some] = gather_together(runner, "task", [targets], GUESSED_ROWS, 0)
-    if some.dtype.kind == "O" and all(isinstance(one, Real) for one in some[has_target(some)].flat):
-        some = _floats(0, some)
-        targets = map_with_starts(_floats, targets, like=some[:0])
-    has_labels = all(map(holds_classes, some.reshape(len(some), -1).T))
-    keys = split_keys(runner, targets, by_time, 0, groups)
-    return Supervision(targets, keys, has_labels, by_time)
+    parameters.one_of("split", model.split, ("random", "time"))
+    parameters.one_of("task", model.task, ("auto", REGRESSION, CLASSIFICATION))
+    encodes = parameters.one_of("encoding", model.encoding, ("onehot", "auto")) == "auto"
+    return Options(
+        columns,
+        drop,
+        categorical,
+        spelling,
+        model.normalize,
+        encodes=encodes,
+        date_format=model.date_format,
+    )
 
 
 def _floats(_start: int, values: Array) -> Array:

@@ -10,7 +10,7 @@ from dmelm.engine.rows import may_skip
 from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
 from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
-from dmelm.estimators.base import fitted_record
+from dmelm.estimators.base import fitted_record, model_columns
 from dmelm.jobs import settings
 from dmelm.jobs.answers import answers_of, check_answers, outside_flags, outside_notice
 from dmelm.jobs.inputs import ArrayInput
@@ -41,7 +41,7 @@ class ApplyJob(StoredModelJob):
         suffix = self.out.suffix.lower()
         self.asked = self.input.find_kept(step.keep, with_row_names=False)
         self.kept = self.asked if suffix in (".npy", ".h5ad") else self.input.find_kept(step.keep)
-        self._match_columns(self.kept)
+        self._find_columns(self.kept)
         check_answers(self.estimator, step, suffix)
         if suffix == ".h5ad":
             self._check_cells()
@@ -49,9 +49,9 @@ class ApplyJob(StoredModelJob):
             raise InputError(
                 "an .npy has no columns by name; with --keep write .parquet, .csv or .zarr"
             )
-        fitted = [fitted_record(step) for step in (*self.between, self.estimator)]
+        fitted = [(model_columns(member).rules, fitted_record(member)) for member in self.steps]
         flags = step.given("name", "input", "out", "model")
-        self.key = digest([self.input.describe(), self.rules, fitted, self.kept, flags])
+        self.key = digest([self.input.describe(), fitted, self.kept, flags])
         self.counts = dict[str, Array]()
         self.overwrite, self.publication = overwrite, Publication.of_output(self.out, self.key)
         self.publication.precheck(self._check)
@@ -155,7 +155,7 @@ class ApplyJob(StoredModelJob):
             return
         summary["n_rows_outside"] = int(outside[0])
         if outside[0]:
-            rules = () if self.between else self.rules
+            rules = [self.columns.rules] if len(self.steps) <= 2 else []
             named = (step.sources for step in rules if step.width == len(outside) - 1)
             sources = next(named, [(name,) for name in numbered(len(outside) - 1)])
             summary["notices"].append(outside_notice(outside, sources))

@@ -1,17 +1,16 @@
 """The main job: from an input file to a run folder with coordinates, a model and a report."""
 
 import math
-from dataclasses import replace
+import warnings
 from typing import Any
 
 from dmelm.engine.apply import lazily_applied
 from dmelm.engine.running import Capacity, Runner, shared, task
-from dmelm.engine.sample import sample_work
 from dmelm.engine.subset import complete_rows
 from dmelm.engine.write import write_rows
-from dmelm.errors import InputError
-from dmelm.estimators.base import set_fitted_record
-from dmelm.estimators.manifold import ManifoldELM, manifold_spec
+from dmelm.errors import EmbeddingWarning, InputError
+from dmelm.estimators.base import fitted_record
+from dmelm.estimators.manifold import ManifoldELM, manifold_spec, search_record
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
@@ -19,9 +18,10 @@ from dmelm.jobs.plan import embedding_plan
 from dmelm.jobs.runs import RunJob, configured
 from dmelm.report.pages import embedding_report
 from dmelm.stages.embedding.drawing import Drawing, draw_rows, single_columns, with_inputs
-from dmelm.stages.embedding.fit import checked_sample_size, fit_manifold
+from dmelm.stages.embedding.fit import checked_sample_size
 from dmelm.stages.embedding.recall import recall_of
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
+from dmelm.stages.embedding.sample import uniform_sample
 from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.outputs import Output
 from dmelm.storage.records import digest
@@ -62,21 +62,22 @@ class EmbedJob(RunJob):
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         return embedding_plan(self.features, manifold_spec(self.estimator), capacity)
 
-    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+    def _work(self, summary: dict[str, Any], runner: Runner, store: WorkStore) -> str:
         source, model = self.input, self.estimator
         beside = [*self.colors, *self.guides]
         numbers = list(filter(source.holds_numbers, beside))
-        fingerprint = self.features.load(store, beside, numbers, self.kept)
-        fingerprint = digest([fingerprint, self.guides]) if self.guides else fingerprint
-        summary["plan"] = self._final_plan()
-        rows = replace(self.features.rows(), fingerprint=fingerprint)
-        guides = [source.column(name).lazy() for name in self.guides]
-        usable, guides, census = complete_rows(rows, store, beside=guides)
-        manifold, search = fit_manifold(usable, manifold_spec(model), store, *guides)
-        set_fitted_record(model, manifold, usable.n_columns)
-        model._search = search
+        dataset = self.features.load(runner, store, self.guides, beside, numbers, self.kept)
+        features = self.features.prepare(dataset)
+        summary["plan"] = self._final_plan(runner)
+        with warnings.catch_warnings():
+            # The summary holds them.
+            warnings.simplefilter("ignore", EmbeddingWarning)
+            model.fit(features, *(source.column(name).lazy() for name in self.guides))
+        manifold, search, rows = fitted_record(model), search_record(model), features.rows()
+        assert search is not None
+        usable, _, census = complete_rows(rows, store)
 
-        key = digest([self.identity["input"], fingerprint, self.kept, manifold.embedder])
+        key = digest([self.identity["input"], features.fingerprint, self.kept, manifold.embedder])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
         # One copy on each worker serves every later pass, and builds its search tables once.
@@ -86,10 +87,9 @@ class EmbedJob(RunJob):
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
 
         summary |= self._describe(census)
-        summary["notices"] += [] if model.standardize else self.features.units_hint()
-        sample = sample_work(usable, model.sample_size_, model.random_state, store, "report")
-        [diagnostics] = usable.runner.fetch(task(row_diagnostics, sample.value, held))
-        recall, n_rows = recall_of(manifold, held, usable, sample.value)
+        drawn = uniform_sample(usable, model.sample_size_, model.random_state, store, "report")
+        [diagnostics] = usable.runner.fetch(task(row_diagnostics, drawn.value.sample, held))
+        recall, n_rows = recall_of(manifold, held, usable, drawn.value.sample)
         summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
         drawing, colors = self._drawing(output, kept)
         names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)

@@ -8,9 +8,9 @@ from upath import UPath
 from dmelm.engine.write import faults_of
 from dmelm.errors import DamagedError
 from dmelm.estimators.base import fitted_record
-from dmelm.jobs.features import describe_rules
 from dmelm.jobs.summary import describe_model
 from dmelm.persistence import load, steps_of
+from dmelm.stages.preprocessing.remarks import describe_rules
 from dmelm.storage import migrations
 from dmelm.storage.checksums import file_checksum, matches_seal
 from dmelm.storage.groups import ATTRIBUTE, read_attributes, read_header
@@ -57,7 +57,8 @@ def describe(path: str, verify: bool) -> dict[str, Any]:
     )
     # The folder may have been moved since the run.
     files = {name: str(folder.result(name)) for name in folder.RESULTS if name in summary}
-    return {**summary, **describe_model(steps[-1]), **rules, **files, **verified}
+    # The run knows more than its model, such as how the model was found.
+    return {**describe_model(steps[-1]), **summary, **rules, **files, **verified}
 
 
 def is_whole(path: UPath) -> bool:

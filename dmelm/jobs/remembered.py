@@ -9,10 +9,9 @@ from dmelm.jobs import settings
 from dmelm.jobs.inputs import TABLE_KEYS, OpenInput, open_input
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.preprocessing import Rules
-from dmelm.storage.groups import read_header
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.paths import absolute
-from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.run_folder import identity_of
 
 _OF_ARRAYS = ("array", "feature_axes")
 # The settings that mean something to each format. A model holds its columns and gaps itself.
@@ -27,9 +26,7 @@ READING_KEYS = {
 
 def settings_of_fit(model: str) -> Mapping[str, Any]:
     """Return the input settings of the command that made this run's folder or model."""
-    path = absolute(model)
-    run = RunFolder(path).finished() or read_header(path).get("run") or {}
-    return dict(run.get("input", {}))
+    return dict(identity_of(absolute(model)).get("input", {}))
 
 
 def open_as_fitted(

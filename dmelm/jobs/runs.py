@@ -1,6 +1,7 @@
 """The steps that `embed` and `fit` share: checking, claiming and finishing a run's folder."""
 
 import json
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +12,9 @@ from upath import UPath
 
 from dmelm.engine.running import Capacity, Runner, watching
 from dmelm.engine.subset import Census
-from dmelm.errors import InputError
-from dmelm.estimators.base import set_feature_axes, whole_number
+from dmelm.errors import InputError, without_secrets
 from dmelm.estimators.manifold import ManifoldELM, manifold_spec
+from dmelm.estimators.parameters import whole_number
 from dmelm.estimators.predicting import predictor_spec
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
@@ -23,11 +24,14 @@ from dmelm.jobs.summary import StageTimes, describe_model, logging_to, versions
 from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.preprocessing.names import hint
 from dmelm.model.schema import FORMAT_VERSION
+from dmelm.notices import collecting_notices
 from dmelm.persistence import write_model
+from dmelm.stages.capacity import settled_capacity
+from dmelm.stages.preprocessing.remarks import describe_rules
 from dmelm.storage.groups import read_header
 from dmelm.storage.paths import absolute, read_bytes, remove, write_text
 from dmelm.storage.records import digest
-from dmelm.storage.run_folder import RunFolder
+from dmelm.storage.run_folder import RunFolder, portable
 from dmelm.storage.work import WorkStore
 from dmelm.version import __version__
 
@@ -57,15 +61,13 @@ class RunJob:
             # A flag that only shows a column still takes it out of the features.
             "features": digest(features.names),
         }
-        self.identity = json.loads(json.dumps(identity))
+        self.identity = _to_store(json.loads(json.dumps(identity)))
         self.overwrite = overwrite
         self.publication = self.folder.publication(digest([__version__, self.identity]))
         self.publication.precheck(self._check)
         # The results that are to be committed, by name. The others are in place already.
         self.staged = dict[str, UPath]()
-        only_step = step.changed(out=".").given("name", "input")
-        repeat = {"input": source.given.given(), "steps": [only_step], "cluster": cluster.given()}
-        self.workflow = tomli_w.dumps(_without_nulls(repeat))
+        self._step, self._cluster = step, cluster
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         raise NotImplementedError
@@ -84,23 +86,45 @@ class RunJob:
             publication.claim.confirm()
             folder.begin(summary)
             store = publication.open_store()
+            runner = Runner(planned=self._settled_capacity(store))
+            summary["planned_for"] = _size_of(runner.capacity())
             with (
                 checking_workers(publication, self.input.paths),
+                collecting_notices(self.input.notices),
                 watching(times),
                 logging_to(log.append),
             ):
-                report = self._work(summary, store)
-            self._stage_model(summary["chosen"])
+                self.plan(runner.capacity())
+                report = self._work(summary, runner, store)
+            self._stage_model()
             write_text(self._stage("report"), report)
             # A workflow file that the user wrote stays as it is.
             found = read_bytes(folder.result("workflow"))
             if found is None or found.startswith(FIRST_LINE.encode()):
-                write_text(self._stage("workflow"), FIRST_LINE + self.workflow)
+                write_text(self._stage("workflow"), self._workflow(summary["planned_for"]))
             summary |= {"work": sorted(store.used), "seconds": time.perf_counter() - started}
             return folder.finish(publication, summary, self.staged)
 
+    def _settled_capacity(self, store: WorkStore) -> Capacity:
+        """Return the capacity that the step names, or that this same run was begun with."""
+        finished = self.folder.finished()
+        named = self._step.planned_for
+        if named is None and not self.overwrite and "planned_for" in finished:
+            named = settings.checked(settings.WorkerSize, finished["planned_for"])
+        if named is None:
+            # Replacing a finished run is a new beginning.
+            return settled_capacity(Runner(), store, [self.identity, finished.get("checksum")])
+        return Capacity(named.memory, named.threads, named.threads)
+
+    def _workflow(self, planned_for: Mapping[str, Any]) -> str:
+        """Return the text of the workflow file that repeats this run."""
+        step = self._step.changed(out=".").given("name", "input") | {"planned_for": planned_for}
+        repeat = {"input": self.input.given.given(), "steps": [step]}
+        return FIRST_LINE + tomli_w.dumps(_to_store(repeat | {"cluster": self._cluster.given()}))
+
     def _check(self) -> None:
-        self.folder.check_usable(self.input.paths, self.identity, self.overwrite)
+        source = self.input
+        self.folder.check_usable(source.paths, self.identity, self.overwrite, source.files.notices)
 
     def _run_of_other_code(self) -> dict[str, Any] | None:
         """Return the same run if another release finished it: this one's result may differ."""
@@ -122,48 +146,36 @@ class RunJob:
         self.staged[name] = self.publication.staged(self.folder.RESULTS[name])
         return self.staged[name]
 
-    def _stage_model(self, chosen: Mapping[str, Any]) -> None:
+    def _stage_model(self) -> None:
         """Stage the model, unless the very same one is in place."""
-        # What is chosen can depend on the workers' memory. A float may differ by rounding.
-        earlier = {} if self.overwrite else self.folder.finished().get("chosen", {})
-        for name, value in earlier.items():
-            if not isinstance(value, float) and value != (now := chosen.get(name)):
-                raise self.folder.refusal(f"chose {name}={value}, where these workers give {now}")
         remove(staged := self._stage("model"))
-        write_model(self._model(), staged, run=self.identity)
+        write_model(self._model(), staged, run=portable(self.identity))
         stored = self.folder.result("model")
         if read_header(stored) == read_header(staged) and is_whole(stored):
             del self.staged["model"]
 
-    def _work(self, summary: dict[str, Any], store: WorkStore) -> str:
+    def _work(self, summary: dict[str, Any], runner: Runner, store: WorkStore) -> str:
         """Fit `estimator`, add to `summary`, and return the report."""
         raise NotImplementedError
 
-    def _final_plan(self) -> Plan:
+    def _final_plan(self, runner: Runner) -> Plan:
         """Plan again, now that the input is loaded and its shape is known, and log the choice."""
-        log_plan(plan := self.plan(Runner().capacity()), self.input)
+        log_plan(plan := self.plan(runner.capacity()), self.input)
         return plan
 
     def _model(self) -> Any:
-        set_feature_axes(self.estimator, self.input.feature_axes(self.features.places))
         preprocessor = self.features.preprocessor
         if preprocessor is None:
             return self.estimator
         return Pipeline([("prepare", preprocessor), ("model", self.estimator)])
 
     def _describe(self, census: Census) -> dict[str, Any]:
-        described = {
+        rules = self.features.rules
+        return {
             "n_rows": self.input.n_rows,
             **describe_model(self.estimator),
-            **self.features.describe(),
-        }
-        counts = {"are mostly gaps": census.n_masked, "have no target": census.n_unlabelled}
-        described["notices"] += [
-            f"left out of the fit: {count:,} rows that {flaw}"
-            for flaw, count in counts.items()
-            if count
-        ]
-        return described | {
+            "notices": list(self.input.notices),
+            **({"preparation": describe_rules(rules)} if rules else {}),
             "n_masked_rows": census.n_masked,
             "n_rows_without_target": census.n_unlabelled,
         }
@@ -185,8 +197,16 @@ def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, 
     return estimator
 
 
-def _without_nulls(value: Any) -> Any:
-    """Return `value` without its None entries, which mean defaults and which TOML lacks."""
+def _size_of(capacity: Capacity) -> dict[str, Any]:
+    # A worker with no limit, on a host that cannot be asked, has infinite memory. JSON has none.
+    return {"memory": int(min(capacity.memory, sys.maxsize)), "threads": capacity.threads}
+
+
+def _to_store(value: Any) -> Any:
+    """Return settings without the secrets in URLs, and without None, which TOML lacks."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item not in (None, {})}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+        kept = {key: item for key, item in value.items() if item is not None}
+        return {key: _to_store(item) for key, item in kept.items()}
+    if isinstance(value, list):
+        return list(map(_to_store, value))
+    return without_secrets(value) if isinstance(value, str) else value

@@ -17,7 +17,7 @@ from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.jobs import settings
-from dmelm.jobs.columns import side_by_side, spelled_as
+from dmelm.jobs.columns import side_by_side
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
@@ -25,6 +25,7 @@ from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import evaluate
+from dmelm.stages.preprocessing.task import spelled_as
 from dmelm.storage.paths import absolute, scratch_beside
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
@@ -46,10 +47,10 @@ class ScoreJob(StoredModelJob):
         if not names and not isinstance(self.estimator, ManifoldELM):
             raise InputError("name the true values with --target")
         self.targets = [self.input.find("--target", name) for name in names]
-        self._match_columns(self.targets)
+        self._find_columns(self.targets)
         if (
-            len(self.input.names) == self.rules[0].n_numbers
-            and not self.rules[0].columns
+            len(self.input.names) == self.columns.rules.n_numbers
+            and not self.columns.rules.columns
             and any(map(self.input.is_column, self.targets))
         ):
             raise InputError("every column of the input is a feature, so none can be the target")
@@ -66,7 +67,11 @@ class ScoreJob(StoredModelJob):
         has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
         rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
-        y = spelled_as(y, classes) if has_words and y is not None else y
+        y = (
+            spelled_as(y, classes if isinstance(classes, list) else [classes])
+            if has_words and y is not None
+            else y
+        )
         may_lack = y if y is not None and y.dtype.kind in "fO" else None
         rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
         summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}
@@ -83,7 +88,8 @@ class ScoreJob(StoredModelJob):
         """Return `metrics` on one sample. Targets are taken as the true coordinates."""
         arrays = [features.array] if y is None else [features.array, y]
         rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
-        coordinates, trust = model.transform(rows), model.score_samples(rows)
+        manifold = fitted_record(model)
+        coordinates, trust = manifold(rows), manifold.trust(rows)
         misses = np.linalg.norm(model.inverse_transform(coordinates) - rows, axis=1)
         # Neighbours are those that the model saw, so columns are scaled as it scales them.
         scaled = replace(fitted_record(model).embedder.projection, axes=None)(rows)

@@ -81,6 +81,7 @@ class Input(Settings):
     header: bool | None = option(None, "Whether a table has one.")
     skip: Count | None = option(None, "Lines above the header.", "N")
     encoding: str | None = option(None, "That of a text table, such as cp1251.", "NAME")
+    date_format: str | None = option(None, "How dates are written, such as %d/%m/%Y.", "PATTERN")
     columns: Names = option((), "Use only these columns.", "NAMES")
     drop: Names = option((), "Leave these columns out.", "NAMES")
     categorical: Names = option((), "Columns whose numbers are labels.", "NAMES", fit_only=True)
@@ -103,9 +104,20 @@ class BaseStep(Settings):
     input: InputOrPath | None = None
 
 
-class FittingStep(BaseStep):
-    """A step that fits an estimator, and writes a run's folder."""
+class WorkerSize(Settings):
+    """The smallest worker's bytes of memory and its threads."""
 
+    memory: Annotated[float, Field(gt=0)]
+    threads: Annotated[int, Field(ge=1)] = 1
+
+
+class FittingStep(BaseStep):
+    """A step that fits an estimator, and writes a run's folder.
+
+    With `planned_for`, the model is sized for such workers, and not for those at hand.
+    """
+
+    planned_for: WorkerSize | None = None
     out: str | None = option(
         None, "The run's folder. The same command again resumes.", "DIR", required=True
     )
@@ -123,7 +135,7 @@ class FittingStep(BaseStep):
     def identity(self) -> dict[str, Any]:
         """Return the settings that decide the result, as `run.json` holds them."""
         cosmetic = (name for name, flag in self.options().items() if not flag.in_identity)
-        return self.given("name", "input", "out", "command", *cosmetic)
+        return self.given("name", "input", "out", "command", "planned_for", *cosmetic)
 
 
 class Embed(FittingStep):

@@ -2,7 +2,6 @@
 
 import logging
 import platform
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -18,6 +17,7 @@ from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
 from dmelm.model.preprocessing import Rules
+from dmelm.stages.preprocessing.remarks import shares_by_column
 from dmelm.version import __version__
 
 LISTED_COLUMNS = 200
@@ -82,12 +82,9 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def importances_by_column(importances: Array, rules: Rules | None) -> dict[str, float]:
-    """Return the greatest shares by the input's own columns. A pair's is split between its two."""
+    """Return the greatest shares by the input's own columns."""
     sources = rules.sources if rules else [(name,) for name in numbered(len(importances))]
-    totals = defaultdict[str, float](float)
-    for names, share in zip(sources, importances.tolist(), strict=True):
-        for name in names:
-            totals[name] += share / len(names)
+    totals = shares_by_column(importances, sources)
     return dict(sorted(totals.items(), key=lambda item: -item[1])[:LISTED_COLUMNS])
 
 

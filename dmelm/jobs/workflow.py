@@ -20,9 +20,11 @@ from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
 from dmelm.jobs.workers import require_same_version
 from dmelm.storage.exports import check_output
 from dmelm.storage.inputs.files import has_known_suffix
+from dmelm.storage.names import folded
 from dmelm.storage.paths import absolute, exists, is_url, write_text
 from dmelm.storage.retries import retried
 from dmelm.storage.run_folder import RunFolder, as_valid_json
+from dmelm.storage.web.filesystem import text_with_secrets
 
 CLUSTER_FILES = ("scheduler_file", "tls_ca", "tls_cert", "tls_key")
 
@@ -41,7 +43,7 @@ def read_workflow(path: UPath) -> Workflow:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist") from None
     except (IsADirectoryError, ValueError) as error:
-        raise InputError(f"{path} is no TOML file in UTF-8: {error}") from None
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from None
     return settings.checked(Workflow, given, f"{path}: ")
 
 
@@ -60,7 +62,7 @@ class Steps:
         self.n_values = 0
         for step in workflow.steps:
             name = step.name or step.command
-            if name in self._steps:
+            if folded(name) in map(folded, self._steps):
                 raise InputError(f"two steps are named {name!r}; give each a name of its own")
             self._add(name, step, workflow.input)
 
@@ -91,11 +93,11 @@ class Steps:
             path = _within(self._folder, given.path)
             if shared and _within(self._folder, shared.path).suffix == path.suffix:
                 given = shared.changed(**given.model_dump(exclude_unset=True))
-            given = given.changed(path=str(path))
+            given = given.changed(path=text_with_secrets(path))
         maker = self._steps.get(step.model) if isinstance(step, Apply | Score) else None
         self._steps[name] = step = step.changed(input=given, **self._paths(name, step))
         outs = [earlier.out for earlier in self._steps.values() if not isinstance(earlier, Score)]
-        if len(set(outs)) < len(outs):
+        if len({folded(str(out)) for out in outs}) < len(outs):
             raise InputError(f"the step {name!r} would write over an earlier step's result")
         if not (reads_step or maker):
             self._jobs[name] = self._job(name, step)
@@ -116,7 +118,7 @@ class Steps:
     def _paths(self, name: str, step: Step) -> dict[str, Any]:
         def as_file(path: str) -> str:
             is_file = has_known_suffix(path) and exists(_within(self._folder, path))
-            return str(_within(self._folder, path)) if is_file else path
+            return text_with_secrets(_within(self._folder, path)) if is_file else path
 
         paths: dict[str, Any] = {}
         if not isinstance(step, Score):
@@ -126,11 +128,14 @@ class Steps:
             maker = self._steps.get(step.model)
             if isinstance(maker, Apply | Score):
                 raise InputError(f"the step {step.model!r} makes no model")
-            paths["model"] = maker.out if maker else str(_within(self._folder, step.model))
+            model = text_with_secrets(_within(self._folder, step.model))
+            paths["model"] = maker.out if maker else model
         for key in ("target", "keep"):
-            paths |= {key: tuple(map(as_file, getattr(step, key)))} if hasattr(step, key) else {}
-        if isinstance(step, Embed) and step.color_by:
-            paths["color_by"] = as_file(step.color_by)
+            if hasattr(step, key):
+                paths[key] = tuple(map(as_file, getattr(step, key)))
+        for key in ("color_by", "guide_by"):
+            if column := getattr(step, key, None):
+                paths[key] = as_file(column)
         return paths
 
     def _output_of(self, name: str) -> str:

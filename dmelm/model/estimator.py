@@ -8,7 +8,10 @@ from dmelm.kernels.preprocessing.axes import Axis
 
 @dataclass(frozen=True)
 class SavedEstimator:
-    """An estimator's parameters, and its fitted state unless it is only another's parameter."""
+    """An estimator's parameters, and its fitted state unless it is only another's parameter.
+
+    `preprocessor` is the one that it fitted on a table. `output` is its choice by `set_output`.
+    """
 
     name: str
     parameters: dict[str, Any]
@@ -16,3 +19,5 @@ class SavedEstimator:
     feature_names: tuple[str, ...] | None = None
     state: Any = None
     axes: tuple[Axis, ...] = ()
+    preprocessor: "SavedEstimator | None" = None
+    output: str | None = None

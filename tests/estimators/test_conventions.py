@@ -1,4 +1,7 @@
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
 import dmelm
@@ -23,9 +26,19 @@ PREDICTORS = [
 ]
 
 
-@pytest.mark.parametrize("estimator", PREDICTORS, ids=lambda estimator: type(estimator).__name__)
-def test_predictors_check_column_names(estimator):
-    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+@pytest.mark.parametrize(
+    "estimator", [EMBEDDERS[1], *PREDICTORS], ids=lambda estimator: type(estimator).__name__
+)
+def test_columns_are_found_by_name(estimator, rng):
+    """This stands for scikit-learn's check of names, which wants another order to be refused."""
+    frame = pd.DataFrame(rng.normal(size=(80, 3)), columns=["a", "b", "c"])
+    model = clone(estimator).fit(frame, frame["a"] > 0)
+    answer = getattr(model, "transform", None) or model.predict
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    np.testing.assert_array_equal(answer(frame[["c", "a", "b"]].assign(more=1)), answer(frame))
+    for wrong in (frame[["a", "b"]], frame.add_prefix("other_")):
+        with pytest.raises(ValueError, match="is no column of the input"):
+            answer(wrong)
 
 
 @estimator_checks.parametrize_with_checks([*EMBEDDERS, *PREDICTORS, dmelm.Preprocessor()])
@@ -36,7 +49,6 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize(
     "check",
     [
-        estimator_checks.check_dataframe_column_names_consistency,
         estimator_checks.check_get_feature_names_out_error,
         estimator_checks.check_set_output_transform_pandas,
         estimator_checks.check_transformer_get_feature_names_out,

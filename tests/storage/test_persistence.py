@@ -31,8 +31,7 @@ def test_numpy_scalars_and_column_names_survive(tmp_path):
     loaded = load(tmp_path / "m")
     assert (loaded.n_components, loaded.manifold_penalty, loaded.dtype) == (2, 0.5, "float32")
     np.testing.assert_array_equal(loaded.transform(frame), model.transform(frame))
-    with pytest.raises(ValueError, match="feature names should match"):
-        loaded.transform(frame[["b", "a", "ü"]])
+    np.testing.assert_array_equal(loaded.transform(frame[["b", "a", "ü"]]), model.transform(frame))
 
 
 def test_one_model_replaces_another(saved):

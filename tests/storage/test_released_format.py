@@ -14,7 +14,7 @@ import pytest
 
 from dmelm import load, read, save
 
-from helpers import LOCAL, r2, summary_of
+from helpers import LOCAL, summary_of
 
 
 def archive(version, kind=""):
@@ -114,16 +114,20 @@ def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words):
     summary = summary_of(*words.split(), "--out", folder, *LOCAL)
     assert summary["status"] == "complete"
     assert not older & set(summary["work"])
-    summary_of("apply", folder, "rows.csv", "--out", "found.npy", *LOCAL)
-    lengths = pd.read_csv("rows.csv")["length"]
-    assert r2(lengths, np.load("found.npy").reshape(len(lengths), -1)) > 0.98
+    summary_of(*words.split(), "--out", "fresh", *LOCAL)
+    for run in (folder, "fresh"):
+        summary_of("apply", run, "rows.csv", "--out", f"{run}.npy", *LOCAL)
+    assert_as_stored(np.load(f"{folder}.npy"), np.load("fresh.npy"))
 
 
 @pytest.mark.parametrize("runs", [2], indirect=True)
 def test_a_stored_output_verifies_and_reads(runs):
     assert "verified" in summary_of("info", "output.zarr", "--verify")
     assert_as_stored(read("output.zarr", "prediction"), np.load("answers_fit.npy"))
-    assert_as_stored(read("output.zarr", "length"), pd.read_csv("rows.csv")["length"].to_numpy())
+    assert_as_stored(
+        np.asarray(read("output.zarr", "length")).astype(float),
+        pd.read_csv("rows.csv")["length"].to_numpy(),
+    )
 
 
 @pytest.mark.parametrize("runs", [2], indirect=True)

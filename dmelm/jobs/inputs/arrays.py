@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import dask.array as da
 import pyarrow as pa
 
 from dmelm.engine.memory import Blocks
@@ -16,6 +15,7 @@ from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered
 from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
 from dmelm.model.preprocessing import Rules
+from dmelm.stages.dataset import ArrayDataset
 from dmelm.storage.inputs.coordinates import coordinates_along, row_names_among
 from dmelm.storage.inputs.files import Files, has_known_suffix
 from dmelm.storage.inputs.opening import open_array
@@ -27,7 +27,7 @@ from dmelm.storage.outputs import ROW_AXIS, Grid
 class ArrayInput(OpenInput):
     """A `cube`, whose coordinates name its rows and features, and the matrix `source` of its rows.
 
-    `features` is that matrix with the columns of a stored model, where they are matched by name.
+    `features` is that matrix with the cube's axes in the order of a stored model's.
     """
 
     def __init__(
@@ -54,7 +54,8 @@ class ArrayInput(OpenInput):
         is_named = not (others or is_number(pa.array(first.labels, pa.string())).any())
         if is_named and len(set(first.labels)) == len(self.names):
             self.names = first.labels
-        self.is_matched = len(axes) == len(self._axes) and self._match(axes)
+        self._is_arranged = False
+        self._arrange(axes)
         self._coordinates = coordinates_along(cube, self.row_axes)
         found = row_names_among(self._coordinates, self.row_axis) if self.row_axis else {}
         found = {name: own for name, own in found.items() if name not in self.names}
@@ -70,30 +71,26 @@ class ArrayInput(OpenInput):
     def _row_axes(self, cube: Source) -> tuple[int, ...]:
         """Return the axes that count rows. A stored model knows the names of the others."""
         names = [axis.name for axis in self._model_axes]
-        is_known = all(names) and set(names) < set(cube.axes)
+        is_known = bool(names) and all(names) and set(names) < set(cube.axes)
         axes = row_axes_of(cube, self.given.feature_axes or (names if is_known else None))
         if is_known and (odd := [cube.axes[at] for at in axes if cube.axes[at] in names]):
             raise InputError(f"the model's features lie along {listed(odd)}; mend --feature-axes")
         return axes
 
-    def _match(self, axes: Sequence[Axis]) -> bool:
-        """Put the features in a stored model's order, and return whether their labels gave it."""
-        own = [axis.labels for axis in self._axes.values()]
-        # A table's headers and an array's labels may have nothing to do with each other.
-        if not (axes[0].name or set(axes[0].labels) & set(own[0])):
-            return False
-        if any(axis.labels for axis in axes) and not any(own):
-            self.notices.append("the features have no names, so they are taken in the fit's order")
-        wanted = dict(zip(self._axes, axes, strict=True))
-        cube = aligned(self.cube, wanted, "the model's features", wanted, may_add=True)
-        self.features = flattened(cube, self.row_axes)
-        return bool(axes[0].labels) and [cube.axis(at).labels for at in wanted] == [axes[0].labels]
+    def _arrange(self, wanted: Sequence[Axis]) -> None:
+        """Put a cube's feature axes, and the labels along them, in a stored model's order.
 
-    def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
-        first, *others = axes = tuple(self._axes.values())
-        if first.labels and not others and len(places) < len(self.names):
-            return (Axis(first.name, tuple(first.labels[at] for at in places)),)
-        return axes if all(axis.name for axis in axes) else ()
+        The labels of a single axis are left to the model, which can fill a few that are absent.
+        """
+        first, *others = found = tuple(self._axes.values())
+        if any(axis.labels for axis in wanted) and not any(axis.labels for axis in found):
+            self.notices.append("the features have no names, so they are taken in the fit's order")
+        along = self.cube.coordinates.get(first.name)
+        is_time = along is not None and " since " in str(along.attributes.get("units"))
+        if len(wanted) == len(found) and (others or is_time):
+            places = dict(zip(self._axes, wanted, strict=True))
+            cube = aligned(self.cube, places, "the model's features", places, may_add=True)
+            self.features, self._is_arranged = flattened(cube, self.row_axes), True
 
     def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
         """Return these columns' names. A column with a label still has its number too."""
@@ -144,8 +141,14 @@ class ArrayInput(OpenInput):
         self._arrays[name] = ArrayColumn(name.rpartition("/")[2], self._per_row(flag, name, source))
         return name
 
-    def lazy(self, names: Sequence[str], width: int) -> da.Array:
-        return self.features.lazy(self.block_values)
+    def dataset(self) -> ArrayDataset:
+        return ArrayDataset(
+            names=numbered(self.features.shape[1]) if self._is_arranged else tuple(self.names),
+            read=lambda: self.features.lazy(self.block_values),
+            axes=() if self._is_arranged else tuple(self._axes.values()),
+            has_gaps=self.source.has_gaps,
+            is_strict=True,
+        )
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
         source = self.source

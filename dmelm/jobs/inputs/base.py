@@ -9,14 +9,15 @@ from upath import UPath
 from dmelm.engine.memory import Blocks
 from dmelm.errors import InputError
 from dmelm.jobs import settings
-from dmelm.jobs.columns import ArrayColumn, Column, array_name
-from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.jobs.columns import ArrayColumn, Column
 from dmelm.kernels.preprocessing.names import listed, places_of, require_places
 from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.stages.dataset import ArrayDataset, TableDataset
 from dmelm.storage.inputs.files import Files, find_files, stamp
 from dmelm.storage.inputs.opening import is_table, open_array
 from dmelm.storage.inputs.source import BLOCK_VALUES, Source
 from dmelm.storage.inputs.views import flattened
+from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import Grid
 from dmelm.storage.paths import exists
 from dmelm.storage.records import digest
@@ -39,11 +40,13 @@ class OpenInput:
     index: Sequence[str] = ()
     row_names: Sequence[str] = ()
     spelling: Spelling
+    # A block holds about `block_values` numbers, once each row has `feature_width` features.
     block_values = BLOCK_VALUES
+    feature_width = 0
 
     def __init__(self, given: settings.Input, files: Files) -> None:
         self.given, self.files = given, files
-        self.notices = list[str]()
+        self.notices = list(files.notices)
         self._arrays = dict[str, ArrayColumn]()
         self._fingerprints = {files.path: files.fingerprint()}
 
@@ -57,7 +60,7 @@ class OpenInput:
 
     @property
     def grid(self) -> Grid:
-        return Grid((self.n_rows,), row_names=tuple(map(array_name, self.row_names)))
+        return Grid((self.n_rows,), row_names=tuple(kept_names(self.row_names).values()))
 
     @property
     def paths(self) -> list[UPath]:
@@ -92,10 +95,6 @@ class OpenInput:
         ]
         return list(dict.fromkeys([*kept, *(self.row_names if with_row_names else ())]))
 
-    def feature_axes(self, places: Sequence[int]) -> tuple[Axis, ...]:
-        """Return the named axes that a model of these columns must find in a later input."""
-        return ()
-
     def find(self, flag: str, name: str) -> str:
         """Return the exact name of a column, of another array in the input, or of a file."""
         raise NotImplementedError
@@ -119,8 +118,8 @@ class OpenInput:
     def column(self, name: str) -> Column:
         return self._arrays[name]
 
-    def lazy(self, names: Sequence[str], width: int) -> da.Array:
-        """Return blocks that hold these columns at least, sized for rows of `width` features."""
+    def dataset(self) -> TableDataset | ArrayDataset:
+        """Return the input as the estimators take it. A table must be loaded to be read."""
         raise NotImplementedError
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
@@ -128,7 +127,8 @@ class OpenInput:
 
     def kept_arrays(self, names: Sequence[str]) -> dict[str, da.Array]:
         """Return the columns that `--keep` carries to an output, as arrays for zarr."""
-        return {array_name(column.name): column.kept() for column in map(self.column, names)}
+        columns = {column.name: column.kept() for column in map(self.column, names)}
+        return {new: columns[name] for name, new in kept_names(columns).items()}
 
     def _note_files(self, taken: Sequence[UPath], passed_over: Sequence[UPath]) -> None:
         for verb, paths in {"read": taken, "passed over": passed_over}.items():

@@ -14,6 +14,7 @@ from dmelm.jobs.inputs.base import PREPARING_COPIES, TABLE_KEYS, OpenInput
 from dmelm.kernels.preprocessing.names import listed, places_of, require_places
 from dmelm.kernels.preprocessing.values import is_vector, markers, vector_width
 from dmelm.model.preprocessing import Rules
+from dmelm.stages.dataset import TableDataset
 from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import Files, has_known_suffix
 from dmelm.storage.inputs.opening import open_table
@@ -44,7 +45,6 @@ class TableInput(OpenInput):
         self._loaded: Any = None
         self._numbers: Collection[str] = ()
         self._labels: Collection[str] = ()
-        self._width = 0
         self._note_files([piece.path for piece in table.pieces], table.passed_over)
         self.notices += table.notices
         if model is None and table.spelled_numbers:
@@ -102,16 +102,25 @@ class TableInput(OpenInput):
     def column(self, name: str) -> Column:
         if name in self._arrays:
             return self._arrays[name]
-        height = self._loaded.height(self.block_values, self._width)
+        height = self._loaded.height(self.block_values, self.feature_width)
         is_numeric = name in self._numbers or self.width_of(name) > 1
         return TableColumn(name, self._loaded, height, self.spelling, is_numeric)
 
-    def lazy(self, names: Sequence[str], width: int) -> da.Array:
-        # Other columns are cut at the same rows as the last features that were asked for.
-        self._width = width
-        blocks: da.Array = self._loaded.select(names).lazy(
-            self._loaded.height(self.block_values, width)
+    def dataset(self) -> TableDataset:
+        return TableDataset(
+            names=tuple(self.names),
+            select=self._select,
+            widths=self._vector_widths,
+            spelling=self.spelling,
+            is_typed=self.is_typed,
+            date_format=self.given.date_format,
         )
+
+    def _select(self, places: Sequence[int], width: int) -> da.Array:
+        # Other columns are cut at the same rows as the last features that were asked for.
+        self.feature_width = width
+        selected = self._loaded.select([self.names[place] for place in places])
+        blocks: da.Array = selected.lazy(self._loaded.height(self.block_values, width))
         return blocks
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:

@@ -18,9 +18,8 @@ N_EXAMPLES = 3
 Unseen = dict[str, tuple[int, list[str]]]
 
 
-def unseen_notices(rules: Rules, blocks: da.Array) -> list[str]:
+def unseen_notices(runner: Runner, rules: Rules, blocks: da.Array) -> list[str]:
     """Return a notice for each column with unseen labels, from blocks of the text columns."""
-    runner = Runner()
     counting = Pass(_count, blocks, shared(rules)).reduce(runner, "labels", _merged)
     return [
         f"{name!r} has unseen labels in {count:,} rows, such as {listed(list(map(repr, labels)))}"
