@@ -6,22 +6,20 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 
-# In deviations. Nearer values hardly change, and farther ones grow as their logarithm.
-SQUEEZE_FROM = 2.0
-
 
 @dataclass(frozen=True)
 class Balance:
-    """``weights * squeeze((rows - centres) / spreads)``, for the features at `squeezed`.
+    """``weights * (rows - centres) / spreads``, with the features at `squeezed` squeezed too.
 
-    The squeeze is ``knee * asinh(z / knee)``. Other features are only centred and scaled.
+    The squeeze comes before the weights, and is ``knee * asinh(z / knee)``: values well within the
+    `knee` hardly change, and those beyond it grow as their logarithm.
     """
 
     centres: Array
     spreads: Array
     weights: Array
     squeezed: Array
-    knee: float = SQUEEZE_FROM
+    knee: float = 1.0
 
     def __call__(self, rows: Array) -> Array:
         values = (rows - self.centres) / self.spreads

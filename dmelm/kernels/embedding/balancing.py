@@ -13,8 +13,12 @@ from dmelm.kernels.embedding.columns import TableColumn
 WITHIN_ONE_DEVIATION = 0.6827
 # Coordinates in one unit seldom differ more in their spreads, and amounts in several seldom less.
 MAX_SPREAD_RATIO = 10
-# So many columns, nearly all of which start from one value, are pixels or counts.
+# So many columns are pixels or counts, if nearly all start from one value or reach a similar size.
 MANY_COLUMNS, NEARLY_ALL = 50, 0.9
+# A number with so few values is like a label, and a rare value of it must not be magnified.
+FEW_VALUES = 5
+# The most that any other number is magnified, where nearly all of its values are one value.
+MAX_WEIGHT = 4.0
 
 
 def robust_scales(rows: Array) -> tuple[Array, Array]:
@@ -46,13 +50,17 @@ def fit_balance(rows: Array, columns: Sequence[TableColumn]) -> Balance | None:
     centres[is_scaled], spreads[is_scaled] = robust_scales(rows[:, is_scaled])
 
     numbers = is_number & (spreads > 0)
-    if _share_a_unit(rows.min(axis=0)[numbers], centres[numbers], spreads[numbers]):
+    lows, highs = (edge(rows, axis=0)[numbers].astype(np.float64) for edge in (np.min, np.max))
+    if _share_a_unit(lows, highs, centres[numbers], spreads[numbers]):
         if is_number.all():
             return None
         # They keep their proportions, and have one vote each on average.
         spreads[is_number] = math.sqrt(np.mean(spreads[numbers] ** 2))
         is_scaled &= ~is_number
 
+    spreads[spreads == 0] = 1
+    for place in np.flatnonzero(is_scaled):
+        weights[place] = _squeezed_weight((rows[:, place] - centres[place]) / spreads[place])
     start = 0
     for column in columns:
         features = slice(start, start := start + column.width)
@@ -60,24 +68,31 @@ def fit_balance(rows: Array, columns: Sequence[TableColumn]) -> Balance | None:
             # Two rows with different labels differ in two features.
             weights[features] = math.sqrt(0.5)
         elif column.kind == "date":
-            weights[features] = 1 / math.sqrt(column.width)
-        elif column.kind == "vector":
-            spreads[features] = rms_radius(rows[:, features])
-        elif column.kind == "matrix":
-            spreads[features] = rms_radius(rows[:, features]) / math.sqrt(column.width)
-    return Balance(centres, np.where(spreads > 0, spreads, 1), weights, np.flatnonzero(is_scaled))
+            weights[features] /= math.sqrt(column.width)
+        elif column.kind in ("vector", "matrix"):
+            n_votes = 1 if column.kind == "vector" else column.width
+            spreads[features] = rms_radius(rows[:, features]) / math.sqrt(n_votes) or 1
+    return Balance(centres, spreads, weights, np.flatnonzero(is_scaled))
 
 
-def _share_a_unit(lows: Array, centres: Array, spreads: Array) -> bool:
+def _squeezed_weight(values: Array) -> float:
+    """Return the weight that gives robustly scaled values one vote, once they are squeezed."""
+    if len(np.unique(values)) <= FEW_VALUES:
+        return 1 / math.asinh(1)
+    return 1 / max(float(np.arcsinh(values).std()), 1 / MAX_WEIGHT)
+
+
+def _share_a_unit(lows: Array, highs: Array, centres: Array, spreads: Array) -> bool:
     """Return whether columns of numbers look like measurements of one kind.
 
     Their differences in spread are then the data's shape, which scaling each would destroy.
     """
     if len(spreads) < 2:
         return False
-    if len(spreads) >= MANY_COLUMNS and np.mean(lows == np.median(lows)) >= NEARLY_ALL:
-        return True
     # A narrow column that lies on both sides of zero is noise, or a late principal component.
     is_around_zero = (lows < 0) & (np.abs(centres) < spreads)
-    is_narrow = MAX_SPREAD_RATIO * spreads < spreads.max()
-    return bool(np.mean(~is_narrow | is_around_zero) >= NEARLY_ALL)
+    signs = [is_around_zero | (MAX_SPREAD_RATIO * spreads >= spreads.max())]
+    if len(spreads) >= MANY_COLUMNS:
+        sizes = np.maximum(np.abs(lows), np.abs(highs))
+        signs += [lows == np.median(lows), MAX_SPREAD_RATIO * sizes >= sizes.max()]
+    return any(sign.mean() >= NEARLY_ALL for sign in signs)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from dmelm.engine.running import Capacity
-from dmelm.kernels.embedding.dimension import CLIFF_SHARE
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.embedding.dimension import CLIFF_SHARE, PATCH_SIZE
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, LandmarkPlan
 from dmelm.kernels.embedding.limits import MANY_LANDMARKS, check_memory
 from dmelm.kernels.embedding.structure import MIN_ROWS, Structure
@@ -26,6 +27,9 @@ MIN_FLAT_SHARE = 0.6
 MANY_GROUPS = 8
 # Rows that are all about equally far apart, as one-hot vectors are, have no patches.
 EQUIDISTANT = 0.97
+# A sheet of more dimensions than a picture has is known by a fall of this factor in the variances
+# of its patches. Among clusters each variance is most of the one before.
+MAX_PICTURE_COMPONENTS, EDGE_FALL = 3, 2.0
 N_PATCH_SIZES = 5
 # A row on a curve has few true neighbours: more would join the curve to itself or to others.
 PERPLEXITY, CURVE_PERPLEXITY = 15, 5
@@ -173,9 +177,22 @@ def _is_clustered(evidence: Evidence) -> bool:
         return True
     if evidence.n_distinct <= MIN_ROWS:
         return False
+    if MAX_PICTURE_COMPONENTS < evidence.n_components < evidence.width:
+        # In so many dimensions any small patch lies nearly flat, so its shares say little.
+        spectra = structure.dimension.spectra
+        if not any(_has_edge(spectrum, evidence.n_components) for spectrum in spectra):
+            return True
     if structure.n_groups >= MANY_GROUPS:
         return structure.are_blobs or structure.flat_shares[0] < CLIFF_SHARE
     return structure.are_blobs or max(structure.flat_shares) < MIN_FLAT_SHARE
+
+
+def _has_edge(spectrum: Array, n_components: int) -> bool:
+    """Return whether patches' variances fall clearly after at most `n_components` of them."""
+    # The last few components of any small patch fall steeply.
+    head = spectrum[: min(n_components + 1, 2 * PATCH_SIZE // 3)]
+    is_edge = (head[:-1] >= EDGE_FALL * head[1:]) & (np.cumsum(head)[:-1] >= CLIFF_SHARE)
+    return bool(is_edge.any())
 
 
 def _contenders(
