@@ -11,27 +11,27 @@ from dmelm.kernels.embedding.patches import Patches, patch_graph
 OUTLIER = -1
 # How many times wider than its neighbours' patches an outlier's patch is.
 OUTLIER_RADIUS = 4.0
+# In many dimensions few patches share m + 1 rows, though together they are rigid. So if rigid
+# bodies hold under this share of the rows, plain connected components are used.
 MIN_RIGID_SHARE = 0.8
+# A patch whose least extent is under this share of its greatest lacks a dimension.
 MIN_THICKNESS = 1e-3
 
 
 def label_components(patches: Patches) -> Array:
     """Number each row's rigid component, largest first. Outliers are labelled `OUTLIER`.
 
-    Parts that share no more than m rows hinge freely, so they are separate components too.
+    Parts that share at most m rows can turn about them, so they are separate components too.
     """
     _, size, n_components = patches.bases.shape
     kept = np.flatnonzero(~_outliers(patches))
-    members = (
-        patches.members
-        if len(kept) == len(patches.members)
-        else np.searchsorted(kept, patches.members[kept])
-    )
+    members = patches.members
+    if len(kept) < len(members):
+        members = np.searchsorted(kept, members[kept])
     is_full = patches.extents[kept, -1] > MIN_THICKNESS * patches.extents[kept, 0]
     components = _rigid_bodies(members, is_full, n_components + 1)
     is_large = np.bincount(components)[components] >= size
     if is_large.mean() < MIN_RIGID_SHARE:
-        # In many dimensions few patches share that many rows, and hold one another in groups.
         components, is_large = _connected(patch_graph(members)), np.ones(len(kept), bool)
     labels = np.full(len(patches.members), OUTLIER)
     labels[kept[is_large]] = by_size(components[is_large])
@@ -65,9 +65,8 @@ def _rigid_bodies(members: Array, is_full: Array, needed: int) -> Array:
             shared[span] = (pairs[:, 1:] == pairs[:, :-1]).sum(axis=1)
         rows = rows[shared >= needed]
         edges = (bodies[rows], bodies[members[rows, column]])
-        bodies = _connected(sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2))[
-            bodies
-        ]
+        links = sparse.coo_array((np.ones(len(rows)), edges), (bodies.max() + 1,) * 2)
+        bodies = _connected(links)[bodies]
     while bodies.max() > 0:
         entries = (np.repeat(bodies[is_full], size), members[is_full].ravel())
         shape = (bodies.max() + 1, n_rows)

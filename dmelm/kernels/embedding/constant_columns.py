@@ -66,7 +66,7 @@ def missed_columns(drawn: SampleAndRanges, any_step: bool) -> MissedColumns:
     """
     rows = drawn.sample.rows
     lows, highs = _ranges(rows)
-    steps = np.maximum(drawn.highs - highs, lows - drawn.lows) * (lows == highs)
+    steps = np.where(lows == highs, np.maximum(drawn.highs - highs, lows - drawn.lows), 0)
     if steps.any() and not any_step:
         steps[steps < MIN_STEP * _rms_radius(rows)] = 0
     # The projection has room for no more.

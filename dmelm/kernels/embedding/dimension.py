@@ -11,8 +11,10 @@ from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.neighbors import nearest, neighborhoods
 from dmelm.kernels.regions import k_means
 
+# The rows in a patch, and the patches whose spectra are averaged at each scale.
 PATCH_SIZE = 25
 MAX_PATCHES = 200
+# The centres of an extra, coarse scale, which rises above noise that hides a curve from the others.
 COARSE_COUNT = 70
 # A cliff is a fall by this factor, after components that hold at least this share.
 CLIFF, CLIFF_SHARE = 4.0, 0.8
@@ -60,10 +62,10 @@ def dimension_at(points: Array, scales: list[Array]) -> Dimension:
     # Images along a path bend at every scale, so only their neighbour graph shows the path.
     if any(_is_chain(scales[0][:CHAIN_ROWS], count) for count in CHAIN_NEIGHBORS):
         return Dimension(1, "chain", counts, spectra)
-    return Dimension(_likeliest(points), "likelihood", counts, spectra)
+    return Dimension(_maximum_likelihood(points), "likelihood", counts, spectra)
 
 
-def _likeliest(points: Array) -> int:
+def _maximum_likelihood(points: Array) -> int:
     """Return the estimate of Levina and Bickel (2004), as MacKay and Ghahramani average it.
 
     It rests on how distances to the nearest few rows grow, so curvature hardly enters.

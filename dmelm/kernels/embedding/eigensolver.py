@@ -12,6 +12,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
 
+# ARPACK needs a matrix much larger than its basis, and a dense solve of this size is instant.
 MAX_DENSE_ROWS = 100
 # Far enough above rounding to keep the pivots positive, in a matrix whose norm is about one.
 SHIFT = 1e-13
@@ -21,7 +22,7 @@ MAX_ITERATED_DEPTH = 60
 
 
 class UnsolvedError(InputError):
-    """No route gave eigenpairs that pass the residual check."""
+    """No solver gave eigenpairs that pass the residual check."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def bottom_eigenpairs(
 ) -> Eigenpairs:
     """Return the `count` least eigenpairs of a connected `phi`, D-orthogonal to the constant.
 
-    No route is taken that needs more than `memory` bytes, and to save them `phi` is overwritten.
+    No solver is used that needs more than `memory` bytes, and to save them `phi` is overwritten.
     """
     roots = np.sqrt(masses)
     norm = float((phi.diagonal() / masses).max()) or 1.0
@@ -59,9 +60,9 @@ def bottom_eigenpairs(
     matrix.data /= np.repeat(norm * roots, np.diff(matrix.indptr))
     matrix.data /= roots[matrix.indices]
     constant = (roots / np.linalg.norm(roots))[:, None]
-    for route in _routes(matrix, count, shape, memory):
+    for solver in _solvers(matrix, count, shape, memory):
         with suppress(ArpackError):
-            basis = route(matrix, constant, count, generator(seed, "eigensolver"))
+            basis = solver(matrix, constant, count, generator(seed, "eigensolver"))
             values, rotation = np.linalg.eigh(basis.T @ (matrix @ basis))
             vectors = basis @ rotation[:, :count]
             values = values[:count]
@@ -71,10 +72,12 @@ def bottom_eigenpairs(
     raise UnsolvedError("the alignment's eigenvectors did not converge; try more neighbours")
 
 
-Route = Callable[[sparse.csr_array, Array, int, np.random.Generator], Array]
+Solver = Callable[[sparse.csr_array, Array, int, np.random.Generator], Array]
 
 
-def _routes(matrix: sparse.csr_array, count: int, shape: GraphShape, memory: float) -> list[Route]:
+def _solvers(
+    matrix: sparse.csr_array, count: int, shape: GraphShape, memory: float
+) -> list[Solver]:
     """Return the eigensolvers that suit the matrix, cheapest first."""
     if matrix.shape[0] <= max(MAX_DENSE_ROWS, 4 * count):
         return [_dense]
@@ -96,6 +99,7 @@ def factor_bytes(n_rows: int, n_entries: float, width: float) -> float:
 
 
 def too_large(n_rows: int, needed: float, memory: float) -> InputError:
+    """Return the error for an exact LTSA that needs more bytes than a worker has."""
     return InputError(
         f"exact LTSA of {n_rows:,} rows needs about {needed / 1e9:.1f} GB in one task, and "
         f"{memory / 1e9:.1f} GB is at hand; give a worker more memory, or use landmarks"
@@ -127,7 +131,7 @@ def _by_iterating(
     def flipped(vector: Array) -> Array:
         return np.asarray(vector - matrix @ vector)
 
-    # Lanczos finds a repeated eigenvalue once, so search again beside all that has been found.
+    # Lanczos finds a repeated eigenvalue once, so search again with those found deflated.
     width = 2 * count + 30
     basis = _largest(flipped, constant, count, rng, width, tolerance=1e-8)
     for _ in range(count):
@@ -150,14 +154,14 @@ def _largest(
     """Return an orthonormal basis of the operator's top eigenvectors orthogonal to `known`."""
     size = len(known)
 
-    def beside_known(vectors: Array) -> Array:
+    def deflated(vectors: Array) -> Array:
         return np.asarray(vectors - known @ (known.T @ vectors))
 
     projected = LinearOperator(
-        (size, size), lambda vector: beside_known(operator(beside_known(vector))), dtype=np.float64
+        (size, size), lambda vector: deflated(operator(deflated(vector))), dtype=np.float64
     )
-    start = beside_known(rng.standard_normal(size))
+    start = deflated(rng.standard_normal(size))
     vectors = eigsh(
         projected, count, which="LA", v0=start, ncv=width, tol=tolerance, maxiter=300, rng=rng
     )[1]
-    return np.asarray(np.linalg.qr(beside_known(vectors))[0])
+    return np.asarray(np.linalg.qr(deflated(vectors))[0])

@@ -1,4 +1,4 @@
-"""Fitting the inverse map, and the trust that shares its projection."""
+"""The inverse network of a sheet's ensemble, and the trust that shares its projection."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,8 +18,10 @@ from dmelm.kernels.projection import Projection, fit_projection
 from dmelm.kernels.randomness import held_out
 from dmelm.kernels.ridge import ReadoutSpec, solve_examples
 
+# The inverse has few inputs, so a small network on a few thousand rows is enough.
 INVERSE_UNITS, INVERSE_ROWS = 300, 4000
 INVERSE_SCALES = (0.6, 1.5)
+# More rows than these hardly change the scales of trust, or the round trip's error.
 TRUST_ROWS = 16_000
 ROUND_TRIP_ROWS = 2000
 
@@ -35,19 +37,18 @@ class TrustAndInverse:
 def fit_trust_and_inverse(
     prepared: Prepared, training: TrainingSet, n_neighbors: int, seed: int
 ) -> TrustAndInverse:
-    projection, inputs = prepared.projection, training.inputs
-    n_components = training.targets.shape[1]
-    anchors, are_anchors = training.landmarks, not training.has_placed_rows
-    points, squared_residuals = (
-        prepared.points[-TRUST_ROWS:],
-        prepared.squared_residuals[-TRUST_ROWS:],
-    )
-    if are_anchors:
-        anchors = anchors[: 2 * USUAL_COUNTS[0]]
-        points, squared_residuals = (
-            anchors,
-            prepared.squared_residuals[training.kept][: len(anchors)],
-        )
+    """Return trust around the training set's landmarks, and the best of a few inverse networks."""
+    projection, inputs, anchors = prepared.projection, training.inputs, training.landmarks
+    n_components, n_held_out = training.targets.shape[1], n_reserved(len(prepared.points))
+    if training.has_placed_rows:
+        points = prepared.points[-TRUST_ROWS:]
+        squared_residuals = prepared.squared_residuals[-TRUST_ROWS:]
+        n_inverse_rows = min(len(inputs), training.n_landmarks + INVERSE_ROWS)
+    else:
+        # The landmarks are the sample's rows. Its last rows are kept out, to score the round trip.
+        points = anchors = anchors[: 2 * USUAL_COUNTS[0]]
+        squared_residuals = prepared.squared_residuals[training.kept][: len(anchors)]
+        n_inverse_rows, n_held_out = min(len(inputs) - n_held_out, INVERSE_ROWS), 0
     if projection.axes is None:
         # With every row a landmark nothing was projected, but these two need only the main axes.
         plain = Projection(np.zeros(anchors.shape[1]), None, None)
@@ -57,11 +58,8 @@ def fit_trust_and_inverse(
         anchors, inputs = reduction(anchors), reduction(inputs[:INVERSE_ROWS])
     found = neighborhoods(anchors, n_neighbors)
     discs = tangent_discs(projection, anchors, found, n_components)
-    n_held_out = 0 if are_anchors else n_reserved(len(prepared.points))
     trust = calibrated(discs, found.positions, points, squared_residuals, n_held_out)
-    # The reserved rows are last among landmarks that are rows, and judge the round trip.
-    usable = len(training.inputs) - are_anchors * n_reserved(len(prepared.points))
-    rows = np.arange(min(usable, training.has_placed_rows * training.n_landmarks + INVERSE_ROWS))
+    rows = np.arange(n_inverse_rows)
     return TrustAndInverse(trust, _fit_inverse(training.targets[rows], inputs[rows], seed))
 
 

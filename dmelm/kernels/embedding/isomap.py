@@ -10,6 +10,7 @@ from dmelm.kernels.embedding.ltsa import on_principal_axes
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.neighbors import neighborhoods
 
+# Paths from a few hundred pivots fix the layout as well as those from all points do.
 USUAL_PIVOTS = 400
 STRESS_ROUNDS = 10
 

@@ -1,4 +1,4 @@
-"""The sizes that an embedding needs, refused with the true limit."""
+"""The limits on an embedding's sizes, and the errors for settings that pass them."""
 
 from dmelm.errors import InputError
 from dmelm.kernels.embedding.eigensolver import too_large

@@ -54,6 +54,7 @@ def unit_coordinates(component: Component, n_components: int) -> Array:
 
 
 def on_principal_axes(coordinates: Array) -> Array:
+    """Return the coordinates centred and turned so that the widest direction is first."""
     centred = coordinates - coordinates.mean(axis=0)
     return with_fixed_signs(centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1])
 

@@ -20,10 +20,12 @@ NARROW, WIDE = 256, 1024
 # Relative to the coordinates' spread. A narrow network that is this close is kept, for its speed.
 CLOSE_ENOUGH = 0.03
 SCALES = {"tanh": (0.25, 0.5, 1.0, 2.0), "gaussian": (0.5, 1.0, 1.5, 2.0, 3.0)}
-# The first stands where no rows can judge them.
+# The first is used where there are no placed rows to validate them on.
 PENALTIES = (1.0, 0.0, 10.0)
+# Past this many rows, a held-out share is quicker than leave-one-out and as sure.
 MAX_LEAVE_ONE_OUT_ROWS = 3000
 HELD_OUT_SHARE = 0.2
+# More rows than these hardly improve a member, or a pilot's verdict.
 ROWS_PER_UNIT = 40
 PILOT_ROWS = 6000
 
@@ -42,6 +44,8 @@ class Hyperparameters:
 
 @dataclass(frozen=True)
 class Network:
+    """One hidden layer and its linear readout."""
+
     units: Units
     readout: Readout
 
@@ -84,6 +88,7 @@ def fit_member(
 def pilot_error(
     training: TrainingSet, *, hyperparameters: Hyperparameters, dtype: str, seed: int
 ) -> float:
+    """Return the out-of-sample error of a network that is fitted on a part of the rows."""
     count = len(training.inputs)
     # Taken from the end, where the placed rows are: they show the noise that new rows will have.
     pilot = np.arange(max(count - PILOT_ROWS, 0), count)
@@ -148,6 +153,7 @@ def _fit(
     dtype: str,
     seed: int,
 ) -> Member:
+    """Return the member that these units give on these rows of the training set."""
     spreads = training.targets.std(axis=0)
     # Each coordinate counts alike, however short; but not one that is only rounding.
     spreads = np.maximum(spreads, 1e-6 * spreads.max())
@@ -156,17 +162,18 @@ def _fit(
     if settings.manifold_penalty:
         penalty = training.alignment.penalty(units, training.landmarks)
         penalty *= settings.manifold_penalty * len(rows)
-    # The penalty all but dictates the landmarks' targets, so it cannot be validated on them.
-    is_scored = rows >= training.n_landmarks * training.has_placed_rows
-    is_validation = (
-        is_scored & held_out(rows, HELD_OUT_SHARE, seed) & (len(rows) > MAX_LEAVE_ONE_OUT_ROWS)
-    )
-    examples, spec = (
-        Examples(inputs, targets, np.ones(len(rows)), is_validation),
-        ReadoutSpec(None, True, dtype),
-    )
-    tried = penalty * training.has_placed_rows
-    solution = solve_examples(units, examples, spec, tried, first_scored=int(is_scored.argmax()))
+    # The penalty nearly fixes the landmarks' outputs, so only placed rows can validate it. With
+    # none, the ridge is chosen without the penalty, which is added afterwards.
+    if training.has_placed_rows:
+        is_scored, validated_penalty = rows >= training.n_landmarks, penalty
+    else:
+        is_scored, validated_penalty = np.ones(len(rows), bool), np.zeros_like(penalty)
+    is_validation = np.zeros(len(rows), bool)
+    if len(rows) > MAX_LEAVE_ONE_OUT_ROWS:
+        is_validation = is_scored & held_out(rows, HELD_OUT_SHARE, seed)
+    examples = Examples(inputs, targets, np.ones(len(rows)), is_validation)
+    spec, first_scored = ReadoutSpec(None, True, dtype), int(is_scored.argmax())
+    solution = solve_examples(units, examples, spec, validated_penalty, first_scored=first_scored)
     readout = solution.readout
     if settings.manifold_penalty and not training.has_placed_rows:
         moments = accumulate(units, inputs, targets, dtype=dtype)

@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 from dmelm.kernels.arrays import Array, tiles
 from dmelm.kernels.embedding.patches import Patches, patch_graph
 
+# Bounds on the alternating rounds, and the Gauss-Newton steps that come first on a long sheet.
 MAX_ROUNDS, NEWTON_STEPS = 20, 5
 # A few thousand Jacobians settle a map of a few dozen numbers.
 MAX_PATCHES = 5000
@@ -37,14 +38,15 @@ def transported_frames(patches: Patches, points: Array) -> Array:
 
     The axes are carried from patch to patch by parallel transport, along a spanning tree.
     """
-    own, tangents = patches.members[:, 0], jacobians(patches, points, most=len(patches.members))
-    graph = patch_graph(patches.members)[own][:, own]
+    centres = patches.members[:, 0]
+    tangents = jacobians(patches, points, most=len(centres))
+    graph = patch_graph(patches.members)[centres][:, centres]
     parents = np.maximum(csgraph.breadth_first_order(graph, 0, directed=False)[1], 0)
     frames = _polar(tangents @ tangents[parents].mT)[0]
     # Each round doubles the length of the path that a frame covers.
     while parents.any():
         frames, parents = frames @ frames[parents], parents[parents]
-    return frames[:: -(-len(own) // MAX_PATCHES)]
+    return frames[:: -(-len(centres) // MAX_PATCHES)]
 
 
 def fit_metric(slopes: Array, frames: Array | None = None) -> tuple[Array, float]:
@@ -124,7 +126,10 @@ def _polar(matrices: Array) -> tuple[Array, Array]:
 
 
 def _polar_2d(matrices: Array) -> tuple[Array, Array]:
-    """A 2 x 2 matrix is a scaled rotation plus a scaled reflection; the larger part is nearest."""
+    """Return `_polar` of 2 x 2 matrices, in closed form.
+
+    Each is a scaled rotation plus a scaled reflection, and the larger part is the nearest.
+    """
     a, b, c, d = matrices.reshape(-1, 4).T
     turn, mirror = np.hypot(a + d, b - c), np.hypot(a - d, b + c)
     sign = np.where(turn >= mirror, 1.0, -1.0)

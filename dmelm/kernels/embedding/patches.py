@@ -9,6 +9,7 @@ from dmelm.kernels.arrays import Array, spans, tiles
 
 # Extents come from a Gram matrix, which keeps half the digits.
 RANK_TOLERANCE = 1e-6
+# The entries of the patches' bases that one sparse product takes, which bounds its memory.
 ALIGNMENT_VALUES = 2**23
 
 
@@ -77,7 +78,7 @@ def _leading_directions(patches: Array, rank: int) -> tuple[Array, Array]:
 
 
 def alignment_matrix(patches: Patches) -> sparse.csr_array:
-    """``Phi = sum_i P_i (I - G_i G_i') P_i'``, with G_i a patch's bases beside the constant."""
+    """Return ``Phi = sum_i P_i (I - G_i G_i') P_i'``; G_i is a patch's bases and a constant."""
     n_patches, size, n_components = patches.bases.shape
     counts = patch_counts(patches)
     n_rows = len(counts)

@@ -9,6 +9,7 @@ from scipy import sparse
 from dmelm.kernels.arrays import Array, dense, tiles
 from dmelm.kernels.neighbors import nearest, neighborhoods, without_self
 
+# All pairs of these rows are ranked.
 VALIDATION_ROWS = 2000
 
 
@@ -17,7 +18,7 @@ def validation_neighbors(n_rows: int) -> int:
     return int(np.clip(n_rows // 50, 1, 10))
 
 
-def _remoteness(rows: Any) -> Iterator[tuple[slice, Array]]:
+def _distance_scores(rows: Any) -> Iterator[tuple[slice, Array]]:
     """Yield, for each tile of rows, scores that rise with distance and are least for itself."""
     centred = rows if sparse.issparse(rows) else rows - rows.mean(axis=0, dtype=np.float64)
     half_norms = (centred * centred).sum(axis=1) / 2
@@ -31,7 +32,7 @@ def neighbor_ranks(rows: Any) -> Array:
     """Return the matrix of row j's rank among the neighbours of row i; the nearest has 1."""
     count = rows.shape[0]
     ranks = np.empty((count, count), np.min_scalar_type(count))
-    for span, scores in _remoteness(rows):
+    for span, scores in _distance_scores(rows):
         np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(count), 1)
     return ranks
 
@@ -60,7 +61,7 @@ def cross_ranks(truth: Array, shown: Array, n_neighbors: int) -> Array:
     """Return the ranks in `truth` of each row's nearest neighbours in `shown`."""
     positions = neighborhoods(shown, n_neighbors).positions[:, 1:]
     ranks = np.empty_like(positions)
-    for span, scores in _remoteness(truth):
+    for span, scores in _distance_scores(truth):
         for column, score in enumerate(np.take_along_axis(scores, positions[span], 1).T):
             ranks[span, column] = np.count_nonzero(scores < score[:, None], axis=1)
     return ranks
@@ -69,7 +70,7 @@ def cross_ranks(truth: Array, shown: Array, n_neighbors: int) -> Array:
 def local_distortion(
     rows: Array, coordinates: Array, others: Array, their_coordinates: Array, n_neighbors: int
 ) -> Array:
-    """The RMS of ``stretch - 1`` over each row's distances to its nearest `others` but itself."""
+    """Return the RMS of ``stretch - 1`` over each row's distances to its nearest `others`."""
     found = nearest(rows, others, n_neighbors + 1)
     found = without_self(found, 1e-6 * found.distances[:, -1:])
     positions, distances = found.positions, found.distances
@@ -79,7 +80,7 @@ def local_distortion(
 
 
 def affine_r2(truth: Array, coordinates: Array) -> Array:
-    """R² of each column of `truth` under the best affine map from `coordinates`."""
+    """Return the R² of each column of `truth` under the best affine map from `coordinates`."""
     truth = truth - truth.mean(axis=0, dtype=np.float64)
     inputs = coordinates - coordinates.mean(axis=0, dtype=np.float64)
     residuals = truth - inputs @ np.linalg.lstsq(inputs, truth)[0]

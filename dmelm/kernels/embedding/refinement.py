@@ -31,21 +31,25 @@ def is_flat(points: Array, members: Array, n_components: int) -> Array:
 
 
 def without_bridges(points: Array, found: Neighbors, n_components: int) -> Neighbors:
-    """Return the patches, where one that is not flat gives way to its nearest flat neighbour's.
+    """Return the patches, with each that is not flat replaced by its nearest flat neighbour's.
 
     A single patch that joins two layers of the sheet would ruin the alignment.
     """
     members, distances = found.positions.copy(), found.distances.copy()
-    is_sound = is_flat(points, members, n_components)
-    mended = np.flatnonzero(~is_sound & is_sound[members].any(axis=1))
-    lent = members[members[mended, is_sound[members[mended]].argmax(axis=1)]]
-    lent[:, -1] = np.where((lent == mended[:, None]).any(axis=1), lent[:, -1], mended)
-    gaps = np.linalg.norm(points[lent] - points[mended, None], axis=2)
-    members[mended], distances[mended] = np.take_along_axis(lent, gaps.argsort(), 1), np.sort(gaps)
+    flat = is_flat(points, members, n_components)
+    bridges = np.flatnonzero(~flat & flat[members].any(axis=1))
+    borrowed = members[members[bridges, flat[members[bridges]].argmax(axis=1)]]
+    borrowed[:, -1] = np.where((borrowed == bridges[:, None]).any(axis=1), borrowed[:, -1], bridges)
+    gaps = np.linalg.norm(points[borrowed] - points[bridges, None], axis=2)
+    members[bridges], distances[bridges] = (
+        np.take_along_axis(borrowed, gaps.argsort(), 1),
+        np.sort(gaps),
+    )
     return Neighbors(members, distances)
 
 
 def flat_share(regions: RegionIndex, n_neighbors: int, n_components: int) -> float:
+    """Return the share of the regions' patches that are flat."""
     members = regions.query(regions.points[:PROBED_PATCHES], n_neighbors + 1).positions
     return float(is_flat(regions.points, members, n_components).mean())
 

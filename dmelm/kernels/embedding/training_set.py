@@ -16,6 +16,7 @@ from dmelm.kernels.layers import FeatureMap, hidden
 from dmelm.kernels.neighbors import NeighborIndex, exact_index
 from dmelm.kernels.regions import build_index
 
+# More rows than these hardly improve the networks, or the estimate of their bending.
 MAX_PLACED_ROWS = 24_000
 MAX_PENALTY_ROWS = 8000
 

@@ -25,6 +25,7 @@ class LTSASpec:
 
 
 def fit_ltsa(rows: Rows, spec: LTSASpec) -> LTSAResult:
+    """Return the exact LTSA of the distinct rows. Copies share their originals' coordinates."""
     check_sizes(rows.n_rows, rows.n_columns, spec.n_components, spec.n_neighbors)
     memory = rows.runner.capacity().memory
     check_memory(rows.n_rows, spec.n_components, spec.n_neighbors, memory)

@@ -43,7 +43,7 @@ def patch_tasks(
     """
     offsets = np.cumsum([0, *heights[:-1]]).tolist()
     count = n_neighbors + 1
-    # A part's neighbours are at most `count` distinct rows for each of its own.
+    # A part's neighbours are at most `count` distinct rows for each of its rows.
     most = min(max(REFERENCE_VALUES // (count * n_columns), MIN_QUERY_ROWS), MAX_QUERY_ROWS)
     step = min(most, max(max(heights) // QUERIES_PER_BLOCK, MIN_QUERY_ROWS))
     parts = []

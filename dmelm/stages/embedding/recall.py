@@ -19,6 +19,7 @@ from dmelm.model.embedding import Manifold
 # References are searched this many at a time, which bounds the matrix of distances.
 REFERENCE_ROWS = 8192
 N_NEIGHBORS, N_QUERIES = 10, 500
+# Past these sizes, a pass over all rows would add noticeably to the time of a command.
 MAX_ROWS, MAX_VALUES = 250_000, 10**8
 
 
@@ -37,7 +38,7 @@ def neighbor_recalls(
 
 
 def recall_of(manifold: Manifold, held: Delayed, rows: Rows, sample: Delayed) -> tuple[float, int]:
-    """Return a fitted map's mean recall, by its own metric, and among how many rows.
+    """Return a fitted map's mean recall, in its metric, and the number of rows searched.
 
     `held` is the workers' copy of it. A large input is not read again: the `Sample` stands for it.
     """
