@@ -24,6 +24,7 @@ from dmelm.kernels.preprocessing.dates import DAY, Dates
 from dmelm.kernels.preprocessing.values import Spelling, as_arrow
 from dmelm.stages.prediction.training import KEPT_SHARE
 
+# Enough rows to measure the share that is out of order to within 1%.
 CHECKED_ROWS = 20_000
 # Of the held-out rows, a few may be early: late entries, or the rest of a day.
 MAX_EARLY_SHARE = 0.1

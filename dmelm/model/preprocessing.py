@@ -129,20 +129,20 @@ class Rules:
         return [start for rule, start in zip(self.dates, starts, strict=False) if rule.has_trend]
 
     def without(self, is_dropped: Array, reason: str) -> "Rules":
-        """Return the rules less these features, which are single numbers or dates' trends."""
+        """Return the rules without these features, which are single numbers or dates' trends."""
         pairs = zip(self.dates, is_dropped[self.trend_places].tolist(), strict=True)
         rules = replace(
-            self, dates=tuple(replace(rule, has_trend=not goes) for rule, goes in pairs)
+            self, dates=tuple(replace(rule, has_trend=not dropped) for rule, dropped in pairs)
         )
         if (is_kept := ~is_dropped[: self.n_numbers]).all():
             return rules
-        dropped = tuple((rule.name, reason) for rule in compress(self.numbers, ~is_kept))
+        left_out = tuple((rule.name, reason) for rule in compress(self.numbers, ~is_kept))
         return replace(
             rules,
             places=self.places[is_kept],
             numbers=tuple(compress(self.numbers, is_kept)),
-            imputer=self.imputer and self.imputer.of_columns(is_kept),
-            left_out=self.left_out + dropped,
+            imputer=self.imputer.of_columns(is_kept) if self.imputer else None,
+            left_out=self.left_out + left_out,
         )
 
     def renamed(self, names: Mapping[str, str]) -> "Rules":
@@ -151,7 +151,7 @@ class Rules:
         def each(rules: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(replace(rule, name=names[rule.name]) for rule in rules)
 
-        means = self.means and replace(self.means, factors=each(self.means.factors))
+        means = replace(self.means, factors=each(self.means.factors)) if self.means else None
         numbers, categories, dates = map(each, (self.numbers, self.categories, self.dates))
         return replace(self, numbers=numbers, categories=categories, dates=dates, means=means)
 
@@ -171,7 +171,7 @@ class Rules:
             row, column = np.argwhere(np.isinf(values))[0]
             raise InputError(
                 f"column {self.feature_names[column]!r} holds infinity in row {start + row + 1:,} "
-                "(counting from 1); mend it, or make it a gap with --missing inf"
+                "(counting from 1); correct it, or make it a gap with --missing inf"
             )
         is_skipped = mostly_gaps(values) & self.skips
         values = self.imputer(values) if self.imputer else values
@@ -225,6 +225,7 @@ class Rules:
 
 
 def mostly_gaps(values: Array) -> Array:
+    """Return which rows have NaN in more than half their columns."""
     return np.asarray(2 * np.isnan(values).sum(axis=1) > values.shape[1])
 
 

@@ -1,4 +1,4 @@
-"""Targets of any kind as a few numbers, less what a linear fit of the plain features explains."""
+"""Residuals for target means: targets as a few numbers, minus a linear fit of other features."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,11 @@ from dmelm.kernels.preprocessing.factors import places_in
 from dmelm.kernels.preprocessing.labels import label_hashes
 from dmelm.kernels.randomness import generator
 
+# Each term gives a feature for each coded target, so more outputs or classes are mixed into these.
 MAX_TARGETS = 8
 # With fewer rows for each feature, a linear fit would absorb the labels' effects as well.
 MIN_ROWS_A_FEATURE = 10
+# With more features, the solve on one worker would cost more than the rest of the stage.
 MAX_FEATURES = 1024
 
 
@@ -40,7 +42,7 @@ def fit_target_code(targets: Array, has_labels: bool) -> TargetCode:
     """Return the code for a sample. Many outputs or classes are mixed at random into a few."""
     if has_labels:
         classes = tuple(np.unique(label_hashes(labels)) for labels in _columns(targets).T)
-        # The indicator of one class of two says it all.
+        # Of two classes, one indicator is enough.
         scales = np.concatenate([np.arange(len(one)) >= (len(one) == 2) for one in classes]) * 1.0
     else:
         values = _columns(targets).astype(np.float64)

@@ -1,4 +1,4 @@
-"""Features that only tell the time, and whether a time split gives any reason to keep them."""
+"""Finding features that only rise with time, and whether a time split should keep them."""
 
 from itertools import pairwise
 
@@ -6,13 +6,14 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 
+# In smaller folds, an ordinary feature may rise from each to the next by chance.
 MIN_FOLD_ROWS = 10
 
 
 def find_clocks(features: Array, folds: Array) -> Array:
     """Return which features rise from each fold to the next, so that later rows lie beyond them.
 
-    A flag that is set once is no clock.
+    It takes two steps up, so a flag that is set once does not count.
     """
     used, counts = np.unique(folds, return_counts=True)
     if len(used) < 3 or counts.min() < MIN_FOLD_ROWS:
@@ -26,8 +27,8 @@ def find_clocks(features: Array, folds: Array) -> Array:
 def drift_persists(residuals: Array, folds: Array) -> bool:
     """Return whether each fold's mean is nearer to the last fold's than to that of all before it.
 
-    So it is under a trend or a random walk. Otherwise the latest level is luck, which a model
-    with a clock would carry into the future.
+    That holds for a trend or a random walk. Otherwise the latest level is noise, which a model
+    with a feature for time would wrongly carry into the future.
     """
     levels = np.array([residuals[folds == fold].mean(axis=0) for fold in np.unique(folds)])
     means = np.cumsum(levels, axis=0) / np.arange(1, len(levels) + 1)[:, None]

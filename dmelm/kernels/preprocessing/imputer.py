@@ -9,8 +9,11 @@ from dmelm.kernels.arrays import Array, tiles
 from dmelm.kernels.preprocessing.ranges import Ranges
 from dmelm.kernels.projection import Projection, principal_axes
 
+# Each row with gaps costs a solve of this size.
 MAX_FACTORS = 16
+# The outer products of all columns' loadings fit in 64 MB, so very wide rows get fewer factors.
 MAX_OUTER_VALUES = 2**23
+# Gaps start at their columns' means, which weakens the correlations until they are filled again.
 ROUNDS = 4
 # Columns that are exact mixes of others would otherwise make a row's solve singular.
 MIN_NOISE = 1e-4

@@ -12,6 +12,7 @@ from dmelm.kernels.preprocessing.factors import HASH_BITS, factorized, places_in
 N_FOLDS = 5
 # How many rows the prior may be worth, strongest first.
 PRIOR_ROWS = 2.0 ** np.arange(12, -4, -1)
+# The sums of all labels fit in 64 MB, since each task may hold several copies.
 MAX_VALUES = 2**23
 
 
@@ -34,13 +35,14 @@ class LabelSums:
 
 
 def most_keys(n_targets: int) -> int:
+    """Return how many labels and pairs there is room for."""
     return MAX_VALUES // (N_FOLDS * (1 + n_targets))
 
 
 def totals_by_code(codes: Array, n_codes: int, folds: Array, targets: Array) -> Array:
     """Return counts and sums, of shape (n_codes, N_FOLDS, 1 + n_targets)."""
-    cells = codes * N_FOLDS + folds
-    columns = [np.bincount(cells, column, n_codes * N_FOLDS) for column in (None, *targets.T)]
+    entries = codes * N_FOLDS + folds
+    columns = [np.bincount(entries, column, n_codes * N_FOLDS) for column in (None, *targets.T)]
     return np.stack(columns, axis=-1, dtype=np.float64).reshape(n_codes, N_FOLDS, len(columns))
 
 
@@ -88,11 +90,11 @@ def best_prior_rows(totals: Array) -> float:
     """Return the shrinkage with which the other folds' means best predict each fold's rows."""
     others = seen_by_fold(totals)
     is_used = (totals[..., 0] > 0) & (others[..., 0] > 0)
-    own, others = totals[is_used], others[is_used]
+    held, others = totals[is_used], others[is_used]
     # The squared error is a quadratic in each mean, so sums by the others' count are enough.
     counts, groups = np.unique(others[:, 0], return_inverse=True)
-    agreement = np.bincount(groups, np.einsum("ij,ij->i", own[:, 1:], others[:, 1:]))
-    size = np.bincount(groups, own[:, 0] * np.einsum("ij,ij->i", others[:, 1:], others[:, 1:]))
+    agreement = np.bincount(groups, np.einsum("ij,ij->i", held[:, 1:], others[:, 1:]))
+    size = np.bincount(groups, held[:, 0] * np.einsum("ij,ij->i", others[:, 1:], others[:, 1:]))
     weights = 1 / (counts + PRIOR_ROWS[:, None])
     return float(PRIOR_ROWS[first_near_minimum(weights**2 @ size - 2 * weights @ agreement)])
 

@@ -56,9 +56,9 @@ def words_in_full(cells: Any, spelling: Spelling) -> Any:
 
 def canonical(words: Any, decimal: str | None = None) -> Any:
     """Return an Arrow array of words with whole numbers, truth values and days in one spelling."""
-    marks = ".," if decimal == "," else "."
-    # Three zeros after a comma may be thousands.
-    words = pc.replace_substring_regex(words, rf"^(-?\d+)(\.0+|[{marks}]00?)$", r"\1")
+    # Where the decimal mark is a comma, 1.000 is a thousand.
+    zeros = r"[.,]00?" if decimal == "," else r"\.0+"
+    words = pc.replace_substring_regex(words, rf"^(-?\d+){zeros}$", r"\1")
     words = pc.replace_substring_regex(words, r"^(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", r"\1")
     words = pc.if_else(pc.is_in(words, pa.array(TRUTHS)), pc.ascii_lower(words), words)
     if (is_scientific := matches(words, SCIENTIFIC)).any():

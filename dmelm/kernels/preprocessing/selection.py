@@ -15,14 +15,15 @@ from dmelm.kernels.preprocessing.label_sums import (
     totals_by_code,
 )
 
-# A term's gain in squared error, in units of one row's variance. Noise gives twice a chi-square.
-# A column is tried once, and so needs less evidence than the best of many grains and pairs.
+# Evidence is a term's reduction of the squared error, in units of one row's variance. For noise it
+# is at most twice a chi-square. A column is tested once, so it needs less than the best of many
+# extra terms, which are the grains of dates and the pairs.
 MIN_COLUMN_EVIDENCE, MIN_EXTRA_EVIDENCE = 10.0, 30.0
-MIN_EXTRA_SHARE = 5e-4
+# These three bound the width of the features, the pairs that are tried, and the trials' memory.
 MAX_EXTRAS = 12
 MAX_PAIRED_FACTORS = 12
 MAX_COMPARED = 64
-# With fewer rows a pair's cells are too sparse to add to what a network finds by itself.
+# With fewer rows, the means of pairs are so noisy that a network does better without them.
 MIN_PAIRED_ROWS = 2000
 
 
@@ -30,8 +31,8 @@ MIN_PAIRED_ROWS = 2000
 class _Trial:
     """A term, its cross-fitted means in a flat array, and what they alone explain.
 
-    `coverage` is the share of rows whose label the other folds hold. A steady term is not wrong
-    on the whole in any fold.
+    `coverage` is the share of rows whose label the other folds hold. A term `is_steady` if its
+    means correlate positively with the residuals in every fold.
     """
 
     term: Term
@@ -50,7 +51,7 @@ def choose_terms(
     residuals: Array,
     by_time: bool,
 ) -> list[Term]:
-    """Return the terms to encode: each column that says something, then the best grains and pairs.
+    """Return the terms to encode: each informative column, then the best grains and pairs.
 
     Factors that are `one_hot` have features already, and serve only in pairs.
     """
@@ -67,8 +68,8 @@ def choose_terms(
             continue
         seen.add(identity)
         strengths[place] = np.inf if place in one_hot else trial.evidence
-        is_open = place not in one_hot and (trial.is_steady or not (by_time and factor.dates))
-        if is_open and trial.evidence > MIN_COLUMN_EVIDENCE:
+        is_candidate = place not in one_hot and (trial.is_steady or not (by_time and factor.dates))
+        if is_candidate and trial.evidence > MIN_COLUMN_EVIDENCE:
             trials = _strongest([*trials, trial], MAX_COMPARED)
     columns = [
         (place,)
@@ -77,18 +78,19 @@ def choose_terms(
     ]
     for pair in _pairs(factors, strengths, one_hot) if len(folds) >= MIN_PAIRED_ROWS else ():
         trial = _tried(pair, hashes, folds, residuals)
-        # Rows near in time share their luck, so in a time split the evidence is overstated.
+        # Rows that are near in time are correlated, so a time split overstates the evidence.
         if trial.evidence > MIN_EXTRA_EVIDENCE and (trial.is_steady or not by_time):
             trials = _strongest([*trials, trial], MAX_COMPARED)
     return [*columns, *_stepwise(trials, columns, flat)][:MAX_TERMS]
 
 
 def _tried(term: Term, hashes: Sequence[Array], folds: Array, residuals: Array) -> _Trial:
+    """Return how well a term's means from the other folds predict each fold."""
     codes, distinct = factorized(term_keys(hashes, term, 0))
     totals = totals_by_code(codes, len(distinct), folds, residuals)
     others = seen_by_fold(totals)
     feature = shrunken_means(others, best_prior_rows(totals))[codes, folds]
-    # A fold's own level is no label's doing.
+    # Each fold's overall mean is removed, so that it is not credited to the labels.
     sums = totals_by_code(np.zeros_like(folds), 1, folds, feature)[0]
     feature -= shrunken_means(sums, 1e-9)[folds]
     by_fold = np.bincount(folds, np.einsum("ij,ij->i", feature, residuals))
@@ -106,7 +108,10 @@ def _strongest(trials: list[_Trial], count: int) -> list[_Trial]:
 def _pairs(
     factors: Sequence[Factor], strengths: dict[int, float], one_hot: Collection[int]
 ) -> list[Term]:
-    """Return the pairs of the strongest factors. One-hot ones may take half the places."""
+    """Return the pairs of the strongest factors. One-hot ones may take half the places.
+
+    Without that limit, a table with many one-hot columns would have no pair to try.
+    """
     ranked = sorted(strengths, key=lambda place: -strengths[place])
     many = [place for place in ranked if place not in one_hot]
     few = [place for place in ranked if place in one_hot]
@@ -126,7 +131,7 @@ def _stepwise(trials: Sequence[_Trial], given: Collection[Term], residuals: Arra
     for start in range(0, len(residuals), 8192):
         tile = np.array([vector[start : start + 8192] for vector in vectors], np.float64)
         gram += tile @ tile.T
-    sizes, whole = gram.diagonal()[:-1].copy(), gram[-1, -1]
+    sizes = gram.diagonal()[:-1].copy()
     waiting = [place for place, trial in enumerate(trials) if trial.term in given]
     chosen = list[Term]()
     while trials and len(chosen) < MAX_EXTRAS:
@@ -136,8 +141,7 @@ def _stepwise(trials: Sequence[_Trial], given: Collection[Term], residuals: Arra
             best = waiting.pop(0)
         else:
             best = first_near_minimum(-gains)
-            least = MIN_EXTRA_EVIDENCE * gram[-1, -1] / len(residuals)
-            if gains[best] <= max(least, MIN_EXTRA_SHARE * whole):
+            if gains[best] <= MIN_EXTRA_EVIDENCE * gram[-1, -1] / len(residuals):
                 break
             chosen.append(trials[best].term)
         if is_new[best]:

@@ -137,7 +137,8 @@ def summarize(
                 dates[place] = extreme_dates(spelling.words(cells.unique()))
     is_whole = (np.isnan(values) | (np.isfinite(values) & (values == np.floor(values)))).all(axis=1)
     is_rising = (values[:, 1:] > values[:, :-1]).all(axis=1) & ~np.isnan(values[:, :1]).any(axis=1)
-    return Summary(Ranges.of(values.T), is_whole, is_rising, labels, vectors, times, dates)
+    numbers = Ranges.of(values.T)
+    return Summary(numbers, is_whole, np.asarray(is_rising), labels, vectors, times, dates)
 
 
 def _ends(seconds: Array) -> Array:

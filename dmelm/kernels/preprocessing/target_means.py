@@ -15,7 +15,7 @@ class TargetMeans:
     """For each term, one factor or a pair, the shrunken mean residual of each of its labels.
 
     `means` has a row for each of the sorted `keys`. Any other label gets the prior, which is 0.
-    `is_capped` says that rare labels were dropped for want of room.
+    `is_capped` says that rare labels were dropped for lack of room.
     """
 
     factors: tuple[Factor, ...]
@@ -42,13 +42,13 @@ class TargetMeans:
     def sources(self) -> list[tuple[str, ...]]:
         """The columns that each feature is made from."""
         names = [tuple(self.factors[place].name for place in term) for term in self.terms]
-        return [own for own in names for _ in range(self.means.shape[1])]
+        return [columns for columns in names for _ in range(self.means.shape[1])]
 
     def places(self, table: Any, spelling: Spelling, first_row: int) -> Array:
         """Return the place among `keys` of each row's label in each term, or -1."""
         hashes = hashes_of(self.factors, table, spelling, first_row)
-        keys = (term_keys(hashes, term, number) for number, term in enumerate(self.terms))
-        return np.column_stack([places_in(self.keys, own) for own in keys])
+        by_term = (term_keys(hashes, term, number) for number, term in enumerate(self.terms))
+        return np.column_stack([places_in(self.keys, keys) for keys in by_term])
 
     def read(self, table: Any, spelling: Spelling, first_row: int) -> Array:
         places = self.places(table, spelling, first_row)

@@ -30,9 +30,9 @@ DATE_LIKE = (
     r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])|^\d{1,2}:\d\d|^\d{4}-\d\d$"
     r"|^(\d{1,2}[- ])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ]\d"
 )
-# Fewer words than this among whole numbers are strays, and do not make a column of codes.
+# Fewer words than this among whole numbers are mistakes, and do not make a column of codes.
 MIN_CODE_SHARE = 0.05
-# Each call to Arrow takes as long as this many cells do, so short columns go in one call.
+# The overhead of a call to Arrow equals the work on this many cells, so short columns share one.
 CALL_CELLS = 2**14
 
 
@@ -120,7 +120,7 @@ class Spelling:
 def end_to_end(
     columns: Sequence[Any], takes: Callable[[Any], bool] = lambda _: True
 ) -> Iterator[tuple[list[int], Any]]:
-    """Yield the places of a few columns of one type that it `takes`, and their cells in one."""
+    """Yield the places of a few columns of one type that `takes` accepts, and their cells."""
     by_type = defaultdict[Any, list[int]](list)
     # Hashing a type is slow, and its neighbour's is mostly the same.
     for kind, places in groupby(range(len(columns)), lambda place: columns[place].type):
@@ -133,10 +133,10 @@ def end_to_end(
 
 
 def stray_word(column: str, row: int, cell: object) -> str:
-    """Return the message for a cell that is no number, in a column of numbers."""
+    """Return the message for a cell that is not a number, in a column of numbers."""
     return (
         f"column {column!r} holds numbers, but row {row:,} (counting from 1, below any header) "
-        f"has {str(cell).strip()[:80]!r}; mend it, or name a gap with --missing, a column of "
+        f"has {str(cell).strip()[:80]!r}; correct it, or name a gap with --missing, a column of "
         "labels with --categorical, or the mark with --decimal"
     )
 
@@ -322,6 +322,7 @@ def is_among(words: Any, known: Any) -> Array:
 
 
 def is_number(words: Any) -> Array:
+    """Return, for each cell, whether it looks like a number in any notation."""
     return np.asarray(matches(words, NUMBER_LIKE) & ~matches(words, DATE_LIKE))
 
 
@@ -334,7 +335,7 @@ def is_code(words: Any) -> Array:
 
 
 def holds_numbers(words: Any) -> bool:
-    """Return whether the cells are numbers, perhaps with stray words, and no labels or codes."""
+    """Return whether the cells are numbers with at most some stray words, not labels or codes."""
     words = words.drop_null()
     is_numeral = is_number(words)
     if 2 * is_numeral.sum() <= len(words) or is_code(words).any():

@@ -113,7 +113,8 @@ def encoding_needs(blocks: Blocks, n_factors: int) -> list[Need]:
 def _sum(start: int, block: Any, targets: Array, keys: Array, choice: ChosenTerms) -> LabelSums:
     rules, is_used = choice.plain, has_target(targets)
     residuals = choice.baseline.residuals(rules(start, block)[is_used], targets[is_used])
-    hashes = [own[is_used] for own in hashes_of(choice.factors, block, rules.spelling, start + 1)]
+    all_hashes = hashes_of(choice.factors, block, rules.spelling, start + 1)
+    hashes = [column[is_used] for column in all_hashes]
     folds, most = folds_of(keys[is_used]), most_keys(residuals.shape[1])
     parts = []
     for number, term in enumerate(choice.terms):

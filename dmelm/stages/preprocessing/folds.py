@@ -14,6 +14,7 @@ from dmelm.kernels.preprocessing.label_sums import N_FOLDS
 from dmelm.stages.prediction.table import Splitter
 from dmelm.stages.prediction.training import KEPT_SHARE
 
+# Times and groups are ranked among this many rows, which fixes the folds' shares to within 0.2%.
 RANKED_ROWS = 2**17
 
 
@@ -53,6 +54,7 @@ def folds_of(keys: Array) -> Array:
 
 
 def has_target(targets: Array) -> Array:
+    """Return which rows have no gap in any output."""
     from pandas import isna
 
     is_lacking = ~np.isfinite(targets) if targets.dtype.kind == "f" else isna(targets)

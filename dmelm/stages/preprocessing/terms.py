@@ -27,7 +27,9 @@ from dmelm.model.preprocessing import Categories, Rules
 from dmelm.stages.preprocessing.folds import folds_of, has_target
 from dmelm.stages.preprocessing.inference import AN_ID
 
+# Beyond this, one target mean serves a network better than a feature for each label.
 MAX_ONE_HOT = 64
+# The sample fits in 100 MB, unless the table is very wide.
 MOST_SAMPLE_ROWS, FEWEST_SAMPLE_ROWS, SAMPLE_VALUES = 2**18, 2**13, 3 * 2**22
 # The rows times the coded targets on which terms are compared.
 COMPARED_VALUES = 2**19
@@ -63,7 +65,7 @@ class ChosenTerms:
 def candidates(rules: Rules) -> list[Factor]:
     """Return the factors that have no features of their own: many labels, ids and grains."""
     many = [_factor(rule) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT]
-    # What a sample takes for an id may be a label that repeats in the whole table.
+    # An id that repeats, such as a customer's, is a label.
     ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
     grains = [grain for rule in rules.dates for grain in grains_of(rule)]
     return [*many, *map(Factor, ids), *grains]
@@ -128,8 +130,8 @@ def _choose(
         raise InputError("no sampled row has a target")
     code = fit_target_code(targets, has_labels)
     if by_time and plain.dates:
-        is_idle = _idle_clocks(plain, features, targets, folds, code, is_named)
-        plain, features = plain.without(is_idle, A_CLOCK), features[:, ~is_idle]
+        is_useless = _useless_clocks(plain, features, targets, folds, code, is_named)
+        plain, features = plain.without(is_useless, A_CLOCK), features[:, ~is_useless]
     is_kept = folds < N_FOLDS - 1
     is_kept |= not is_kept.any()
     baseline = fit_baseline(features[is_kept], targets[is_kept], code)
@@ -139,7 +141,7 @@ def _choose(
     hashes, one_hot = list(np.ascontiguousarray(all_hashes[some].T)), range(len(plain.categories))
     terms = choose_terms(factors, hashes, one_hot, folds[some], residuals, by_time)
     if not terms and not plain.width and UNINFORMATIVE in dict(plain.left_out).values():
-        # A model that finds nothing says more than a refusal would.
+        # A fit that reports no signal is more useful than a refusal.
         terms = [(0,)]
 
     used = sorted({place for term in terms for place in term})
@@ -158,15 +160,15 @@ def _choose(
     )
 
 
-def _idle_clocks(
+def _useless_clocks(
     plain: Rules, features: Array, targets: Array, folds: Array, code: TargetCode, is_named: bool
 ) -> Array:
-    """Return which features are trends or numbers that only tell the time, to no purpose."""
-    may_go = np.zeros(plain.width, bool)
-    may_go[: plain.n_numbers] = not (is_named or plain.has_vectors or plain.normalize)
-    may_go[plain.trend_places] = True
+    """Return which features are trends or numbers that only rise with time, if no drift lasts."""
+    may_drop = np.zeros(plain.width, bool)
+    may_drop[: plain.n_numbers] = not (is_named or plain.has_vectors or plain.normalize)
+    may_drop[plain.trend_places] = True
     is_clock = np.zeros(plain.width, bool)
-    is_clock[may_go] = find_clocks(features[:, may_go], folds)
+    is_clock[may_drop] = find_clocks(features[:, may_drop], folds)
     others = features[:, ~is_clock]
     residuals = fit_baseline(others, targets, code).residuals(others, targets)
     return is_clock & (not is_clock.all() and not drift_persists(residuals, folds))
