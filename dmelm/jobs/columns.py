@@ -27,8 +27,8 @@ from dmelm.storage.inputs.parquet_files import ParquetTable
 from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.typed_cells import as_written
 
+# The length of a column's lists is taken from this many rows at its start.
 PEEKED_ROWS = 2000
-RESERVED = ("embedding", "prediction", "trust", "zarr.json")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ArrayColumn:
         return self.source.dtype.kind in "biuf"
 
     def lazy(self) -> da.Array:
-        return self.kept() if self.is_numeric else spelled_as(self.kept(), [])
+        return self.kept() if self.is_numeric else map_with_starts(_composed_labels, self.kept())
 
     def read(self, rows: slice) -> Array:
         return _array_values(0, self.source[rows], self.index)
@@ -60,12 +60,6 @@ class ArrayColumn:
     def kept_cells(self, rows: slice) -> dict[str, Any]:
         return arrow_columns(self.name, self.read(rows))
 
-    def peek(self) -> Array:
-        n_rows = self.source.shape[0]
-        if self.source.chunk_rows >= n_rows and self.index is None:
-            return self.read(slice(None))
-        return _peeked(self, n_rows, min(PEEKED_ROWS, self.source.lazy().chunks[0][0]))
-
 
 def _array_values(_start: int, block: Array, index: int | None) -> Array:
     """Return the block or its column `index`, with text as Python strings of any length."""
@@ -73,17 +67,11 @@ def _array_values(_start: int, block: Array, index: int | None) -> Array:
     return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
 
 
-def spelled_as(labels: da.Array, classes: Any) -> da.Array:
-    """Return the labels in Unicode's composed form, or in the form that `classes` have them."""
-    known = (own for group in classes for own in np.ravel(group).tolist() if isinstance(own, str))
-    return map_with_starts(_respelled, labels, {normalize("NFC", own): own for own in known})
+def _composed_labels(_start: int, labels: Array) -> Array:
+    def composed(label: Any) -> Any:
+        return normalize("NFC", label) if isinstance(label, str) else label
 
-
-def _respelled(_start: int, labels: Array, forms: dict[str, str]) -> Array:
-    def form(label: Any) -> Any:
-        return forms.get(own := normalize("NFC", label), own) if isinstance(label, str) else label
-
-    return np.asarray(np.frompyfunc(form, 1, 1)(labels), labels.dtype)
+    return np.asarray(np.frompyfunc(composed, 1, 1)(labels), labels.dtype)
 
 
 @dataclass(frozen=True)
@@ -130,9 +118,6 @@ class TableColumn:
             return arrow_columns(self.name, self.read(rows))
         return {self.name: self._verbatim[rows][0]}
 
-    def peek(self) -> Array:
-        return _peeked(self, self.table.shape[0], PEEKED_ROWS)
-
     @property
     def _reading(self) -> tuple[Numbers | None, Spelling]:
         return Numbers(self.name, self.width) if self.is_numeric else None, self.spelling
@@ -170,12 +155,6 @@ def _kept_values(_start: int, table: Any, is_plain: bool) -> Array:
 Column = ArrayColumn | TableColumn
 
 
-def _peeked(column: Column, n_rows: int, height: int) -> Array:
-    """Return values from five places, since files are often sorted."""
-    starts = np.unique(np.linspace(0, max(n_rows - height, 0), 5).astype(int)).tolist()
-    return np.concatenate([column.read(slice(at, at + height)) for at in starts])
-
-
 def names_of(column: Column) -> list[str]:
     """Return the column's name, or a name for each entry of a vector column."""
     width = column.width or 1
@@ -188,9 +167,3 @@ def side_by_side(columns: Sequence[Column]) -> da.Array:
         return arrays[0]
     joined: da.Array = da.hstack([array if array.ndim == 2 else array[:, None] for array in arrays])
     return joined
-
-
-def array_name(name: str) -> str:
-    """Return a name that zarr accepts: it takes a slash for a folder, and reserves some."""
-    safe = name.replace("/", "_").replace("\\", "_")
-    return f"kept_{safe}" if safe in RESERVED or safe.startswith(("__", ".")) else safe

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from dmelm import ELMClassifier, Preprocessor, load, save
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing import label_sums
-from dmelm.kernels.preprocessing.task import holds_classes
+from dmelm.kernels.preprocessing.task import are_codes
 
 from helpers import assert_same
 
@@ -166,4 +166,4 @@ def test_chunks_change_nothing_and_a_cap_drops_the_rarest_labels(rng, monkeypatc
     ],
 )
 def test_grades_and_counts_are_told_from_codes_of_classes(first, counts, is_classes):
-    assert holds_classes(np.repeat(first + np.arange(len(counts)), counts)) is is_classes
+    assert are_codes(first + np.arange(len(counts)), np.array(counts)) is is_classes

@@ -16,20 +16,6 @@ THIN_END_OF_COUNTS = 0.05
 RARE_AMOUNT = 0.01
 
 
-def holds_classes(values: Array) -> bool:
-    """Return whether a target is text, or a few whole numbers that look like codes."""
-    if values.dtype.kind not in "iuf":
-        return True
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return not (distinct % 1).any() and are_codes(distinct, counts)
-
-
-def n_whole_values(values: Array) -> float:
-    """Return how many distinct numbers there are, or infinity unless all are whole."""
-    distinct = np.unique(values[np.isfinite(values)].astype(np.float64))
-    return np.inf if (distinct % 1).any() else len(distinct)
-
-
 def are_codes(distinct: Array, counts: Array) -> bool:
     """Return whether sorted whole numbers, with these counts of rows, are codes of classes.
 
