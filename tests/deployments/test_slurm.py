@@ -100,3 +100,17 @@ def test_a_requeued_workflow_gives_what_a_local_cluster_does(slurm, roll, roll_m
     )
     assert_same(roll_model.transform(roll[0]), read(run / "embedding.zarr"))
     assert not list(tmp_path.glob(".dmelm-*"))
+
+
+def test_a_wrong_queue_and_a_job_that_dies_end_the_run_with_the_cause(slurm, roll, tmp_path):
+    (folder := tmp_path / "my runs").mkdir()
+    zarr.create_array(folder / "rows.zarr", data=roll[0])
+    guide = (CLUSTER_FOLDER / "slurm/workflow.toml").read_text().replace("ib0", "net")
+    causes = {
+        'queue = "absent"': "invalid partition",
+        'prologue = ["no_such_module || exit"]': "no_such_module: command not found",
+    }
+    for line, cause in causes.items():
+        (folder / "workflow.toml").write_text(f"{guide.replace('= 32', '= 1')}\n{line}\n")
+        said = slurm("sh", "-c", "dmelm run workflow.toml 2>&1; echo exit $?", cwd=folder)
+        assert (cause in said, said.endswith("exit 2")) == (True, True), said
