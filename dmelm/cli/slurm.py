@@ -120,6 +120,16 @@ class _Job(SLURMJob):  # type: ignore[misc]
         self._jobs.submitted.append(self)
 
 
+def _temporary_security(folder: Path) -> Any:
+    """Return new TLS settings, with the workers' part in files in a folder that they can see."""
+    security = tls.TolerantSecurity.temporary()
+    for name in ("tls_ca_file", "tls_worker_cert", "tls_worker_key"):
+        (path := folder / name).touch(mode=0o600)
+        path.write_text(getattr(security, name), "ascii")
+        setattr(security, name, str(path))
+    return security
+
+
 @contextmanager
 def slurm_cluster(slurm: Slurm, dashboard: str) -> Iterator[tuple[Any, WorkerJobs]]:
     """Yield a cluster and its jobs. Certificates for this run go in the current folder."""
@@ -145,8 +155,7 @@ def slurm_cluster(slurm: Slurm, dashboard: str) -> Iterator[tuple[Any, WorkerJob
             job_name="dmelm-worker",
             job_script_prologue=list(slurm.prologue),
             job_extra_directives=list(slurm.directives),
-            security=tls.TolerantSecurity.temporary(),
-            shared_temp_directory=str(Path(shared).resolve()),
+            security=_temporary_security(Path(shared).resolve()),
             scheduler_options={"dashboard_address": dashboard},
         ) as running,
     ):
