@@ -19,6 +19,7 @@ from typing import Any
 import dask
 import psutil
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
+from distributed import Status
 
 from dmelm.cli import tls
 from dmelm.errors import InputError, WorkerError
@@ -117,7 +118,15 @@ class _Job(SLURMJob):  # type: ignore[misc]
         except (OSError, RuntimeError, ValueError) as error:
             # dask-jobqueue puts sbatch's own words last.
             self.refusal = str(error).rpartition("stderr:")[2].strip() or "it gave no reason"
-        self._jobs.submitted.append(self)
+            self.status = Status.failed
+            raise
+        finally:
+            self._jobs.submitted.append(self)
+
+    async def close(self) -> None:
+        await super().close()
+        # dask checks this of every job that is still referred to, and dask-jobqueue omits it.
+        self.status = Status.closed
 
 
 def _temporary_security(folder: Path) -> Any:
