@@ -11,6 +11,7 @@ from dmelm.kernels.embedding.members import Network
 from dmelm.kernels.layers import RandomUnits
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.readout import Readout
+from dmelm.model.atlas import Atlas, BatchCorrection
 
 
 class PointMap(Protocol):
@@ -95,7 +96,11 @@ class FitSummary:
 
 @dataclass(frozen=True)
 class Manifold:
-    """The maps both ways, trust, and the projected landmarks with their coordinates."""
+    """The maps both ways, trust, and the projected landmarks with their coordinates.
+
+    With a `correction`, the rows that `embedder` and `trust` take are those that it returns.
+    Only models from before format 3 have no `atlas`.
+    """
 
     embedder: Embedder
     trust: TrustFunction
@@ -103,13 +108,28 @@ class Manifold:
     landmarks: Array
     landmark_embedding: Array
     summary: FitSummary
+    atlas: Atlas | None = None
+    correction: BatchCorrection | None = None
 
     def __call__(self, rows: Array) -> Array:
         return self.embedder(rows)
 
     def rows_at(self, coordinates: Array) -> Array:
         """Return the rows on the manifold at these coordinates."""
-        return self.trust.projection.restore(self.inverse(coordinates + self.embedder.origin))
+        return self.restore(self.inverse(coordinates + self.embedder.origin))
+
+    def restore(self, points: Array) -> Array:
+        """Return the rows, in the input's columns and units, that project to `points`."""
+        rows = self.trust.projection.restore(points)
+        return self.correction.projection.restore(rows) if self.correction else rows
+
+    @property
+    def input_embedder(self) -> Embedder:
+        """The embedder of rows in the input's columns that have no batch effect."""
+        if self.correction is None:
+            return self.embedder
+        projection = self.correction.followed_by(self.embedder.projection)
+        return replace(self.embedder, projection=projection)
 
 
 @dataclass(frozen=True)

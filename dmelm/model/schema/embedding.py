@@ -9,12 +9,13 @@ from dmelm.kernels.embedding.trust import Trust
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.regions import RegionIndex
 from dmelm.model.embedding import Embedder, Ensemble, FitSummary, LTSAResult, Manifold
+from dmelm.model.schema import atlas
 
-RECORDS: dict[str, tuple[type, str]] = {
+RECORDS: dict[str, tuple[type, str]] = atlas.RECORDS | {
     "manifold": (Manifold, "embedder: embedder; "
         "trust: trust | density_trust | trust_with_repeats; "
         "inverse: network | blend; landmarks: float[n, d]; landmark_embedding: float[n, m]; "
-        "summary: fit_summary"),
+        "summary: fit_summary; atlas: atlas | none; correction: batch_correction | none"),
     "fit_summary": (FitSummary, "layout: str; sample_size: int; n_neighbors: int; "
         "intrinsic_dimension: int; member_weights: float list; manifold_penalty: float; "
         "distortion: float; trustworthiness: float; inverse_error: float"),

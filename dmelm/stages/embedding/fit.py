@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.rows import Rows
-from dmelm.engine.running import Capacity, task
+from dmelm.engine.running import task
 from dmelm.engine.subset import complete_rows
 from dmelm.errors import InputError
 from dmelm.kernels.embedding.candidates import Candidate
@@ -24,26 +24,30 @@ from dmelm.kernels.embedding.diagnostics import (
     needs_more_coordinates,
 )
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
-from dmelm.kernels.embedding.limits import check_sizes
-from dmelm.kernels.embedding.preparation import Prepared, prepare
 from dmelm.kernels.embedding.repeats import TrustWithRepeats
-from dmelm.kernels.embedding.structure import Structure, measure_structure
 from dmelm.model.embedding import Embedder, FitSummary, Manifold
-from dmelm.stages.embedding.context import Context, stored_call
+from dmelm.stages.atlas.batch_names import batch_column
+from dmelm.stages.atlas.clustering import fit_atlas, is_sheet
+from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.earlier import moved_onto_earlier
 from dmelm.stages.embedding.landmarks import find_landmarks
 from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.maps import MAPS
-from dmelm.stages.embedding.plan import Evidence, Plan, make_plan
+from dmelm.stages.embedding.plan import Plan
 from dmelm.stages.embedding.record import Search
 from dmelm.stages.embedding.sample import draw_sample
+from dmelm.stages.embedding.sampled_input import (
+    SampledInput,
+    context_of_plan,
+    planned_context,
+    structure_of,
+    without_batches,
+)
 from dmelm.stages.embedding.search import Entry, search_layouts
 from dmelm.stages.embedding.spec import ManifoldSpec, check_layout, sample_size
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
-PREPARED = Stage("prepared", 2, Prepared)
-STRUCTURE = Stage("structure", 2, Structure)
 DIMENSION = Stage("dimension", 3, Dimension)
 # A closed shape needs more coordinates than its dimension: a torus one, a Klein bottle two.
 MAX_EXTRA_COMPONENTS = 2
@@ -66,12 +70,14 @@ def fit_manifold(
     store: WorkStore,
     labels: da.Array | None = None,
     plan: Plan | None = None,
+    batch: da.Array | None = None,
 ) -> tuple[Manifold, Search]:
     """Return the fitted model, and the record of how it was found.
 
     The rows are read once for a simple sheet, twice for clusters, and more for a long sheet.
-    `labels` guide the layout, if `spec` gives them weight; a fingerprint must cover them. With the
-    `plan` of an earlier fit of these rows and settings, that fit is repeated on any workers.
+    Correcting each row's `batch` takes one or two passes more. `labels` guide the layout, if `spec`
+    gives them weight. A fingerprint must cover both. With the `plan` of an earlier fit of these
+    rows and settings, that fit is repeated on any workers.
     """
     if not spec.label_weight:
         labels = None
@@ -79,29 +85,22 @@ def fit_manifold(
         raise InputError(
             f"label_weight needs y, with a label or a gap for each of {rows.n_rows:,} rows"
         )
-    rows, [labels], _ = complete_rows(rows, store, beside=[labels])
+    if batch is not None:
+        batch = batch_column(batch, rows.n_rows)
+    positions = da.arange(rows.n_rows, chunks=(rows.array.chunks[0],))
+    rows, [labels, batch, positions], census = complete_rows(
+        rows, store, beside=[labels, batch, positions]
+    )
     size = checked_sample_size(rows.n_rows, rows.n_columns, spec, rows.values_per_row)
     size = plan.sample_size if plan else size
     sample = draw_sample(rows, size, spec, store)
-    fitted = fit_sampled(SampledInput(rows, labels, sample, size, spec, store), plan)
+    positions = positions if census.n_masked else None
+    data, correction = SampledInput(rows, labels, sample, size, spec, store, positions), None
+    if batch is not None:
+        data, correction = without_batches(data, batch)
+    manifold, search = fit_sampled(data, plan)
     store.drop_checkpoints()
-    return fitted
-
-
-@dataclass(frozen=True)
-class SampledInput:
-    """The complete rows with their labels, a finished `Sample` of `size` of them, and settings.
-
-    `structures` holds those that were measured, by the key of the prepared sample.
-    """
-
-    rows: Rows
-    labels: da.Array | None
-    sample: Work
-    size: int
-    spec: ManifoldSpec
-    store: WorkStore
-    structures: dict[str, Structure] = field(default_factory=dict)
+    return replace(manifold, correction=correction), search
 
 
 def fit_sampled(data: SampledInput, plan: Plan | None = None) -> tuple[Manifold, Search]:
@@ -109,81 +108,32 @@ def fit_sampled(data: SampledInput, plan: Plan | None = None) -> tuple[Manifold,
     dimension = None
     n_components = data.spec.init.n_components if data.spec.init else data.spec.n_components
     if plan:
-        context = _context(data, plan, *_prepared(data, plan.n_components, plan.denoise))
+        context = context_of_plan(data, plan)
         entry, candidates = search_layouts(context)
     elif n_components:
-        context = _planned(data, n_components, data.rows.runner.capacity())
+        context = planned_context(data, n_components, data.rows.runner.capacity())
         entry, candidates = search_layouts(context)
     else:
         dimension, context, entry, candidates = _in_fewest_components(data)
+    structure = partial(structure_of, data, context.prepared, context.plan.n_components)
     if dimension is None and entry.candidate.keeps_distances:
         dimension = _dimension_of_landmarks(context)
     elif dimension is None:
-        dimension = _structure(data, context.prepared, context.plan.n_components).dimension
+        dimension = structure().dimension
     log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
-    return _with_maps(context, entry, candidates, dimension)
-
-
-def _prepared(data: SampledInput, n_components: int, denoise: bool) -> tuple[Work, tuple[int, int]]:
-    """Return the finished `Prepared` sample, and the shape of its points."""
-    spec, runner = data.spec, data.rows.runner
-    work = stored_call(
-        data.store,
-        PREPARED,
-        prepare,
-        data.sample,
-        n_components=n_components,
-        standardize=spec.standardize,
-        columns=spec.columns,
-        cosine=spec.cosine,
-        project=not spec.every_row,
-        denoise=denoise,
-        seed=spec.seed,
-    )
-    [prepared] = runner.persist_stage("projection", [work])
-    [shape] = runner.fetch(prepared.value.points.shape)
-    check_sizes(shape[0], data.rows.n_columns, n_components, spec.n_neighbors, "distinct rows")
-    return prepared, shape
-
-
-def _structure(data: SampledInput, prepared: Work, n_components: int) -> Structure:
-    if prepared.key not in data.structures:
-        runner = data.rows.runner
-        work = stored_call(
-            data.store, STRUCTURE, measure_structure, prepared, n_components=n_components
-        )
-        [work] = runner.persist_stage("structure", [work])
-        [data.structures[prepared.key]] = runner.fetch(work.value)
-    return data.structures[prepared.key]
-
-
-def _planned(data: SampledInput, n_components: int, capacity: Capacity) -> Context:
-    """Gather the evidence for a layout in `n_components` dimensions, and return its context."""
-    prepared, shape = _prepared(data, n_components, denoise=True)
-    structure = _structure(data, prepared, n_components)
-    evidence = Evidence(*data.rows.shape, data.size, *shape, n_components, structure)
-    plan = make_plan(evidence, data.spec, capacity, LAYOUTS)
-    log.info(
-        "patches hold up to %.0f%% of their variance in %d dimensions, in %d separate groups: %s",
-        100 * max(structure.flat_shares),
-        n_components,
-        structure.n_groups,
-        "clusters" if plan.is_clustered else "perhaps a sheet",
-    )
-    if not plan.denoise:
-        prepared, shape = _prepared(data, n_components, denoise=False)
-    return _context(data, plan, prepared, shape)
-
-
-def _context(data: SampledInput, plan: Plan, prepared: Work, shape: tuple[int, int]) -> Context:
-    return Context(data.rows, data.labels, data.store, data.spec, plan, prepared, shape)
+    manifold, search = _with_maps(context, entry, candidates, dimension)
+    sheet_dimension = None
+    if data.spec.clusters and is_sheet(context, entry.candidate, dimension, structure().n_groups):
+        sheet_dimension = dimension.estimate
+    atlas = fit_atlas(context, entry.landmarks, entry.clusters, sheet_dimension, data.positions)
+    return replace(manifold, atlas=atlas), search
 
 
 def _in_fewest_components(
     data: SampledInput,
 ) -> tuple[Dimension, Context, Entry, tuple[Candidate, ...]]:
     """Estimate the dimension, and search in ever more coordinates until a layout fits."""
-    planned = partial(_planned, data, capacity=data.rows.runner.capacity())
+    planned = partial(planned_context, data, capacity=data.rows.runner.capacity())
     dimension = _dimension_of_landmarks(planned(1))
     intrinsic = dimension.estimate
     most = min(intrinsic + MAX_EXTRA_COMPONENTS, 2 * intrinsic, data.rows.n_columns)

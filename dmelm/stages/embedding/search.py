@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dmelm.engine.running import task
 from dmelm.kernels.embedding.candidates import Candidate, Layouts
 from dmelm.kernels.embedding.choice import STOPPING_RULES, choose, is_isometric
+from dmelm.stages.atlas.clustering import levels_of
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks import find_landmarks
 from dmelm.stages.embedding.landmarks.base import LandmarkSet
@@ -18,12 +19,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A candidate with its trial, its landmarks, and the work of its `LaidOut` coordinates."""
+    """A candidate with its trial, its landmarks, and the work of its `LaidOut` coordinates.
+
+    `clusters` is the finished work of the landmarks' `Clusters`, if they were found beside it.
+    """
 
     candidate: Candidate
     trial: Trial
     landmarks: LandmarkSet
     layout: Work
+    clusters: Work | None = None
 
 
 def search_layouts(context: Context) -> tuple[Entry, tuple[Candidate, ...]]:
@@ -57,7 +62,16 @@ def _run_round(context: Context, round_: Round) -> list[Entry]:
     if not attempts:
         return []
     runner, entries = context.runner, []
-    finished = runner.persist_stage("layouts", [attempt.layouts for attempt in attempts.values()])
+    # A layout is one long task, so the other workers can find the clusters meanwhile.
+    beside = {
+        trial: levels_of(context, attempt.landmarks)
+        for trial, attempt in attempts.items()
+        if _finds_clusters_beside(context, trial, attempt.landmarks)
+    }
+    layouts = [attempt.layouts for attempt in attempts.values()]
+    finished = runner.persist_stage("layouts", [*layouts, *beside.values()])
+    clusters = dict(zip(beside, finished[len(layouts) :], strict=True))
+    finished = finished[: len(layouts)]
     found = runner.fetch(*(work.value.candidates for work in finished))
     for (trial, attempt), work, candidates in zip(attempts.items(), finished, found, strict=True):
         if not candidates:
@@ -65,5 +79,11 @@ def _run_round(context: Context, round_: Round) -> list[Entry]:
             log.warning("%s did not converge: %s", trial.layout, sizes)
         for index, candidate in enumerate(candidates):
             layout = Work(f"{work.key}.{index}", task(Layouts.pick, work.value, index=index))
-            entries.append(Entry(candidate, trial, attempt.landmarks, layout))
+            entries.append(Entry(candidate, trial, attempt.landmarks, layout, clusters.get(trial)))
     return entries
+
+
+def _finds_clusters_beside(context: Context, trial: Trial, landmarks: LandmarkSet) -> bool:
+    """Return whether it is already sure that clusters are wanted, of rows that have a graph."""
+    is_wanted = bool(context.spec.clusters) and context.plan.is_clustered
+    return is_wanted and trial.landmarks.seeding == "rows" and landmarks.graph is not None

@@ -12,7 +12,7 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind == "density_trust":
         return kind, fields | {"n_nearest": fields["n_neighbors"], "residual_weight": 1.0}
     if kind == "manifold":
-        return kind, _without_search(fields)
+        return kind, _without_search(fields) | {"atlas": None, "correction": None}
     return kind, fields
 
 

@@ -1,0 +1,1 @@
+"""The mathematics of an atlas: clusters, markers, batch correction and votes."""

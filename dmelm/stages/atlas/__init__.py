@@ -1,0 +1,1 @@
+"""From a map to an atlas: batches, clusters, markers, and labels for new rows."""
