@@ -10,7 +10,8 @@ from sklearn.manifold import TSNE, trustworthiness
 
 from dmelm.kernels.embedding import tsne
 from dmelm.kernels.embedding.repulsion import repulsion
-from dmelm.kernels.embedding.tsne_loops import attraction
+from dmelm.kernels.embedding.sampled_repulsion import SampledRepulsion
+from dmelm.kernels.embedding.tsne_loops import attraction, wide_attraction
 from dmelm.kernels.embedding.tsne_schedule import fresh_schedule
 from dmelm.kernels.neighbors import neighborhoods
 
@@ -45,6 +46,29 @@ def test_the_forces_are_the_dense_gradient(rng, n_components, spread):
     ):
         expected = (strengths[..., None] * (places[:, None] - places)).sum(axis=1)
         assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_the_forces_in_many_dimensions_average_to_the_dense_gradient(rng):
+    pairs = affinities(rng.standard_normal((200, 5)), 8, 16)
+    places = np.sort(rng.normal(0, 1, (200, 7)), axis=0).astype(np.float32)
+    offsets, w = places[:, None] - places, 1 / (1 + cdist(places, places, "sqeuclidean"))
+    np.fill_diagonal(w, 0)
+    edges = (pairs.indptr.astype(np.uint32), pairs.indices.astype(np.uint32), pairs.data)
+    sampled = SampledRepulsion(200)
+    for found, strengths, tolerance in (
+        (wide_attraction(*edges, places), (pairs + pairs.T).toarray() * w, 1e-5),
+        (np.mean([sampled(places, 16) for _ in range(2000)], axis=0), w * w / w.sum(), 0.05),
+    ):
+        expected = (strengths[..., None] * offsets).sum(axis=1)
+        assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_the_start_does_not_depend_on_the_basis_or_on_a_wild_row(rng):
+    points = rng.exponential(size=(500, 6)) * [8, 4, 1, 1, 1, 1]
+    turned = np.vstack([-points @ np.linalg.qr(rng.normal(size=(6, 6)))[0], np.full(6, 1e9)])
+    first, second = (tsne.principal_scores(rows, 2)[:500] for rows in (points, turned))
+    assert np.diag(np.corrcoef(first.T, second.T), 2).min() > 0.99
+    assert np.diag(np.corrcoef(first.T, points.T[:2]), 2).min() > 0.95
 
 
 @pytest.mark.parametrize("n_components", [1, 2, 3])

@@ -1,5 +1,6 @@
 """What an embedding is told about the columns of a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,3 +17,13 @@ class TableColumn:
     name: str
     kind: Literal["number", "labels", "vector", "date", "matrix"]
     width: int = 1
+
+
+def column_name(columns: Sequence[TableColumn] | None, feature: int) -> str | int:
+    """Return the name of the column that a feature came from, or else the feature's position."""
+    end = 0
+    for column in columns or ():
+        end += column.width
+        if feature < end:
+            return feature if column.kind == "matrix" else column.name
+    return feature

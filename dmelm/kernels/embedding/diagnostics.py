@@ -263,10 +263,10 @@ def is_torn(prepared: Prepared, landmarks: Landmarks, layout: LaidOut) -> bool:
     return False
 
 
-def extreme_outlier_notes(positions: Array) -> list[str]:
+def extreme_outlier_notes(outliers: Sequence[tuple[int, str | int]]) -> list[str]:
     """Return a note on the rows that lay too far out to take part in the projection, if any."""
     return [
-        f"Far outliers: {len(positions):,}, such as row {row:,} (counting from 0). They lie beyond "
-        "all other rows, so they were kept from shaping the picture."
-        for row in positions[:1]
+        f"Far outliers: {len(outliers):,}, such as row {row:,} (counting from 0) in column "
+        f"{column!r}. They lie beyond all other rows, so they were kept from shaping the picture."
+        for row, column in outliers[:1]
     ]

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, rms_radius, tiles
 from dmelm.kernels.embedding.balancing import fit_balance, robust_scales
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import TableColumn, column_name
 from dmelm.kernels.embedding.landmarks import farthest_points
 from dmelm.kernels.embedding.quality import (
     VALIDATION_ROWS,
@@ -58,9 +58,9 @@ class Prepared:
         The rows' positions in the input.
     ranks, groups
         The neighbours of the first rows by their distances before projection, and their regions.
-    extreme_outliers, extreme_columns : ndarray
-        The input's positions of lone rows that lay too far out to take part, and the column in
-        which each lay farthest.
+    extreme_outliers
+        For each lone row that lay too far out to take part: its position in the input, and the
+        name or position of the column in which it lay farthest.
     repeated
         The rows of which the sample holds many copies, if any.
     gap_ratio : float
@@ -73,8 +73,7 @@ class Prepared:
     positions: Array
     ranks: Array
     groups: Array
-    extreme_outliers: Array
-    extreme_columns: Array
+    extreme_outliers: tuple[tuple[int, str | int], ...]
     repeated: RepeatedRows | None
     radius: float
     gap_ratio: float
@@ -165,8 +164,10 @@ def prepare(
         positions=positions[order],
         ranks=ranks,
         groups=groups[:, 0],
-        extreme_outliers=sample.positions[extreme_rows],
-        extreme_columns=extreme_columns,
+        extreme_outliers=tuple(
+            (int(sample.positions[row]), column_name(columns, int(feature)))
+            for row, feature in zip(extreme_rows, extreme_columns, strict=True)
+        ),
         repeated=repeated_rows(rows[repeated], centred, radius) if len(repeated) else None,
         radius=radius,
         gap_ratio=gap_ratio(unprojected[:GAP_ROWS]),
