@@ -29,6 +29,7 @@ def test_affinities_match_a_root_finder(rng):
         sharpness = brentq(lambda b, gaps=gaps: entropy(np.exp(-b * gaps)) - np.log(10), 0, 100)
         shares[row, others] = np.exp(-sharpness * gaps) / np.exp(-sharpness * gaps).sum()
     expected = np.triu(shares + shares.T) / 62
+    # The sharpness is bisected 14 times in float32, which leaves about 6e-6.
     np.testing.assert_allclose(affinities(points, 10, 30).toarray(), expected, atol=1e-5)
 
 
@@ -40,9 +41,11 @@ def test_the_forces_are_the_dense_gradient(rng, n_components, spread):
     places = (places + rng.normal(0, spread / 8, places.shape)).astype(np.float32)
     w = 1 / (1 + cdist(places, places, "sqeuclidean")) - np.eye(600)
     edges = (pairs.indptr.astype(np.uint32), pairs.indices.astype(np.uint32), pairs.data)
+    # The grid is an approximation, at its worst along a long line.
+    grid_error = 0.1 if (n_components, spread) == (1, 40) else 0.04
     for found, strengths, tolerance in (
         (attraction(*edges, places, (0,) * n_components), (pairs + pairs.T).toarray() * w, 1e-5),
-        (repulsion(places), w * w / w.sum(), 0.1),
+        (repulsion(places), w * w / w.sum(), grid_error),
     ):
         expected = (strengths[..., None] * (places[:, None] - places)).sum(axis=1)
         assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
@@ -78,4 +81,4 @@ def test_it_lays_digits_out_as_well_as_scikit_learn(n_components):
     start = tsne.as_start(tsne.principal_scores(X, n_components), schedule.radius)
     ours = tsne.optimise(affinities(X, 15, 30), start, schedule.steps)
     theirs = TSNE(n_components, perplexity=15, max_iter=400, random_state=0).fit_transform(X)
-    assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.005
+    assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.002
