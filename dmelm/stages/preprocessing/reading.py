@@ -116,7 +116,8 @@ def _labeled_rows(cube: Source, row_axes: tuple[int, ...]) -> da.Array:
     rows = flattened(cube, row_axes).lazy()
     if not any(cube.axes):
         return rows
-    labeled = LabeledArray(rows.dask, rows.name, rows.chunks, meta=np.empty((0, 0), rows.dtype))
+    meta = np.empty((0, 0), rows.dtype)
+    labeled = LabeledArray(rows.dask, rows.name, rows.chunks, meta=meta)  # type: ignore[no-untyped-call]
     places = (place for place in range(cube.ndim) if place not in row_axes)
     # Times are taken by position, so that a model applies to next year's file.
     labeled.feature_axes = tuple(cube.axis(at, has_labels=not cube.is_time(at)) for at in places)

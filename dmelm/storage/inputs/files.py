@@ -5,7 +5,6 @@ import re
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from natsort import natsorted, ns
 from upath import UPath
@@ -105,8 +104,12 @@ def find_files(path: PathLike) -> Files:
 
 def _matches(typed: PathLike, place: UPath) -> Listing:
     if is_web(place):
-        # In a link, `?` starts the query. Listing it will raise with the server's answer.
-        return glob_matches(place) if "*" in urlsplit(place.path).path else {place.path: {}}
+        # In a link, `?` starts the query. Listing a missing file raises with the server's answer.
+        if "*" not in place.path:
+            return {place.path: {}}
+        if not (matches := glob_matches(place)):
+            raise InputError(f"{place} matches nothing that its server lists")
+        return matches
     if exists(place):
         return {place.path: {}}
     if glob.has_magic(str(typed)):

@@ -112,7 +112,7 @@ def _check_status(url: str, status: int) -> None:
         return
     reason = f"the server answered {status} {responses.get(status, '')}".strip()
     if status in (404, 410):
-        raise FileNotFoundError(errno.ENOENT, reason, url)
+        raise FileNotFoundError(errno.ENOENT, f"it does not exist ({reason})", url)
     if status >= 500 or status in _TEMPORARY_STATUSES:
         raise OSError(errno.EIO, reason, url)
     kind = ForbiddenError if status == 403 else InputError

@@ -7,7 +7,7 @@ from ipaddress import IPv6Address
 from typing import Any, Self
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem  # type: ignore[import-untyped]
 from upath import UPath
 from upath.implementations.http import HTTPPath
 
@@ -167,7 +167,10 @@ class WebServer(AbstractFileSystem):  # type: ignore[misc]
         return _WebFile(self, path, mode, BLOCK_BYTES, size=self.version(path).size, **caching)
 
     def _is_folder(self, url: str) -> bool:
-        return bool(self.zarr_marker(url) or self.ls(url))
+        # What a server answers to these guesses must not hide what it answered for `url` itself.
+        with suppress(InputError):
+            return bool(self.zarr_marker(url) or self.ls(url))
+        return False
 
     def _content_if_readable(self, url: str) -> bytes:
         with suppress(FileNotFoundError, ForbiddenError):

@@ -2,6 +2,7 @@
 
 import base64
 import socket
+import sys
 import traceback
 
 import numpy as np
@@ -101,3 +102,17 @@ def test_a_link_that_cannot_be_split_or_has_lost_its_secret_is_refused(server):
     with pytest.raises(InputError, match="put that back"):
         read(f"{server.url}/x.csv?***")
     assert not server.requests
+
+
+def test_a_glob_says_that_the_server_lists_nothing(server):
+    server.set(lists=False)
+    assert "nothing that its server lists" in failure(InputError, f"{server.url}/*.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"), [("x.xlsx", "openpyxl", "xlsx"), ("x.h5", "h5py", "hdf5")]
+)
+def test_a_missing_extra_is_named(server, monkeypatch, name, module, extra):
+    (server.folder / name).write_bytes(b"content")
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"needs the extra {extra!r}" in failure(InputError, f"{server.url}/{name}")

@@ -12,7 +12,7 @@ import xarray
 import zarr
 from scipy import sparse
 
-from dmelm import read
+from dmelm import ELMRegressor, load, read, save
 from dmelm.errors import InputError
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.inputs.opening import open_array
@@ -162,3 +162,10 @@ def test_worker_processes_read_with_the_links_query(server, client, plain):
     for name in ("x.npy", "x.csv", "x.zarr"):
         WRITERS[name](server.folder / name)
         np.testing.assert_array_equal(read(f"{server.url}/{name}?sig=1").compute(), X)
+
+
+def test_a_stored_model_loads_from_a_server_that_lists_nothing(server):
+    model = ELMRegressor(10, random_state=0).fit(X, X[:, 0])
+    save(model, server.folder / "model.zarr")
+    server.set(lists=False)
+    np.testing.assert_array_equal(load(f"{server.url}/model.zarr").predict(X), model.predict(X))
