@@ -87,8 +87,9 @@ def earlier_map(
 ) -> EarlierMap:
     """Return a fitted model's map. Features are matched by name if both fits have names."""
     if earlier_names is None or names is None:
-        return EarlierMap(manifold.embedder)
-    return EarlierMap(manifold.embedder, (tuple(map(str, earlier_names)), tuple(map(str, names))))
+        return EarlierMap(manifold.input_embedder)
+    both = (tuple(map(str, earlier_names)), tuple(map(str, names)))
+    return EarlierMap(manifold.input_embedder, both)
 
 
 def _check_names(

@@ -26,6 +26,9 @@ HEIGHT = 0.25
 # share of the expected rows as slack. So no weight passes 19, and a batch that lacks a type of row
 # is not forced onto it, however many rows there are.
 WEIGHT_SLACK = 0.3
+# That of either of two equal batches at a centre that it holds alone. One batch among many is
+# pushed no harder, or it would lose its own types.
+MIN_WEIGHT = 0.3
 # A shift is drawn to zero, and an offset to the batch's shift, as if by this many rows.
 PRIOR_ROWS = 2.0
 # Where a batch, or all the others, hold less than this much of their share of a centre, its rows
@@ -160,6 +163,7 @@ def _balancing_weights(
         slack = WEIGHT_SLACK * expected + 1
         # Counts grow with the weights, so a third of the way is the step that does not overshoot.
         weights = np.cbrt(weights**2 * ((expected + slack) / (counts + slack)) ** 2)
+        weights = np.maximum(weights, MIN_WEIGHT)
     return weights
 
 

@@ -20,12 +20,16 @@ def vote(found: Neighbors, codes: Array, weights: Array | float = 1.0) -> tuple[
     """
     ballots, distances = codes[found.positions], found.distances.clip(1e-150, 1e150)
     weights = weights * (ballots >= 0) / distances
-    winners, shares = np.empty(len(ballots), np.int32), np.empty(len(ballots))
-    for span in tiles(len(ballots), ballots.shape[1] ** 2):
-        agrees = ballots[span, :, None] == ballots[span, None]
-        totals = np.einsum("nij,nj->ni", agrees, weights[span])
-        winners[span] = ballots[span][np.arange(len(totals)), totals.argmax(axis=1)]
-        shares[span] = totals.max(axis=1) / np.maximum(weights[span].sum(axis=1), 1e-300)
+    winners = ballots[:, 0].astype(np.int32)
+    shares = (winners >= 0).astype(np.float64)
+    # Most rows' landmarks all agree.
+    divided = np.flatnonzero((ballots != ballots[:, :1]).any(axis=1))
+    for span in tiles(len(divided), ballots.shape[1] ** 2):
+        rows = divided[span]
+        agrees = ballots[rows, :, None] == ballots[rows, None]
+        totals = np.einsum("nij,nj->ni", agrees, weights[rows])
+        winners[rows] = ballots[rows, totals.argmax(axis=1)]
+        shares[rows] = totals.max(axis=1) / weights[rows].sum(axis=1)
     return winners, np.minimum(shares, 1)
 
 

@@ -48,8 +48,8 @@ def corrected(manifold: Manifold, X: Any, batch: Any) -> Any:
         return X
     if batch is None:
         notify(
-            "The model corrects batches, and these rows name none, so they are corrected together "
-            "as one new batch. Name their batches if they have several, or a known one."
+            "the model corrects batches and these rows name none, so they are corrected together "
+            "as one new batch; name their batches if they have several, or one that the model knows"
         )
         batch = "unnamed" + max(correction.names, key=len)
     rows = as_rows(X, skipping=True, keep_sparse=True)
@@ -60,23 +60,28 @@ def corrected(manifold: Manifold, X: Any, batch: Any) -> Any:
     return stacked(Pass(_block_itself, rows.array).each(rows.runner, "apply"))
 
 
-def cluster_function(manifold: Manifold, level: int | None = None) -> RowFunction:
-    """Return the function that gives rows their clusters at a level, or at the default one."""
+def cluster_function(manifold: Manifold, level: int | str | None = None) -> RowFunction:
+    """Return the function that gives rows their clusters at a level, or at the default one.
+
+    With "all" it gives an (n, levels) array.
+    """
     atlas = manifold.atlas
     if atlas is None or atlas.clusters is None:
         raise InputError(
             "the model has no clusters; fit it with clusters=True, or run embed with "
             "--set clusters=true"
         )
-    counts = atlas.clusters.counts
+    projection, counts = manifold.embedder.projection, atlas.clusters.counts
+    if isinstance(level, str) and level == "all":
+        return _ClusterVote(projection, atlas.index, atlas.clusters.labels)
     level = atlas.clusters.default_level if level is None else level
-    if not _is_whole(level) or not -len(counts) <= level < len(counts):
+    if not _is_whole(level) or level not in range(-len(counts), len(counts)):
         choices = ", ".join(f"{place} ({count:,})" for place, count in enumerate(counts))
         raise InputError(
             f"level={level!r} is not a level of this model; its levels, with their numbers of "
             f"clusters, are {choices}"
         )
-    return _ClusterVote(manifold.embedder.projection, atlas.index, atlas.clusters.labels[level])
+    return _ClusterVote(projection, atlas.index, atlas.clusters.labels[int(level)])
 
 
 def kneighbors(manifold: Manifold, X: Any, n_neighbors: int) -> tuple[Any, Any]:
@@ -119,12 +124,17 @@ def transfer(manifold: Manifold, X: Any, codes: Array) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class _ClusterVote:
+    """`labels` are the landmarks' clusters at one level, or a row of them for each level."""
+
     projection: Projection
     index: RegionIndex
     labels: Array
 
     def __call__(self, rows: Any) -> Array:
-        return vote(self.index.query(self.projection(rows), N_VOTERS), self.labels)[0]
+        found = self.index.query(self.projection(rows), N_VOTERS)
+        if self.labels.ndim == 1:
+            return vote(found, self.labels)[0]
+        return np.column_stack([vote(found, labels)[0] for labels in self.labels])
 
 
 @dataclass(frozen=True)

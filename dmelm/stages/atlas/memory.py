@@ -3,10 +3,8 @@
 from dmelm.engine.memory import Blocks, Need
 from dmelm.kernels.atlas.harmonising import GATHERED_ROWS, N_CENTRES
 
-# For each landmark: its neighbours, its edges, and their copies while the graph is coarsened.
-CLUSTER_BYTES = 2300
 # The counts of batches and of clusters are not known when the plan is made.
-USUAL_BATCHES, USUAL_CLUSTERS = 200, 100
+USUAL_BATCHES, USUAL_CLUSTERS = 100, 50
 
 
 def marker_bytes(n_clusters: int, n_columns: int) -> int:
@@ -14,18 +12,10 @@ def marker_bytes(n_clusters: int, n_columns: int) -> int:
     return 4 * 8 * n_clusters * n_columns
 
 
-def cluster_needs(blocks: Blocks, n_landmarks: int, width: int) -> list[Need]:
-    """Return the needs of clustering landmarks of `width` columns, and of the markers."""
+def marker_need(blocks: Blocks) -> Need:
+    """Return the need of the markers. A task holds its total so far, a block's, and their sum."""
     moments = marker_bytes(min(USUAL_CLUSTERS, blocks.n_rows // 10 + 1), blocks.n_columns)
-    return [
-        Need(
-            "leiden", 1, n_landmarks * CLUSTER_BYTES, 3 * 4 * n_landmarks * width, is_optional=True
-        ),
-        # A task holds its total so far, a block's moments, and their sum.
-        Need(
-            "markers", blocks.count, blocks.reading_bytes + 3 * moments, moments, is_optional=True
-        ),
-    ]
+    return Need("markers", blocks.count, blocks.reading_bytes + 3 * moments, moments)
 
 
 def batch_needs(blocks: Blocks, width: int) -> list[Need]:

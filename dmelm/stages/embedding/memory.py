@@ -9,6 +9,7 @@ from dmelm.kernels.embedding.limits import MIN_LANDMARKS
 from dmelm.kernels.embedding.members import SCALES, WIDE
 from dmelm.kernels.embedding.quality import VALIDATION_ROWS
 from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS, most_components
+from dmelm.stages.atlas.memory import batch_needs, marker_need
 from dmelm.stages.embedding.spec import MIN_SAMPLE_ROWS, ManifoldSpec, sample_size
 
 # The sparse factor of exact LTSA, as measured at a million rows.
@@ -17,16 +18,26 @@ LTSA_BYTES_PER_ROW = 10_000
 REGION_BYTES, AFFINITY_BYTES = 6000, 1170
 # For each coordinate in t-SNE: its value, velocity, gain and forces, and copies in float64.
 COORDINATE_BYTES = 65
+# The graph for Leiden, with its copies while it is coarsened. On a worker with one thread, most of
+# those copies use the memory that t-SNE takes before or after.
+CLUSTERING_BYTES, CLUSTERING_IN_TURN_BYTES = 1700, 900
 # Copies of the points: gathered, shuffled, in the index's table, and on their way to storage.
 POINT_COPIES = 5
 COMPILER_BYTES = 120_000_000
 
 
-def embedding_needs(blocks: Blocks, spec: ManifoldSpec, capacity: Capacity) -> list[Need]:
+def embedding_needs(
+    blocks: Blocks, spec: ManifoldSpec, capacity: Capacity, has_batches: bool = False
+) -> list[Need]:
     """Return each stage's need, from shapes alone: before any row is read, and so for any plan."""
     *fitting, applying = _sample_needs(blocks, spec)
-    from_all_rows = _landmark_needs(blocks, capacity, spec.max_landmarks, spec.n_components or 1)
-    return [*fitting, *from_all_rows, applying]
+    width = min(blocks.n_columns, most_components(spec.n_components or 1))
+    needs = [*fitting, *_landmark_needs(blocks, capacity, spec, width)]
+    if has_batches:
+        needs += batch_needs(blocks, width)
+    if spec.clusters:
+        needs.append(marker_need(blocks))
+    return [*needs, applying]
 
 
 def lighter_specs(n_rows: int, n_columns: int, spec: ManifoldSpec) -> dict[str, ManifoldSpec]:
@@ -70,6 +81,13 @@ def graph_bytes(n_components: int) -> int:
     return AFFINITY_BYTES + COORDINATE_BYTES * n_components
 
 
+def cluster_bytes(spec: ManifoldSpec, capacity: Capacity) -> int:
+    """Return what finding clusters beside t-SNE adds for each landmark."""
+    if not spec.clusters:
+        return 0
+    return CLUSTERING_BYTES if capacity.threads > 1 else CLUSTERING_IN_TURN_BYTES
+
+
 def many_landmarks(stage: str, count: int, width: int, each: int) -> Need:
     """Return the need of a layout of `count` landmarks of `width` columns and `each` more bytes."""
     return Need(stage, 1, count * each, COMPILER_BYTES + POINT_COPIES * 4 * count * width, True)
@@ -85,11 +103,11 @@ def most_that_fit(capacity: Capacity, wanted: int, width: int, each: int) -> int
 
 
 def _landmark_needs(
-    blocks: Blocks, capacity: Capacity, max_landmarks: int, n_components: int
+    blocks: Blocks, capacity: Capacity, spec: ManifoldSpec, width: int
 ) -> list[Need]:
     """Return the needs of the stages that take landmarks from every row."""
-    width = min(blocks.n_columns, most_components(n_components))
-    each = graph_bytes(n_components)
+    max_landmarks = spec.max_landmarks
+    each = graph_bytes(spec.n_components or 1) + cluster_bytes(spec, capacity)
     n_rows = min(most_that_fit(capacity, max_landmarks, width, each), blocks.n_rows)
     n_regions = most_that_fit(capacity, min(max_landmarks, blocks.n_rows // 4), width, REGION_BYTES)
     reading = blocks.reading_bytes + 3 * 8 * width * blocks.height
