@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -192,6 +193,26 @@ def test_labels_of_any_type_survive_saving(labels, tmp_path):
     predicted = dmelm.load(tmp_path / "m").predict(X)
     assert predicted.dtype == y.dtype
     assert (predicted == y).mean() > 0.95
+
+
+@pytest.mark.parametrize("is_lazy", [False, True], ids=["pandas", "dask"])
+@pytest.mark.parametrize(
+    ("dtype", "kind"),
+    [("Int64", "i"), ("boolean", "b"), ("int64[pyarrow]", "i"), ("category", "i"), ("bins", "O")],
+)
+def test_nullable_and_categorical_labels_come_back_in_their_type(dtype, kind, is_lazy, tmp_path):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    y = (frame.a > 0).astype(int)
+    frame["y"] = y = pd.cut(frame.a, [-9, 0, 9]) if dtype == "bins" else y.astype(dtype)
+    given = dd.from_pandas(frame, npartitions=2) if is_lazy else frame
+    dmelm.save(ELMClassifier(**SMALL).fit(given[list("abc")], given.y), tmp_path / "m")
+    model = dmelm.load(tmp_path / "m")
+    predicted = model.predict(frame[list("abc")])
+    assert predicted.dtype.kind == model.classes_.dtype.kind == kind
+    assert model.score(frame[list("abc")], y) == pytest.approx(
+        np.mean(predicted == y.astype(object))
+    )
+    assert np.mean(predicted == y.astype(object)) > 0.95
 
 
 @pytest.mark.parametrize("sharpness", [1, 20], ids=["overlapping", "separate"])

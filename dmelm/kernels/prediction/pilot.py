@@ -15,16 +15,21 @@ from dmelm.kernels.prediction.stack import Stack, build_stack, matrix_root, rele
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.ridge import ReadoutSpec, Solution, solve_examples, validation_part
 
-PILOT_ROWS, PILOT_UNITS = 4096, 384
-WIDE_PILOT_ROWS = 8192
+# A search runs dozens of pilots, so each is small. Those that choose the width get more rows.
+PILOT_ROWS, PILOT_UNITS, WIDE_PILOT_ROWS = 4096, 384, 8192
+# Enough rows for the mean outer product of the gradients.
 GRADIENT_ROWS = 2000
+# The most rounds of relevance that "auto" tries.
 USUAL_ROUNDS = 3
+# Curves must be fine enough for a fast column. Each column costs one, so wide rows get none.
 N_KNOTS, MAX_CURVED_COLUMNS = 33, 256
 # A change must cut the pilot's squared error by this share, or the simpler choice stays.
 MIN_GAIN = 0.005
 # Doubling the width costs four times the work, and must earn more.
 MIN_WIDENING_GAIN = 0.03
+# If the last doubling that was tried gains this much, two more follow instead of one.
 STEEP_GAIN = 0.08
+# A relevance map is fitted to the rows that judge it, so on few rows it gains this much by luck.
 MAX_LUCKY_GAIN = 0.04
 TRIED_WIDTHS = (256, 512, 1024)
 ACTIVATIONS_TRIED = (("tanh", "random"), ("relu", "random"), ("tanh", "pairs"), ("relu", "pairs"))
@@ -42,6 +47,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class PilotFit:
+    """A small fit, its out-of-sample error, and the relevance rounds behind its stack."""
+
     stack: Stack
     layers: tuple[Layer, ...]
     solution: Solution
@@ -53,10 +60,12 @@ class PilotFit:
 
 
 def has_unit_at_every_row(layer: Layer, n_rows: int) -> bool:
+    """Return whether the rows are so few that all become exemplars."""
     return isinstance(layer, KernelLayer) and layer.n_hidden == AUTO and n_rows <= TRIED_WIDTHS[-1]
 
 
 def with_last(layers: Sequence[Layer], **changes: object) -> tuple[Layer, ...]:
+    """Return the layers with these fields of the last one changed."""
     return (*layers[:-1], replace(layers[-1], **changes))  # type: ignore[arg-type]
 
 
@@ -110,7 +119,7 @@ class Pilot:
         kinds = list(kinds_of(requested, self.n_units))[: None if self.auto_scale else 1]
         first = self.trial(base, (*inner, kinds[0]))
         if n_rounds != 0 and self.sample.rows.shape[1] <= MAX_CURVED_COLUMNS:
-            first = self._with_own_scales(first)
+            first = self._with_column_scales(first)
         self.step = "scales"
         starts = (first, *(self.trial(first.stack, (*inner, kind)) for kind in kinds[1:]))
         rivals = list(map(self._best_scale, starts))
@@ -122,10 +131,10 @@ class Pilot:
             trials = [self._best_scale(self.trial(best.stack, (*inner, kind))) for kind in others]
             rivals = [best, *(replace(trial, rounds=best.rounds) for trial in trials)]
         if self.n_units < len(self.sample) and has_unit_at_every_row(requested, len(self.sample)):
-            return self._best_at_full_width(rivals, n_rounds is None)
+            return self._best_at_full_width(rivals)
         return _best(rivals)
 
-    def _best_at_full_width(self, rivals: Sequence[PilotFit], may_unmap: bool) -> PilotFit:
+    def _best_at_full_width(self, rivals: Sequence[PilotFit]) -> PilotFit:
         """Judge the kinds again with a unit at every row, which suits rough kernels better."""
         self.step = "a unit at every row"
 
@@ -133,12 +142,7 @@ class Pilot:
             trial = self.trial(fit.stack, with_last(fit.layers, n_hidden=len(self.sample)))
             return replace(trial, rounds=fit.rounds)
 
-        best = _best(list(map(widened, rivals)))
-        if not may_unmap or best.stack.relevance is None:
-            return best
-        plain = widened(replace(best, stack=replace(best.stack, relevance=None), rounds=0))
-        # The map was fitted to these same rows, which flatters it.
-        return best if best.beats(plain, STEEP_GAIN) else plain
+        return _best(list(map(widened, rivals)))
 
     def _best_scale(self, start: PilotFit) -> PilotFit:
         """Halve or double the scale for as long as that helps."""
@@ -157,18 +161,16 @@ class Pilot:
                 break
         return best
 
-    def _with_own_scales(self, best: PilotFit) -> PilotFit:
+    def _with_column_scales(self, best: PilotFit) -> PilotFit:
         """Stretch each column by how steeply the target varies along it, if that helps.
 
         A pilot is blind to a column that varies much faster than the others. So a curve for each
-        column is fitted to what the pilot leaves, and their slopes add to the pilot's.
+        column is fitted to the pilot's residuals, and their slopes add to the pilot's.
         """
         self.step, scored = "columns' own scales", validation_part(self.sample[:PILOT_ROWS])
         for _ in range(2):
-            columns, left = (
-                best.stack.scaling(scored.rows),
-                scored.targets - best.solution.predictions,
-            )
+            columns = best.stack.scaling(scored.rows)
+            left = scored.targets - best.solution.predictions
             curves = fit_curves(quantile_knots(columns, N_KNOTS), columns, left, scored.weights)
             energies = np.mean(self._gradients(best) ** 2, axis=0) + curves.steepness() ** 2
             stretch = relevance_map(np.diag(np.sqrt(energies)))
@@ -180,7 +182,6 @@ class Pilot:
 
     def _with_mixtures(self, best: PilotFit, n_rounds: int | None) -> PilotFit:
         """Stretch along the pilot's gradients: `n_rounds` times, or else while that helps."""
-        # A map is fitted to the rows that judge it, so on few rows it gains by luck.
         n_rows, n_columns = self.sample.rows[:PILOT_ROWS].shape
         latest, least_gain = best, 2 * MIN_GAIN + min(4 * n_columns / n_rows, MAX_LUCKY_GAIN)
         for done in range(USUAL_ROUNDS if n_rounds is None else n_rounds):
@@ -190,7 +191,7 @@ class Pilot:
             if n_rounds is not None or latest.beats(best, least_gain):
                 best = replace(latest, rounds=done + 1)
             # The first round often only turns the map, and the second brings the gain.
-            elif done or best.beats(latest, 2 * STEEP_GAIN):
+            elif done:
                 break
         return best
 

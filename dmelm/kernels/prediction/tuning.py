@@ -21,9 +21,12 @@ from dmelm.kernels.prediction.stack import Design, Stack, build_stack
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.ridge import ReadoutSpec
 
-INNER_UNITS = 128
-INNER_SCALE = 0.5
+# An inner layer is not tuned. At this low scale it loses little of its input.
+INNER_UNITS, INNER_SCALE = 128, 0.5
+# More targets would dominate the pilots' cost.
 MAX_PILOT_TARGETS = 64
+# A relevance map is a square matrix of this side, which each round decomposes.
+MAX_RELEVANCE_COLUMNS = 2048
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -81,18 +84,21 @@ def design(
     base = Stack(scaling, None, (), links)
     if not spec.layers:
         return Tuning(Design(replace(base, scaling=replace(scaling, rare=rare)), (), 0), ())
-    # Leave-one-out validates a pilot on all its rows, but would flatter neighbouring readings.
+    # Leave-one-out validates a pilot on all its rows, unless times or groups set the fold.
     rows = sample if keep_fold else replace(sample, is_validation=np.zeros(len(sample), bool))
     if (n_targets := rows.targets.shape[1]) > MAX_PILOT_TARGETS:
         # A few random mixtures of the targets have nearly the squared error of all.
         signs = generator(seed, "mixtures").choice([-1, 1], (n_targets, MAX_PILOT_TARGETS))
-        rows, class_counts = replace(rows, targets=rows.targets @ signs / 8), ()
+        rows, class_counts = (
+            replace(rows, targets=rows.targets @ signs / np.sqrt(MAX_PILOT_TARGETS)),
+            (),
+        )
     auto_scale = spec.layers[-1].scale == AUTO
     pilot_readout = ReadoutSpec(None, readout.center, "float64")
     pilot = Pilot(rows, pilot_readout, class_counts, seed, auto_scale, min(PILOT_UNITS, most_units))
     layers, rounds = (*map(_inner, spec.layers[:-1]), next(kinds_of(spec.layers[-1]))), 0
     relevance = spec.relevance
-    if relevance is None and not (auto_scale and 1 < sample.rows.shape[1] <= 2048):
+    if relevance is None and not (auto_scale and 1 < sample.rows.shape[1] <= MAX_RELEVANCE_COLUMNS):
         relevance = 0
     if auto_scale or relevance:
         # Wide direct links would dominate the pilots' cost and change none of their choices.
@@ -116,7 +122,7 @@ def design(
 
 
 def _inner(requested: Layer) -> Layer:
-    """Return an inner layer, which is not tuned: its low scale loses little of the input."""
+    """Return an inner layer with nothing left "auto"."""
     return replace(
         next(kinds_of(requested)),
         n_hidden=INNER_UNITS if requested.n_hidden == AUTO else requested.n_hidden,
