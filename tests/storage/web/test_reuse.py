@@ -70,7 +70,7 @@ def test_a_zarr_folder_is_never_taken_to_be_unchanged(server):
     assert "no earlier work is reused" in first.notices[0]
 
 
-@pytest.mark.parametrize("kind", ["http.server", "no stamp"])
+@pytest.mark.parametrize("kind", [pytest.param("http.server", marks=pytest.mark.slow), "no stamp"])
 def test_fit_and_apply_use_the_new_rows(server, tmp_path, kind):
     server.set(**SERVERS[kind])
     url, run, out = f"{server.url}/t.csv", tmp_path / "run", tmp_path / "out.zarr"
@@ -89,7 +89,11 @@ def test_fit_and_apply_use_the_new_rows(server, tmp_path, kind):
 
 
 def test_embed_uses_the_new_rows_and_keeps_no_secret(server, tmp_path, rng):
-    server.set(stamps=())
+    def unless_signed(request):
+        is_signed = request.path.endswith(SECRET) and "Authorization" in request.headers
+        return None if is_signed else 403
+
+    server.set(stamps=(), refusal=unless_signed)
     link = server.url.replace("://", f"://me:{SECRET}@") + "/{}.npy?token=" + SECRET
     run, plane = tmp_path / "run", rng.uniform(size=(200, 2)) @ rng.normal(size=(2, 3))
     embed = ("embed", link.format("x"), "--color-by", link.format("y"), "--out", run)
@@ -103,9 +107,10 @@ def test_embed_uses_the_new_rows_and_keeps_no_secret(server, tmp_path, rng):
     embedding = np.array(read(run / "embedding.zarr"))
     distances = [np.linalg.norm(points - points[0], axis=1) for points in (embedding, rows)]
     assert np.corrcoef(*distances)[0, 1] > 0.95
+    assert "no earlier work is reused" in " ".join(replaced.output.split())
     assert SECRET not in refused.output + replaced.output
     files = [path for path in run.rglob("*") if path.is_file()]
     assert not [path.name for path in files if SECRET.encode() in path.read_bytes()]
-    server.set(lists=False)
+    server.set(lists=False, refusal=lambda request: None)
     (tmp_path / "served/run").symlink_to(run)
     np.testing.assert_array_equal(read(f"{server.url}/run/embedding.zarr"), embedding)
