@@ -91,7 +91,7 @@ def _reasons_of(job_ids: list[str]) -> dict[str, str] | None:
     return {job_id: reason for job_id, _, reason in pairs if job_id}
 
 
-def _early_end(job_id: str) -> str:
+def _early_end(job_id: str | None) -> str:
     message = f"the worker job {job_id} ended before its worker connected"
     log = Path(f"slurm-{job_id}.out")
     with suppress(OSError):
@@ -100,7 +100,7 @@ def _early_end(job_id: str) -> str:
     return f"{message}; see its log, and check the prologue and the interface in [cluster.slurm]"
 
 
-class _Job(SLURMJob):  # type: ignore[misc]
+class _Job(SLURMJob):
     """A job that quotes its paths, which dask-jobqueue does not, and notes how its start went."""
 
     def __init__(self, *arguments: Any, jobs: WorkerJobs, security: Any, **options: Any) -> None:
@@ -109,12 +109,13 @@ class _Job(SLURMJob):  # type: ignore[misc]
         for key in ("ca_file", "cert", "key"):
             flags += [f"--tls-{key.replace('_', '-')}", shlex.quote(files[key])]
         python = shlex.quote(dask.config.get("jobqueue.slurm.python", None) or sys.executable)
-        super().__init__(*arguments, python=python, worker_extra_args=flags, **options)
+        options |= {"python": python, "worker_extra_args": flags}
+        super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
         self._jobs, self.refusal = jobs, ""
 
     async def start(self) -> None:
         try:
-            await super().start()
+            await super().start()  # type: ignore[no-untyped-call]
         except (OSError, RuntimeError, ValueError) as error:
             # dask-jobqueue puts sbatch's own words last.
             self.refusal = str(error).rpartition("stderr:")[2].strip() or "it gave no reason"
@@ -124,7 +125,7 @@ class _Job(SLURMJob):  # type: ignore[misc]
             self._jobs.submitted.append(self)
 
     async def close(self) -> None:
-        await super().close()
+        await super().close()  # type: ignore[no-untyped-call]
         # dask checks this of every job that is still referred to, and dask-jobqueue omits it.
         self.status = Status.closed
 
@@ -151,7 +152,7 @@ def slurm_cluster(slurm: Slurm, dashboard: str) -> Iterator[tuple[Any, WorkerJob
     with (
         tempfile.TemporaryDirectory(prefix=".dmelm-", dir=".") as shared,
         SLURMCluster(
-            job_cls=_Job,
+            job_cls=_Job,  # type: ignore[arg-type]
             jobs=jobs,
             cores=slurm.cores,
             memory=slurm.memory,

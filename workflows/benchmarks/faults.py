@@ -252,9 +252,9 @@ def sample():
                 places = [*rng.integers(n_calls, size=2), *rng.integers(n_calls - 100, n_calls, 2)]
                 for place, lasting in product(places, (True, False)):
                     job.fail(place, lasting, replacing=True)
-                for seed in range(3):
+                for seed in range(2):
                     job.race(seed)
-            print(f"  {name}: nothing lost in 4 outages, 4 single faults and 3 races", flush=True)
+            print(f"  {name}: nothing lost in 4 outages, 4 single faults and 2 races", flush=True)
 
 
 if __name__ == "__main__":

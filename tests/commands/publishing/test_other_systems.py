@@ -8,20 +8,24 @@ import shutil
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import typer.core
 import xarray
+import zarr
 
 from dmelm import HFSRRegressor, load, read, save
+from dmelm.cli import app
 from dmelm.errors import ClaimError
 from dmelm.storage import claim
 from dmelm.storage.paths import absolute
 
 from helpers import LOCAL, command, refusal, summary_of
-from trials import RANDOM_PARTS, TRUTH, Job, X
+from trials import FIT, RANDOM_PARTS, TRUTH, Job, X
 
 SYSTEM_FILES = (".DS_Store", "._zarr.json", "Thumbs.db", "desktop.ini")
 ODD_NAMES = ["Prediction", "time: s", "time? s", "NUL", "a/b", "a_b", "dot.", "x" * 300, ".."]
@@ -203,3 +207,26 @@ def test_an_output_that_is_the_input_in_another_case_is_refused(applied, disk):
     other.unlink()
     other.hardlink_to(other.with_name("rows.csv"))
     assert "overlaps the input" in refusal(*apply, other)
+
+
+def test_a_quoted_glob_reaches_dmelm_whole_on_windows(applied, disk, monkeypatch):
+    for name in ("a", "b"):
+        np.save(Path(disk.root, f"part_{name}.npy"), X)
+    # typer expands the arguments itself where it finds this name.
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    words = (*applied.arguments(0)[:2], f"{disk.root}/part_*.npy", "--out", f"{disk.root}/y.npy")
+    monkeypatch.setattr("sys.argv", ["dmelm", *words, "--workers=0"])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with pytest.raises(SystemExit, match="0"):
+        app.main()
+    assert len(np.load(f"{disk.root}/y.npy")) == 2 * len(X)
+
+
+def test_a_browsed_input_store_is_the_same_input(disk):
+    for name, values in {"X": X, "y": TRUTH[:, 0]}.items():
+        zarr.create_array(f"{disk.root}/rows.zarr", name=name, data=values)
+    fit = ("fit", f"{disk.root}/rows.zarr", *FIT, "--out", f"{disk.root}/run", *LOCAL)
+    first = summary_of(*fit)
+    browse(f"{disk.root}/rows.zarr")
+    second = summary_of(*fit)
+    assert (second["input"], second["notices"]) == (first["input"], first["notices"])

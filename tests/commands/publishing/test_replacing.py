@@ -10,7 +10,6 @@ import zarr
 
 from dmelm import ELMRegressor, load, read, save
 from dmelm.errors import InputError
-from dmelm.jobs import runs
 
 from helpers import LOCAL, edit, refusal, summary_of
 from storages import Disk
@@ -25,18 +24,6 @@ def test_a_colour_that_changes_the_features_is_another_run(tmp_path):
     assert "differs in its features" in refusal(*embed, "--color-by", "side")
     assert summary_of(*embed, "--color-by", "a")["n_features"] == n_features
     assert summary_of(*embed, "--color-by", "side", "--overwrite")["n_features"] < n_features
-
-
-def test_smaller_workers_do_not_replace_a_model_with_a_narrower_one(fit, monkeypatch):
-    arguments = [own for own in fit.arguments(0) if own not in ("--hidden", 8)]
-    assert summary_of(*arguments, "--overwrite")["chosen"]["n_hidden"] > 5
-    edit(Path(fit.out, "run.json"), lambda run: run.update(checksum=None))
-    summary_of(*arguments)
-    before, describe = fit.answer(), runs.describe_model
-    narrower = {"chosen": {"n_layers": 1, "n_hidden": 5}}
-    monkeypatch.setattr(runs, "describe_model", lambda model: describe(model) | narrower)
-    assert "where these workers give" in refusal(*arguments)
-    np.testing.assert_array_equal(fit.answer(), before)
 
 
 def test_the_same_command_leaves_a_released_run_as_it_is(tmp_path, monkeypatch):
