@@ -9,7 +9,7 @@ _IDENTITY = {"command": str, "input": dict, "settings": dict}
 _SUMMARY = _IDENTITY | {
     **dict.fromkeys(("status", "estimator"), str),
     **dict.fromkeys(("n_rows", "n_features"), int),
-    **dict.fromkeys(("chosen", "scores", "standard_errors"), dict),
+    **dict.fromkeys(("chosen", "scores", "standard_errors", "planned_for"), dict),
     **dict.fromkeys(("work", "notices", "warnings"), list),
 }
 _DESCRIPTIONS = {str: "text", int: "a whole number", dict: "an object", list: "a list of text"}
