@@ -48,7 +48,7 @@ def _permuted(scores: Callable[[Array], Array], rows: Array) -> Array:
         moved[:, column] = np.roll(rows[:, column], 1)
         effects.append(np.sum((scores(moved) - usual) ** 2))
     # The squared difference of two draws is twice their variance.
-    return np.array(effects) / (2 * len(rows))
+    return np.asarray(np.array(effects) / (2 * len(rows)))
 
 
 def _linearised(stack: Stack, readout: Readout, rows: Array) -> Array:
