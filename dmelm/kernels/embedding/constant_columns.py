@@ -59,16 +59,16 @@ def join_blocks(*parts: SampleAndRanges) -> SampleAndRanges:
     )
 
 
-def missed_columns(drawn: SampleAndRanges, any_step: bool) -> MissedColumns:
+def missed_columns(drawn: SampleAndRanges, is_rescaled: Array) -> MissedColumns:
     """Return the columns whose variation the sample missed, where that could change the picture.
 
-    With `any_step`, as under standardisation, a column's unit does not count.
+    In a column that `is_rescaled` before the projection, any step could.
     """
     rows = drawn.sample.rows
     lows, highs = _ranges(rows)
     steps = np.where(lows == highs, np.maximum(drawn.highs - highs, lows - drawn.lows), 0)
-    if steps.any() and not any_step:
-        steps[steps < MIN_STEP * _rms_radius(rows)] = 0
+    if steps[~is_rescaled].any():
+        steps[~is_rescaled & (steps < MIN_STEP * _rms_radius(rows))] = 0
     # The projection has room for no more.
     largest = np.argsort(-steps, kind="stable")[:USUAL_COMPONENTS]
     columns = np.sort(largest[steps[largest] > 0])

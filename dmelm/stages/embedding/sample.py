@@ -3,9 +3,12 @@
 import logging
 from functools import partial
 
+import numpy as np
+
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import shared, task
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.constant_columns import (
     SampleAndRanges,
     differing_rows,
@@ -40,7 +43,9 @@ def draw_sample(rows: Rows, size: int, spec: ManifoldSpec, store: WorkStore) -> 
     """
     uniform = uniform_sample(rows, size, spec.seed, store)
     sample = uniform.value.sample
-    checking = task(missed_columns, uniform.value, any_step=bool(spec.standardize))
+    checking = task(
+        missed_columns, uniform.value, is_rescaled=_rescaled_columns(spec, rows.n_columns)
+    )
     [missed] = rows.runner.fetch(checking)
     if not len(missed.columns):
         return Work(uniform.key, sample)
@@ -50,3 +55,11 @@ def draw_sample(rows: Rows, size: int, spec: ManifoldSpec, store: WorkStore) -> 
     found = finding.stored(rows, store, DIFFERING, depends_on, gather_by_region, title="sample")
     whole = rows.runner.persist(task(with_rows, sample, found.value))
     return Work(f"{uniform.key}+{found.key}", whole)
+
+
+def _rescaled_columns(spec: ManifoldSpec, n_columns: int) -> Array:
+    """Return a mask of the columns that may get a scale of their own, whatever their unit."""
+    if spec.standardize is None and spec.columns:
+        is_number = [column.kind == "number" for column in spec.columns]
+        return np.repeat(is_number, [column.width for column in spec.columns])
+    return np.full(n_columns, bool(spec.standardize))
