@@ -98,16 +98,9 @@ def _has_isometric(candidates: Sequence[Candidate]) -> bool:
     return is_isometric(_best(candidates))
 
 
-def _is_faithful(candidates: Sequence[Candidate]) -> bool:
-    """Return whether a layout that keeps no distances would lose, even with perfect scores."""
-    best = _best(candidates)
-    return is_isometric(best) or _fidelity(best) >= -1 / best.n_connected
-
-
 # By the name that a plan gives it, whether the candidates so far make a round needless.
 STOPPING_RULES: dict[str, Callable[[Sequence[Candidate]], bool]] = {
     "flawless": _is_flawless,
     "resolved": _is_resolved,
     "isometric": _has_isometric,
-    "faithful": _is_faithful,
 }

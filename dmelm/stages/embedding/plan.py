@@ -30,9 +30,11 @@ EQUIDISTANT = 0.97
 # A sheet of more dimensions than a picture has is known by a fall of this factor in the variances
 # of its patches. Among clusters each variance is most of the one before.
 MAX_PICTURE_COMPONENTS, EDGE_FALL = 3, 2.0
+# With three sizes, faces and rolls of uneven density came out worse.
 N_PATCH_SIZES = 5
 # A row on a curve has few true neighbours: more would join the curve to itself or to others.
 PERPLEXITY, CURVE_PERPLEXITY = 15, 5
+# The mean of fewer rows keeps most of their noise.
 MIN_ROWS_PER_REGION = 4
 
 
@@ -156,8 +158,7 @@ def make_plan(
             trial = _local_trial(landmarks, first.name, n_neighbors, spec, is_cut)
             rounds.append(Round((trial,), unless="resolved"))
     for layout in others:
-        unless = "isometric" if layout.keeps_distances else "faithful"
-        rounds.append(Round(tuple(trials_of(layout)), unless))
+        rounds.append(Round(tuple(trials_of(layout)), unless="isometric"))
     return Plan(
         sample_size=evidence.sample_size,
         n_components=evidence.n_components,
@@ -221,8 +222,6 @@ def _sample_landmarks(evidence: Evidence, spec: ManifoldSpec) -> tuple[LandmarkP
     if not counts:
         return (themselves,)
     sets = [LandmarkPlan(count, "farthest") for count in counts]
-    # Farthest points seek out outliers, so one set follows the density instead.
-    sets.append(LandmarkPlan(counts[min(1, len(counts) - 1)], "random"))
     if not spec.n_landmarks and n_rows <= USUAL_COUNTS[0]:
         sets.insert(0, themselves)
     return tuple(sets)

@@ -100,7 +100,7 @@ def registered(monkeypatch):
         ("toy", "isomap", "local", "local"),
         ("farthest", "toy", "local", "ensemble"),
         ("farthest", "ltsa", "toy", "toy"),
-        ("random", "ltsa", "toy", "local"),
+        ("farthest", "ltsa", "toy", "local"),
         ("toy", "toy", "toy", "toy"),
     ],
 )

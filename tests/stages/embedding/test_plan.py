@@ -39,9 +39,9 @@ def shaped(evidence=LARGE, **measures):
 
 # Evidence, settings, and then the layouts, kinds of landmarks and maps in the order of first use.
 CASES = {
-    "a large sheet": (LARGE, {}, SHEETS, "farthest random regions rows", "ensemble local"),
-    "a small sheet": (SMALL, {}, SHEETS, "sample farthest random rows", "ensemble local"),
-    "a plane": (replace(LARGE, width=2), {}, SHEETS, "farthest random rows", "ensemble local"),
+    "a large sheet": (LARGE, {}, SHEETS, "farthest regions rows", "ensemble local"),
+    "a small sheet": (SMALL, {}, SHEETS, "sample farthest rows", "ensemble local"),
+    "a plane": (replace(LARGE, width=2), {}, SHEETS, "farthest rows", "ensemble local"),
     "clusters": (CLUSTERS, {}, ["tsne"], "rows", "local"),
     "few rows": (replace(SMALL, structure=ROUND), {}, SHEETS, None, None),
     "round blobs": (shaped(are_blobs=True), {}, ["tsne"], "rows", "local"),
@@ -49,10 +49,10 @@ CASES = {
     "a noisy sheet": (shaped(flat_shares=(0.5, 0.9)), {}, SHEETS, None, None),
     "one-hot rows": (shaped(SMALL, gap_ratio=1.0), {}, ["tsne"], "rows", "local"),
     "labels": (LARGE, {"label_weight": 0.3}, ["tsne"], "rows", "local"),
-    "a named layout": (CLUSTERS, {"layout": "isomap"}, ["isomap"], "farthest random", "ensemble"),
+    "a named layout": (CLUSTERS, {"layout": "isomap"}, ["isomap"], "farthest", "ensemble"),
     "given landmarks": (CLUSTERS, {"n_landmarks": 500}, ["tsne"], "farthest", "local"),
-    "many landmarks": (LARGE, {"n_landmarks": 9000}, ["ltsa"], "farthest random", "ensemble"),
-    "no metric fit": (CLUSTERS, {"metric_fit": False}, ["ltsa"], "farthest random", "ensemble"),
+    "many landmarks": (LARGE, {"n_landmarks": 9000}, ["ltsa"], "farthest", "ensemble"),
+    "no metric fit": (CLUSTERS, {"metric_fit": False}, ["ltsa"], "farthest", "ensemble"),
     "every row": (SMALL, {"every_row": True, "layout": "ltsa"}, ["ltsa"], "sample", "ensemble"),
     "given units, clusters": (CLUSTERS, {"n_hidden": 64}, ["tsne"], "rows", "ensemble"),
     "given units, a sheet": (LARGE, {"n_hidden": 64}, SHEETS, None, "ensemble"),

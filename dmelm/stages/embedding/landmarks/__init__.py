@@ -3,7 +3,7 @@
 from dmelm.kernels.embedding.landmarks import LandmarkPlan
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import LandmarkFinder, LandmarkSet
-from dmelm.stages.embedding.landmarks.k_means import farthest_centres, random_centres
+from dmelm.stages.embedding.landmarks.k_means import farthest_centres
 from dmelm.stages.embedding.landmarks.regions import region_means
 from dmelm.stages.embedding.landmarks.rows import gathered_landmarks
 from dmelm.stages.embedding.landmarks.sample import sample_rows
@@ -11,7 +11,6 @@ from dmelm.stages.embedding.landmarks.sample import sample_rows
 LANDMARKS: dict[str, LandmarkFinder] = {
     "sample": sample_rows,
     "farthest": farthest_centres,
-    "random": random_centres,
     "rows": gathered_landmarks,
     "regions": region_means,
 }

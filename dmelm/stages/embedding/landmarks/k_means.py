@@ -3,13 +3,7 @@
 from functools import partial
 
 from dmelm.engine.running import task
-from dmelm.kernels.embedding.landmarks import (
-    LandmarkPlan,
-    Landmarks,
-    farthest_seeds,
-    k_means_landmarks,
-)
-from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.landmarks import farthest_seeds, k_means_landmarks
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import POINTS, LandmarkSet, finished_sets
 
@@ -17,12 +11,6 @@ from dmelm.stages.embedding.landmarks.base import POINTS, LandmarkSet, finished_
 def farthest_centres(context: Context, count: int) -> LandmarkSet:
     """Return centres that start from farthest points, and so cover sparse parts too."""
     return context.once(_all_farthest_centres)[count]
-
-
-def random_centres(context: Context, count: int) -> LandmarkSet:
-    """Return centres that start from random rows, and so follow the density."""
-    work = context.work(POINTS, _from_random, context.prepared, plan=LandmarkPlan(count, "random"))
-    return finished_sets(context, work)[0]
 
 
 def _all_farthest_centres(context: Context) -> dict[int, LandmarkSet]:
@@ -36,8 +24,3 @@ def _all_farthest_centres(context: Context) -> dict[int, LandmarkSet]:
         for plan in plans
     ]
     return dict(zip((plan.count for plan in plans), finished_sets(context, *work), strict=True))
-
-
-def _from_random(prepared: Prepared, plan: LandmarkPlan) -> Landmarks:
-    # The points are shuffled.
-    return k_means_landmarks(prepared.points, prepared.points[: plan.count], plan)

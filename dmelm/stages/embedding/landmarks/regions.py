@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 REGIONS = Stage("regions", 1, RegionIndex)
 SUMS = Stage("sums", 1, RegionSums)
 MEANS = Stage("means", 2, Landmarks)
+# After one, the width of a long roll can still come out bent.
 LLOYD_PASSES = 2
 
 
