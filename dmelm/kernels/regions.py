@@ -23,8 +23,8 @@ FARTHEST = 1e12
 class RegionIndex:
     """A `NeighborIndex` that compares a query only with the points of its nearest few regions.
 
-    Point i lies in region ``regions[i]``. The regions' `centres` have an index of their own, and with
-    none the search is exact. A query's result does not depend on the others, to the last bit.
+    Point i lies in region ``regions[i]``. The regions' `centres` are indexed in the same way.
+    Without centres the search is exact. A query's result never depends on the other queries.
     """
 
     points: Array
@@ -61,7 +61,7 @@ class RegionIndex:
 
     @cached_property
     def _table(self) -> tuple[Array, Array, Array, float]:
-        """The points as `scan_regions` takes them, the position of each slot's, and their unit."""
+        """The `table` and `starts` of `scan_regions`, the point in each slot, and the scale."""
         from dmelm.kernels.compiled import LANES
 
         regions = np.zeros(len(self.points), np.intp) if self.regions is None else self.regions
@@ -124,7 +124,7 @@ def k_means(rows: Array, seeds: Array, n_rounds: int = 6) -> Array:
 
 @dataclass(frozen=True)
 class RegionSums:
-    """The count of each region's rows, and the sum of their values. Those of other rows add."""
+    """The count of each region's rows, and the sum of their values. Blocks' sums can be added."""
 
     counts: Array
     sums: Array

@@ -1,12 +1,16 @@
 """Memory and time as the data grows. Name cases to run only those."""
 
 import os
+import subprocess
+import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -73,7 +77,7 @@ def wide():
         found = on_workers(
             "embed", lambda: ManifoldELM(random_state=0).fit_transform(rows).compute()
         )
-        n_read = sum(np.loadtxt(counts).sum() for tally in Path(folder).iterdir())
+        n_read = sum(np.loadtxt(counts).sum() for counts in Path(folder).iterdir())
     print(f"    R² {affine_r2(truth.compute(), found).round(5)}, {n_read / len(X):.2f} passes")
 
 
@@ -142,5 +146,99 @@ def plan():
                 print(f"  {command} {shape}: {sizes}, {planned / measured:.2f}", flush=True)
 
 
+def seconds_and_peak(checkout, arguments, folder):
+    """Run a checkout's command, and return its seconds and its largest worker's peak bytes."""
+    command = [sys.executable, "-m", "dmelm", *map(str, arguments), "--json"]
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    began = time.perf_counter()
+    with peak_memory() as peaks:
+        # Another current folder keeps Python from importing the checkout that it started in.
+        driver = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        if driver.wait():
+            raise RuntimeError(f"{checkout} failed")
+    others = (size for pid, size in peaks.items() if pid not in ("all", os.getpid(), driver.pid))
+    return time.perf_counter() - began, max(others)
+
+
+def beside_another():
+    """embed and fit of 20 million x 32 rows on 2 workers, beside the checkout in DMELM_OTHER."""
+    if "DMELM_OTHER" not in os.environ:
+        print("  skipped: set DMELM_OTHER to a checkout of another commit")
+        return
+    checkouts = {
+        "other": Path(os.environ["DMELM_OTHER"]).resolve(),
+        "this": Path(__file__).resolve().parents[2],
+    }
+    commands = {
+        "embed": (),
+        "fit": ("--target", "y", "--model", "elm", "--hidden", 1024, "--set", "dtype=float32"),
+    }
+    n_rows = int(float(os.environ.get("ROWS", "2e7")))
+    with tempfile.TemporaryDirectory() as folder:
+        data = stored_roll(Path(folder, "roll.zarr"), n_rows, 32)
+        for command, flags in commands.items():
+            found = {}
+            for name, checkout in checkouts.items():
+                arguments = (command, data, *flags, "--out", f"{command}-{name}")
+                arguments += ("--workers", 2, "--memory-limit", "4GB")
+                seconds, peak = found[name] = seconds_and_peak(checkout, arguments, folder)
+                print(f"  {command}, {name}: {seconds:.0f} s, {peak / 1e6:.0f} MB", flush=True)
+            of_time, of_memory = np.divide(found["this"], found["other"])
+            print(f"  {command}: {of_time:.2f} of the time, {of_memory:.2f} of the memory")
+
+
+def plain_scan(queries, probes, table, starts, count):
+    """`scan_regions` as the quickest loops that were found for numba to vectorise by itself."""
+    slots = np.zeros((len(queries), count), np.intp)
+    squares = np.full((len(queries), count), np.inf, np.float32)
+    _, n_columns, n_lanes = table.shape
+    sums = np.empty(n_lanes, np.float32)
+    for row in range(len(queries)):
+        best, found, query = squares[row], slots[row], queries[row]
+        for region in probes[row]:
+            for block in range(starts[region], starts[region + 1]):
+                sums[:] = 0
+                for at in range(0, n_columns, 4):
+                    q0, q1, q2, q3 = query[at], query[at + 1], query[at + 2], query[at + 3]
+                    r0, r1 = table[block, at], table[block, at + 1]
+                    r2, r3 = table[block, at + 2], table[block, at + 3]
+                    for lane in range(n_lanes):
+                        a, b, c, d = r0[lane] - q0, r1[lane] - q1, r2[lane] - q2, r3[lane] - q3
+                        sums[lane] = sums[lane] + a * a + b * b + c * c + d * d
+                limit, n_nearer = best[count - 1], 0
+                for lane in range(n_lanes):
+                    n_nearer += sums[lane] < limit
+                for lane in range(n_lanes if n_nearer else 0):
+                    at = count - 1
+                    if sums[lane] < best[at]:
+                        while at > 0 and best[at - 1] > sums[lane]:
+                            best[at], found[at] = best[at - 1], found[at - 1]
+                            at -= 1
+                        best[at], found[at] = sums[lane], block * n_lanes + lane
+    return slots, squares
+
+
+def search_kernel():
+    """The CPU time of the neighbour search's LLVM vectors, against plain numba loops."""
+    import numba
+
+    from dmelm.kernels.compiled import LANES, scan_regions
+
+    rng, plain = np.random.default_rng(0), numba.njit(error_model="numpy")(plain_scan)
+    for n_columns, count in ((16, 1), (16, 16), (48, 1), (48, 16)):
+        table = rng.standard_normal((400, n_columns, LANES), np.float32)
+        queries = rng.standard_normal((100_000, n_columns), np.float32)
+        probes = np.sort(rng.integers(0, 92, len(queries)))[:, None] + np.arange(8)
+        starts, seconds, results = np.arange(0, 401, 4), [], []
+        for scan in (scan_regions, plain):
+            scan(queries[:1], probes[:1], table, starts, count)
+            began = time.process_time()
+            results.append(scan(queries, probes, table, starts, count)[0])
+            seconds.append(time.process_time() - began)
+        assert np.array_equal(*results)
+        times = f"{seconds[0]:.2f} s against {seconds[1]:.2f} s"
+        print(f"  {n_columns} columns, {count} neighbours: {times}", flush=True)
+
+
 if __name__ == "__main__":
-    run_cases(billion, billion_fit, wide, tables, plan)
+    run_cases(billion, billion_fit, wide, tables, plan, beside_another, search_kernel)
