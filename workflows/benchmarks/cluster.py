@@ -1,9 +1,13 @@
-"""What the driver and the scheduler cost, and what more workers bring. Name cases to run those."""
+"""What the driver and the scheduler cost, and what more workers bring. Name cases to run those.
 
-import math
+A command first runs on 2 real workers, which gives each pass's seconds for a block and the size of
+its results. The same passes then run over many more blocks, on a real scheduler and real workers
+whose reading and arithmetic are waits of that length. ROWS and WORKERS set the replay's size.
+"""
+
 import multiprocessing
 import os
-import statistics
+import pickle
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,38 +19,39 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import zarr
-from distributed import SchedulerPlugin, futures_of
+from distributed import SchedulerPlugin
 
 from dmelm.cli.cluster import connected
-from dmelm.engine import passes
-from dmelm.engine.dispatch import run_length
 from dmelm.engine.passes import Pass
-from dmelm.engine.pools import BYTES_PER_SECOND, TASK_SECONDS
-from dmelm.engine.running import Runner
-from dmelm.engine.runs import Run
+from dmelm.engine.rows import row_placeholder
+from dmelm.engine.running import Runner, shared
 from dmelm.jobs.settings import Cluster
 
 import contenders as of
 import planted
 from harness import dmelm_here, run_cases, stored_roll, timed
 
+RECORDED_ROWS = int(float(os.environ.get("RECORDED_ROWS", "4e6")))
 N_ROWS = int(float(os.environ.get("ROWS", "1e8")))
+N_WORKERS = int(os.environ.get("WORKERS", "64"))
+# One worker's time is in proportion to the blocks, so it waits through only this many of them.
+BLOCKS_ON_ONE_WORKER = 16
 COMMANDS = {
     "embed": ("embed",),
     "fit": ("fit", "--target", "y", "--model", "elm", "--hidden", 1024, "--set", "dtype=float32"),
     "long sheet": ("embed",),
     "clusters": ("embed", "--layout", "tsne"),
-    "experts": ("fit", "--target", "y", "--set", "n_cells=2000"),
+    "experts": ("fit", "--target", "y", "--model", "hfsr", "--set", "n_cells=2000"),
 }
 
 
 class Ledger(SchedulerPlugin):
-    """Notes the seconds that each task took on its worker, within the block."""
+    """Notes the seconds that each task takes on its worker, within a `with` block."""
 
     name = "ledger"
 
     def __enter__(self):
-        self.runs, self.adds, self.scheduler = [], [], Runner().client.cluster.scheduler
+        self.task_seconds, self.scheduler = [], Runner().client.cluster.scheduler
         self.scheduler.add_plugin(self)
         self.began = time.perf_counter(), time.process_time()
         return self
@@ -54,120 +59,75 @@ class Ledger(SchedulerPlugin):
     def __exit__(self, *_):
         self.seconds = time.perf_counter() - self.began[0]
         # The driver, the scheduler and the workers' nannies share this process.
-        self.serial = time.process_time() - self.began[1]
+        self.serial_seconds = time.process_time() - self.began[1]
         self.scheduler.remove_plugin(self.name)
 
     def transition(self, key, start, finish, *_, startstops=(), **__):
         if (start, finish) == ("processing", "memory"):
-            busy = sum(
-                own["stop"] - own["start"] for own in startstops if own["action"] == "compute"
-            )
-            (self.adds if str(key).startswith("add-") else self.runs).append(busy)
+            computing = [span for span in startstops if span["action"] == "compute"]
+            self.task_seconds.append(sum(span["stop"] - span["start"] for span in computing))
 
 
 @dataclass
 class Recorded:
-    """A pass, the values that it found on the workers, and what it took."""
+    """What a pass took on real workers. `declared_bytes` is None unless it is a reduction."""
 
     name: str
-    again: Pass
-    held: dict
-    result_bytes: int | None
     n_blocks: int
-    result: object
-    ledger: dict
-    add_seconds: float
-
-    @property
-    def block_seconds(self):
-        return max(self.ledger["worker s"] / self.n_blocks - self.add_seconds, 0)
+    block_seconds: float
+    result_bytes: int
+    declared_bytes: int | None
 
 
 def recorded(command, data):
-    """Run a command on 2 workers. Return its passes, and the seconds that it spent outside them."""
-    found, inside = [], []
+    """Run a command on 2 workers, and return its passes over the rows."""
+    found = []
 
-    def recording(method, self, runner, stage, *arguments, **options):
-        started = time.perf_counter()
-        with Ledger() as ledger:
-            result = method(self, runner, stage, *arguments, **options)
-        if (n_blocks := self._array.numblocks[0]) > 16:
-            held = {own.key: own.result() for own in futures_of([self._array, *self._others])}
-            size = options.get("result_bytes", 0) if method.__name__ == "reduce" else None
-            costs = {"tasks": len(ledger.runs + ledger.adds), "serial s": ledger.serial}
-            costs |= {"worker s": sum(ledger.runs + ledger.adds), "real s": ledger.seconds}
-            # One task may do several of the additions, of which there is one for each run.
-            add = statistics.median(ledger.adds or [0]) * len(ledger.adds) / len(ledger.runs)
-            one = self.tasks()[0].compute()
-            title = f"{stage}: {self._name}"
-            found.append(Recorded(title, self, held, size, n_blocks, one, costs, add))
-            inside.append(time.perf_counter() - started)
-        return result
+    def recording(method):
+        def run(self, runner, stage, *arguments, **options):
+            with Ledger() as ledger:
+                result = method(self, runner, stage, *arguments, **options)
+            blocks = self.tasks()
+            if len(blocks) >= RECORDED_ROWS // 2**18 and ledger.task_seconds:
+                size = len(pickle.dumps(blocks[0].compute()))
+                declared = options.get("result_bytes", 0) if method.__name__ == "reduce" else None
+                seconds = sum(ledger.task_seconds) / len(blocks)
+                found.append(Recorded(stage, len(blocks), seconds, size, declared))
+            return result
 
-    def patched(method):
-        return lambda *arguments, **options: recording(method, *arguments, **options)
+        return run
 
     name, *flags = COMMANDS[command]
     flags += ["--out", data.with_name(command), "--workers", 2, "--memory-limit", "4GB"]
-    with mock.patch.multiple(Pass, each=patched(Pass.each), reduce=patched(Pass.reduce)):
+    with mock.patch.multiple(Pass, each=recording(Pass.each), reduce=recording(Pass.reduce)):
         seconds, _ = timed(partial(dmelm_here, name, data, *flags))
     print(f"  {command}: {seconds:.0f} s, {len(found)} passes", flush=True)
-    return found, seconds - sum(inside)
+    return found
 
 
-def wait_instead(block_seconds, add_seconds, result):
-    """On a worker, replace reading and arithmetic by waits. Results keep their real size."""
-
-    def results(run, *_):
-        for _ in run.blocks:
-            time.sleep(block_seconds)
-            yield result
-
-    def total(first, *_):
-        time.sleep(add_seconds)
-        return first
-
-    Run.results, passes.waiting = results, total
+def waiting(_start, _block, result, seconds):
+    time.sleep(seconds)
+    return result
 
 
-def added(*parts):
-    return passes.waiting(*parts)
-
-
-def replayed(found, n_workers):
-    """Return each pass's ledger on a real scheduler, and workers that only wait."""
+def replayed(passes, n_workers, n_blocks_of):
+    """Return each pass's ledger on workers that only wait. Results keep their real size."""
     print(f"  replaying on {n_workers} workers", flush=True)
     ledgers = []
     with connected(Cluster(workers=n_workers, memory_limit="2GB")) as client:
         # Real workers have long since imported what the tasks need.
-        client.run(exec, "import cluster, dmelm.jobs.workflow")
-        from cluster import added
-
-        for own in found:
-            client.run(wait_instead, own.block_seconds, own.add_seconds, own.result)
-            held = client.scatter(own.held) if own.held else {}
+        client.run(exec, "import dmelm.engine.passes")
+        for item in passes:
+            result = Runner().persist(shared(np.ones(item.result_bytes, np.uint8)))
+            blocks = row_placeholder((1,) * n_blocks_of(item))
+            replay = Pass(partial(waiting, seconds=item.block_seconds), blocks, result)
             with Ledger() as ledger:
-                if own.result_bytes is None:
-                    own.again.each(Runner(), own.name)
+                if item.declared_bytes is None:
+                    replay.each(Runner(), item.name)
                 else:
-                    own.again.reduce(Runner(), own.name, added, result_bytes=own.result_bytes)
+                    replay.reduce(Runner(), item.name, np.maximum, None, item.declared_bytes)
             ledgers.append(ledger)
-            del held
     return ledgers
-
-
-def projected(own, ledger, task_seconds, growth, n_workers=1000):
-    """Return a pass's seconds: the scheduler starts its tasks in turn, and the last one runs."""
-    n_blocks, seconds = own.n_blocks * growth, own.block_seconds + own.add_seconds
-    most = passes.tree_blocks(n_blocks, own.result_bytes or 0)
-    size, start = own.result_bytes or 0, min(math.ceil(seconds / TASK_SECONDS), n_workers)
-    lengths, overhead = [1] * start, TASK_SECONDS + size / BYTES_PER_SECOND
-    while start < n_blocks:
-        lengths.append(run_length(start, n_blocks, n_workers, seconds, overhead, most))
-        start += lengths[-1]
-    serial = len(lengths) * (1 + len(ledger.adds) / len(ledger.runs)) * task_seconds
-    chain = (own.add_seconds + size / BYTES_PER_SECOND) * n_blocks / most
-    return max(serial, n_blocks * seconds / n_workers) + max(lengths) * seconds + chain
 
 
 def stored_long_roll(path, n_rows, n_columns):
@@ -178,43 +138,48 @@ def stored_long_roll(path, n_rows, n_columns):
     return path
 
 
-def report(commands, n_rows, counts):
+def report(commands):
     with tempfile.TemporaryDirectory() as folder:
-        inputs = dict.fromkeys(commands, stored_roll(Path(folder, "roll.zarr"), n_rows, 32))
+        inputs = dict.fromkeys(commands, stored_roll(Path(folder, "roll.zarr"), RECORDED_ROWS, 32))
         if "long sheet" in commands:
-            inputs["long sheet"] = stored_long_roll(Path(folder, "long.zarr"), n_rows, 32)
-        runs = {command: recorded(command, data) for command, data in inputs.items()}
-        show(runs, n_rows, counts)
+            inputs["long sheet"] = stored_long_roll(Path(folder, "long.zarr"), RECORDED_ROWS, 32)
+        found = [(name, item) for name, data in inputs.items() for item in recorded(name, data)]
+    passes = [item for _, item in found]
 
+    def n_blocks_of(item):
+        return item.n_blocks * N_ROWS // RECORDED_ROWS
 
-def show(runs, n_rows, counts):
-    found = [own for passes_, _ in runs.values() for own in passes_]
-    index = [(command, own.name) for command, (passes_, _) in runs.items() for own in passes_]
-    table = pd.DataFrame([own.ledger for own in found], pd.MultiIndex.from_tuples(index))
-    replays = {n_workers: replayed(found, n_workers) for n_workers in counts}
-    for n_workers, ledgers in replays.items():
-        table[f"s on {n_workers}"] = [ledger.seconds for ledger in ledgers]
-    ledgers = replays[max(counts)]
-    each = sum(own.serial for own in ledgers) / sum(len(own.runs + own.adds) for own in ledgers)
-    pairs = zip(found, ledgers, strict=True)
-    table["projected"] = [projected(*pair, each, 10**9 // n_rows) for pair in pairs]
-    totals = table.groupby(level=0, sort=False).sum()
-    totals["outside passes"] = [seconds for _, seconds in runs.values()]
-    totals["serial %"] = 100 * totals["serial s"] / totals["worker s"]
-    if len(counts) > 1:
-        totals["gain"] = totals[f"s on {min(counts)}"] / totals[f"s on {max(counts)}"]
-    print(table.round(2).to_string(), totals.round(2).to_string(), sep="\n")
-    print(f"  a task costs the driver and the scheduler {1000 * each:.1f} ms", flush=True)
+    ledgers = zip(
+        replayed(passes, 1, lambda _: BLOCKS_ON_ONE_WORKER),
+        replayed(passes, N_WORKERS, n_blocks_of),
+        strict=True,
+    )
+    rows = [
+        {
+            "blocks": n_blocks_of(item),
+            "tasks": len(many.task_seconds),
+            "serial s": many.serial_seconds,
+            # The waits alone, since a short pass's overhead would flatter the gain when scaled up.
+            "s on 1": sum(one.task_seconds) * n_blocks_of(item) / BLOCKS_ON_ONE_WORKER,
+            f"s on {N_WORKERS}": many.seconds,
+        }
+        for item, (one, many) in zip(passes, ledgers, strict=True)
+    ]
+    index = pd.MultiIndex.from_tuples([(name, item.name) for name, item in found])
+    by_pass = pd.DataFrame(rows, index)
+    for table in (by_pass, by_pass.groupby(level=0, sort=False).sum()):
+        gain = table["s on 1"] / table[f"s on {N_WORKERS}"]
+        print(table.assign(gain=gain).round(1).to_string(), flush=True)
 
 
 def main_passes():
-    """100 million x 32 rows on 2 workers, then on 2 and 64 that wait; a billion on 1,000."""
-    report(("embed", "fit"), N_ROWS, (64, 2))
+    """The passes of embed and fit over 100 million x 32 rows, on 1 and 64 waiting workers."""
+    report(("embed", "fit"))
 
 
 def region_passes():
-    """The passes by region on a tenth of those rows, and on 64 that wait; a billion on 1,000."""
-    report(("long sheet", "clusters", "experts"), N_ROWS // 10, (64,))
+    """The same for the passes by region."""
+    report(("long sheet", "clusters", "experts"))
 
 
 def one_fit(_):
