@@ -15,7 +15,7 @@ LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 def memory_limit() -> int:
     """Return the host's bytes of memory, or the lower limit of a container or a batch job.
 
-    distributed's own sees only the outermost group, and is slow to import.
+    distributed's function for this sees only the outermost group, and is slow to import.
     """
     limits = [int(psutil.virtual_memory().total)]
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():

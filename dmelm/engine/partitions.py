@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from dmelm.engine.shuffles import in_fixed_order
+from dmelm.engine.shuffles import PARTITIONS, in_fixed_order
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-
-PARTITIONS = "dataframe-partitions"
 
 
 def frame_values(frame: Any, dtype: str | None) -> da.Array:
@@ -23,10 +22,11 @@ def frame_values(frame: Any, dtype: str | None) -> da.Array:
 
     Otherwise columns of one NumPy type keep it, and any others become objects.
     """
+    convert: Callable[[Any], Array]
     if dtype is None:
         kind, *others = {frame.dtype} if frame.ndim == 1 else set(frame.dtypes) or {object}
         is_plain = isinstance(kind, np.dtype) and not others
-        like_type, convert = (kind, partial(np.asarray)) if is_plain else (object, _objects)
+        like_type, convert = (kind, np.asarray) if is_plain else (object, _objects)
     else:
         like_type, convert = dtype, partial(_numbers, dtype=dtype)
     shape = (0,) if frame.ndim == 1 else (0, len(frame.columns))
@@ -51,7 +51,9 @@ def partition_blocks(frame: Any, convert: Callable[[Any], Any], like: Array) -> 
 
     `like` has the type and the columns of a block. The frame is computed once, to count its rows.
     """
-    delayed = _partitions(frame)
+    # A sort computes its divisions now, and dask's merging of partitions can make that fail.
+    with dask.config.set({"optimization.tune.active": False}):
+        delayed = _partitions(frame)
     name = f"{PARTITIONS}-{uuid.uuid4().hex}"
     layer = _layer(name, _itself, [part.key for part in delayed], ndim=1)
     graph = HighLevelGraph.from_collections(name, layer, dependencies=delayed[:1])

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from dmelm.engine.partitions import frame_values
 from dmelm.engine.running import Runner, shared, task_name
-from dmelm.engine.shuffles import in_fixed_order
+from dmelm.engine.shuffles import check_same_order, in_fixed_order
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, dense, masking_rows, spans
 from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
@@ -33,7 +33,7 @@ MIN_BLOCK_ROWS = 4096
 class Rows:
     """A matrix in blocks of whole rows, of known sizes, that are checked as they are read.
 
-    `fingerprint` stands for the content where that can be known without reading it.
+    `fingerprint` identifies the content, where that is possible without reading it.
     With `values_per_row`, the blocks are CSR arrays whose rows take that many numbers on average.
     """
 
@@ -146,8 +146,9 @@ def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
     data = in_fixed_order(data)
     if np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
-    heights = tuple(height for height in data.chunks[0] if height) or (0,)
-    blocks: da.Array = data.rechunk((heights, *[-1] * (data.ndim - 1)))
+    if not all(data.chunks[0]):
+        data = data.blocks[np.flatnonzero(data.chunks[0]).tolist() or [0]]
+    blocks: da.Array = data.rechunk((data.chunks[0], *[-1] * (data.ndim - 1)))
     return blocks
 
 
@@ -202,6 +203,7 @@ def map_with_starts(
     Anything else, such as a Delayed, goes whole to every task. `like` has the type and the
     columns of the result, where they are not those of `array`.
     """
+    check_same_order([item for item in (array, *others) if isinstance(item, da.Array)])
     heights = array.chunks[0]
     like = np.empty((0, *array.shape[1:]), array.dtype) if like is None else like
     inputs = [

@@ -173,23 +173,23 @@ class Runner:
         return replace(self, one_thread_each=False)
 
     def persist_stage(self, stage: str, work: Sequence[Work]) -> list[Work]:
-        """Compute the work and leave the results where they are, for later stages to use."""
+        """Compute the work as a stage with progress, and leave the results where they are."""
         n_reused = sum(item.reused for item in work)
         values = self._stage(stage, [item.value for item in work], n_reused)
         return [replace(item, value=value) for item, value in zip(work, values, strict=True)]
 
     def persist_pass(self, stage: str, work: Work) -> Work:
-        """Finish the result of a pass, which has reported its own progress if it ran."""
+        """Persist the result of a pass. Only a reused one reports progress here."""
         if work.reused:
             return self.persist_stage(stage, [work])[0]
         return replace(work, value=self.persist(work.value))
 
     def persist(self, value: Delayed) -> Delayed:
-        """Compute a task that is no stage of its own, and leave its result where it is."""
+        """Compute a task without reporting progress, and leave its result where it is."""
         return self._persist([value], lambda: None)[0]
 
     def compute(self, stage: str, tasks: Sequence[Delayed]) -> list[Any]:
-        """Return the tasks' results, fetched to this process."""
+        """Compute the tasks as a stage with progress, and return their results."""
         return self.fetch(*self._stage(stage, tasks, reused=0))
 
     @property
@@ -227,7 +227,7 @@ class Runner:
         return Capacity(memory, threads, sum(count for _, count in sizes))
 
     def fetch(self, *tasks: Delayed) -> list[Any]:
-        """Return the results of quick tasks that are no stage of their own."""
+        """Return the results of quick tasks, without reporting progress."""
         with one_blas_thread:
             return list(dask.compute(*tasks, scheduler=self._scheduler))
 
@@ -253,7 +253,7 @@ class Runner:
 
 
 def _host_memory(client: Any, worker: str) -> float:
-    """Return the memory of the host or container of a worker that has no limit of its own."""
+    """Return the memory of the host or container of a worker that has no memory limit."""
     from distributed.system import memory_limit as ask
 
     answer = client.run(ask, workers=[worker], on_error="ignore")
@@ -272,7 +272,9 @@ def _persist_on_cluster(
             if future.status != "finished":
                 future.result()
             advance()
-    except Exception:
-        client.cancel(futures)
+    except BaseException:
+        # A traceback would keep the futures, and so keep their tasks running.
+        for future in futures:
+            future.release()
         raise
     return list(persisted)

@@ -10,6 +10,7 @@ from dask.delayed import Delayed
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import Runner, task
+from dmelm.engine.shuffles import check_same_order
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import sample_positions
 from dmelm.kernels.sample import Sample, join_samples
@@ -36,6 +37,7 @@ def gather_together(
     runner: Runner, stage: str, arrays: Sequence[da.Array], size: int, seed: int
 ) -> list[Array]:
     """Return the same sampled rows of several arrays, fetched to this process."""
+    check_same_order(arrays)
     return runner.fetch(*(gather_sample(runner, stage, array, size, seed).rows for array in arrays))
 
 

@@ -1,4 +1,4 @@
-"""Writing lazy results into zarr from the workers, and finding the chunks that are not whole."""
+"""Writing lazy results into zarr from the workers, and finding the chunks that are damaged."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,41 +24,41 @@ def write_rows(
 ) -> dict[str, Array]:
     """Compute the arrays into `output`, one task for each chunk, and mark it complete last.
 
-    `key` stands for all that decides the results. Whole chunks from the same key are kept.
+    `key` identifies all that decides the results. Intact chunks from the same key are kept.
     Return the sums over all rows of `flags`, which are counted on the way and not written.
     """
     results = {name: _nan_for_masked(result) for name, result in results.items()}
     coordinates = {name: item for name, item in grid.coordinates.items() if name not in results}
-    grid, lacking = replace(grid, coordinates=coordinates), None
+    grid, missing = replace(grid, coordinates=coordinates), None
     if output.is_for(key):
-        lacking = [place for place, fault in enumerate(faults_of(output)) if fault]
+        missing = [place for place, fault in enumerate(faults_of(output)) if fault]
     else:
         output.create(results, grid, max(next(iter(results.values())).chunks[0]), key, has_gaps)
-    if lacking:
+    if missing:
         output.mark("incomplete")
     output.write_coordinates(coordinates)
     chunks = output.chunks()
     arrays = (results[name] for name in chunks.names)
     rows, flags = row_placeholder(chunks.heights), flags or {}
     writing = Pass(partial(_write, chunks), rows, *arrays, *flags.values())
-    counts = writing.each(Runner(), "apply", lacking)
+    counts = writing.each(Runner(), "apply", missing)
     output.mark("complete")
-    if flags and lacking is not None:
-        kept = sorted(set(range(len(chunks.heights))) - set(lacking))
+    if flags and missing is not None:
+        kept = sorted(set(range(len(chunks.heights))) - set(missing))
         counts += Pass(_count, rows, *flags.values()).each(Runner(), "count", kept)
     return {name: np.sum([block[at] for block in counts], axis=0) for at, name in enumerate(flags)}
 
 
 def faults_of(output: Output) -> list[str | None]:
-    """Return each chunk's fault, or None where it is whole."""
+    """Return each chunk's fault, or None where it is intact."""
     chunks = output.chunks()
     return Pass(partial(_check, chunks), row_placeholder(chunks.heights)).each(Runner(), "check")
 
 
 def _nan_for_masked(result: da.Array) -> da.Array:
     """Return masked integers as floats with NaN, and any other result as it is."""
-    is_lacking = may_skip(result) and result.dtype.kind in "biu"
-    filled: da.Array = da.ma.filled(result.astype(np.float64), np.nan) if is_lacking else result
+    is_masked = may_skip(result) and result.dtype.kind in "biu"
+    filled: da.Array = da.ma.filled(result.astype(np.float64), np.nan) if is_masked else result
     return filled
 
 

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from dmelm import ELMRegressor, Preprocessor
 from dmelm.engine.frames import frame_blocks
 from dmelm.engine.rows import as_blocks
+from dmelm.errors import InputError
 
 from helpers import assert_same
 
@@ -79,7 +80,9 @@ def scheduler(request):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline_gives_the_model_of_the_same_rows_in_pandas(seed, tmp_path):
     frame = random_pipeline(seed, tmp_path)
-    rows = frame.compute()
+    # With tuning, dask itself fails on some of these pipelines.
+    with dask.config.set({"optimization.tune.active": False}):
+        rows = frame.compute()
     expected = model().fit(rows[FEATURES], rows.y, sample_weight=rows.weight)
     found = model().fit(frame[FEATURES], frame.y, sample_weight=frame.weight)
     assert_same(expected.predict(rows[FEATURES]), found.predict(rows[FEATURES]))
@@ -104,6 +107,23 @@ def test_columns_pair_through_a_pipeline_and_its_score(files):
     with dask.config.set(num_workers=4):
         fitted = make_pipeline(Preprocessor(), model()).fit(frame[FEATURES], frame.y)
         assert fitted.score(frame[FEATURES], frame.y) > 0.99
+
+
+@pytest.mark.usefixtures("scheduler")
+def test_arrays_that_the_user_made_of_one_plan_are_paired():
+    rng = np.random.default_rng(0)
+    frame = merge(dd.from_pandas(table(rng), npartitions=6), rng)
+    X, y = frame[FEATURES].to_dask_array(lengths=True), frame.y.values
+    assert model().fit(X.rechunk({0: 200}), y).score(X, frame.y) > 0.99
+
+
+def test_arrays_that_dask_shuffled_differently_are_refused(files):
+    frame = files.merge(dd.from_dict({"key": range(40)}, npartitions=4), on="key")
+    with pytest.raises(InputError, match="pass the dataframe's columns themselves"):
+        model().fit(frame[FEATURES].values, frame.y.values)
+    together = frame[[*FEATURES, "y"]].to_dask_array()
+    X, y = together[:, :2], together[:, 2]
+    assert model().fit(X, y).score(X, y) > 0.99
 
 
 def test_every_computation_of_a_shuffle_on_disk_has_the_order_of_its_input():
