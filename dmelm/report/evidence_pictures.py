@@ -1,89 +1,79 @@
-"""Pictures of why to believe an embedding: distortion, dimension, trust and the rows themselves."""
+"""Charts that help to judge an embedding: distortion, dimension, trust and images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.dimension import Dimension
-from dmelm.report.figures import ACCENT, INK, WIDTH_INCHES, inlined
+from dmelm.report.charts import Chart, ChartAxis, ChartLine, dots_image, empty_image, plane, png_url
+from dmelm.report.colors import ACCENT, class_colors, scaled_rgb
 
+# Enough to show the drop in variance after any dimension that a sheet usually has.
 SHOWN_COMPONENTS = 14
 THUMBNAILS_ACROSS = 18
 
 
-def _plane(coordinates: Array, most_height: float) -> tuple[Figure, Axes, Array, bool]:
-    """Return a figure and axes for two coordinates, the points, and whether it is to scale."""
+def _first_two(coordinates: Array, titles: Sequence[str]) -> tuple[Chart, Array]:
+    """Return an empty chart of the first two coordinates, and the points. A missing one is 0."""
     points = np.column_stack([coordinates, np.zeros(len(coordinates))])[:, :2]
-    sides = np.ptp(points, axis=0)
-    is_to_scale = bool(sides.min() > sides.max() / 20)
-    height = WIDTH_INCHES * np.clip(sides[1] / (sides[0] or 1), 0.25, most_height)
-    figure = Figure((WIDTH_INCHES, height), layout="compressed")
-    axes = figure.subplots()
-    axes.set(xlabel="coordinate 1", ylabel="coordinate 2" * (coordinates.shape[1] > 1))
-    axes.set_aspect("equal" if is_to_scale else "auto")
-    return figure, axes, points, is_to_scale
+    return plane(points, [*titles, ""][:2]), points
 
 
-@inlined
-def distortion_picture(coordinates: Array, distortions: Array) -> Figure:
-    figure, axes, points, _ = _plane(coordinates, most_height=0.4)
-    # The floor keeps a flat sheet's rounding from looking like trouble.
+def distortion_chart(coordinates: Array, titles: Sequence[str], distortions: Array) -> Chart:
+    chart, points = _first_two(coordinates, titles)
+    # The floor keeps a flat sheet's rounding errors from filling the scale.
     most = max(float(np.quantile(distortions, 0.98)), 0.2)
-    size = np.clip(20_000 / len(points), 5, 24)
-    x, y = points.T
-    dots = axes.scatter(x, y, size, distortions, cmap="magma_r", vmin=-most / 10, vmax=most)
-    figure.colorbar(
-        dots, label="local distortion", boundaries=np.linspace(0, most, 100), format="%.2f"
-    )
-    return figure
+    image = dots_image(chart, points, scaled_rgb(distortions, 0, most))
+    return replace(chart, image=image, scale=("local distortion", "0", f"{most:.2f}"))
 
 
-@inlined
-def evidence_picture(trusts: Array, dimension: Dimension) -> Figure:
-    figure = Figure((WIDTH_INCHES, 3), layout="constrained")
-    spectra, trust = figure.subplots(1, 2)
-    for count, spectrum in zip(dimension.landmark_counts, dimension.spectra, strict=True):
+def dimension_chart(dimension: Dimension) -> Chart:
+    """Return the variance of patches by component, with a line at the estimated dimension."""
+    lines, colors = [], class_colors(len(dimension.spectra))
+    for spectrum, color in zip(dimension.spectra, colors, strict=True):
         shares = np.maximum(spectrum[: max(SHOWN_COMPONENTS, dimension.estimate + 2)], 1e-4)
-        spectra.plot(
-            np.arange(1, len(shares) + 1), np.log10(shares), "o-", ms=3, label=f"{count:,}"
-        )
-    spectra.axvline(dimension.estimate + 0.5, color=ACCENT, linestyle="--", linewidth=1)
-    spectra.set(
-        xlabel="principal component of a patch", ylabel="log10 of its share of the variance"
+        points = np.column_stack([np.arange(1, len(shares) + 1), np.log10(shares)])
+        lines.append(ChartLine(points, color, "marked"))
+    cut = np.array([[dimension.estimate + 0.5, -4], [dimension.estimate + 0.5, 0]])
+    lines.append(ChartLine(cut, ACCENT, "dashed"))
+    x, y = np.concatenate([line.points for line in lines]).T
+    labels = (f"{count:,} landmarks" for count in dimension.landmark_counts)
+    return Chart(
+        ChartAxis.around("principal component of a patch", x),
+        ChartAxis.around("log10 of its share of variance", y),
+        aspect=0.55,
+        lines=lines,
+        legend=list(zip(labels, colors, strict=True)),
     )
-    spectra.xaxis.set_major_locator(MaxNLocator(integer=True))
-    spectra.legend(title="landmarks", frameon=False)
-    trust.hist(trusts, bins=20, range=(0, 1), color=INK, rwidth=0.9)
-    trust.set(xlabel="trust", ylabel="sampled rows")
-    return figure
 
 
-@inlined
-def thumbnail_picture(coordinates: Array, rows: Array, shape: tuple[int, ...]) -> Figure:
-    figure, axes, points, is_to_scale = _plane(coordinates, most_height=0.8)
-    sides = np.ptp(points, axis=0)
-    cell = sides.max() / THUMBNAILS_ACROSS * np.array([shape[1], shape[0]]) / max(shape[:2])
-    if not is_to_scale:
-        cell[1] = (sides[1] or 1) / 4
-    places = (points - points.min(axis=0)) / cell
-    cells = places.round()
-    nearest_first = np.argsort(np.abs(places - cells).sum(axis=1), kind="stable")
+def trust_chart(trusts: Array) -> Chart:
+    """Return a histogram of the trust of sampled rows."""
+    counts, edges = np.histogram(trusts, bins=20, range=(0, 1))
+    outline = np.column_stack([edges.repeat(2), np.r_[0, counts.repeat(2), 0]])
+    rows = ChartAxis("sampled rows", 0, 1.05 * max(counts.max(), 1))
+    return Chart(ChartAxis("trust", 0, 1), rows, 0.55, lines=[ChartLine(outline, style="filled")])
+
+
+def thumbnail_chart(
+    coordinates: Array, titles: Sequence[str], rows: Array, shape: tuple[int, ...]
+) -> Chart:
+    """Return a grid over the embedding, with the row nearest to each tile's centre as an image."""
+    chart, points = _first_two(coordinates, titles)
+    canvas = Image.fromarray(empty_image(chart))
+    longest = min(max(canvas.size) / THUMBNAILS_ACROSS, min(canvas.size))
+    tile = np.maximum(longest * np.array([shape[1], shape[0]]) // max(shape[:2]), 3).astype(int)
+    shares = np.column_stack([chart.x.shares(points[:, 0]), 1 - chart.y.shares(points[:, 1])])
+    places = shares * canvas.size / tile
+    tiles = np.minimum(places.astype(int), canvas.size // tile - 1)
+    nearest_first = np.argsort(np.abs(places - tiles - 0.5).sum(axis=1), kind="stable")
     low, high = np.quantile(rows.astype(np.float32), [0.001, 0.999])
-    for row in nearest_first[np.unique(cells[nearest_first], axis=0, return_index=True)[1]]:
-        image = np.clip((rows[row].reshape(shape) - low) / (high - low or 1), 0, 1)
-        (left, bottom), (right, top) = (
-            points.min(axis=0) + (cells[row] + side) * cell for side in (-0.47, 0.47)
-        )
-        axes.imshow(
-            image,
-            cmap="gray",
-            vmin=0,
-            vmax=1,
-            extent=(left, right, bottom, top),
-            aspect=axes.get_aspect(),
-        )
-    limits = np.column_stack([points.min(axis=0) - cell, points.max(axis=0) + cell])
-    axes.set(xlim=limits[0], ylim=limits[1])
-    return figure
+    for row in nearest_first[np.unique(tiles[nearest_first], axis=0, return_index=True)[1]]:
+        levels = 255 * np.clip((rows[row] - low) / (high - low or 1), 0, 1)
+        pixels = levels.astype(np.uint8).reshape(shape if shape[2:] == (3,) else shape[:2])
+        thumbnail = Image.fromarray(pixels).resize((tile - 2).tolist())
+        canvas.paste(thumbnail, tuple((tiles[row] * tile + 1).tolist()))
+    return replace(chart, image=png_url(np.asarray(canvas)))

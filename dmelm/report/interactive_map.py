@@ -1,22 +1,21 @@
 """What the interactive map's script is given: a `Drawing` as JSON, and the code that shows it."""
 
 import base64
-import io
 from importlib.resources import files
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib.colors import to_hex
-from matplotlib.image import imsave
 
 from dmelm.kernels.arrays import Array
-from dmelm.report.colors import FEW_CLASSES, MISSING, class_colors, class_name, scale_limits
-from dmelm.report.figures import png_url
+from dmelm.kernels.embedding.strata import NO_NUMBER
+from dmelm.report.charts import png_url
+from dmelm.report.colors import MISSING, class_colors, scale_colors, scale_limits
 from dmelm.stages.embedding.drawing import Drawing
 
 # JavaScript's numbers hold whole ones up to this.
 MAX_EXACT = 2**53
+# Numbers in more classes than this are first shown on a scale.
+FEW_CLASSES = 100
 
 
 def map_values(drawing: Drawing, color: str | None) -> dict[str, Any]:
@@ -39,7 +38,7 @@ def map_values(drawing: Drawing, color: str | None) -> dict[str, Any]:
         if len(drawing.weights) < drawing.n_rows
         else None,
         "limits": drawing.limits.tolist(),
-        "scale": [to_hex(color) for color in mpl.colormaps["viridis"](np.linspace(0, 1, 128))],
+        "scale": scale_colors(),
         "missing": MISSING,
     }
     library = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
@@ -85,9 +84,15 @@ def _profiles(drawing: Drawing, profiles: Array) -> dict[str, Any]:
 
 def _density_image(counts: Array) -> str:
     """Return a grey that is more opaque where rows are many, so that it suits light and dark."""
-    image, stream = np.full((*counts.shape, 4), 0.5), io.BytesIO()
-    image[..., 3] = 0.45 * np.log1p(counts) / np.log1p(counts.max())
+    image = np.full((*counts.shape, 4), 128, np.uint8)
+    image[..., 3] = 115 * np.log1p(counts) / np.log1p(counts.max())
     # The rim holds the rows that lie beyond the picture.
     image[[0, -1], :, 3] = image[:, [0, -1], 3] = 0
-    imsave(stream, image, format="png", origin="lower")
-    return png_url(stream.getvalue())
+    return png_url(image[::-1])
+
+
+def class_name(label: object) -> str:
+    """Return a class's label as text. A gap is ""."""
+    if isinstance(label, float):
+        return "" if label == NO_NUMBER else f"{label:.0f}"
+    return str(label)

@@ -1,21 +1,27 @@
 """`report.html`: one self-contained page that shows whether to believe a run."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dmelm.errors import printable
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.choice import MAX_ISOMETRIC_DISTORTION
 from dmelm.kernels.ridge import Solution
-from dmelm.report.embedding_picture import MAX_POINTS, embedding_picture
-from dmelm.report.evidence_pictures import distortion_picture, evidence_picture, thumbnail_picture
+from dmelm.report import evidence_pictures as evidence
+from dmelm.report import prediction_pictures as predictions
+from dmelm.report.colors import scale_colors
+from dmelm.report.embedding_picture import still_charts
 from dmelm.report.interactive_map import map_values
-from dmelm.report.prediction_pictures import held_out_picture, ridge_path_picture
+from dmelm.report.sharing import shareable
 from dmelm.stages.embedding.drawing import Drawing
 from dmelm.stages.embedding.record import Search
 from dmelm.stages.prediction.validation import Validation
+
+# A predictor's outputs that get a picture.
+MAX_OUTPUTS = 3
 
 
 def embedding_report(
@@ -30,28 +36,29 @@ def embedding_report(
 
     `sample` holds some "rows", with their "coordinates", "distortions" and "trust".
     """
-    coordinates = sample["coordinates"]
+    placed = (sample["coordinates"], ["coordinate 1", "coordinate 2"])
     return _render(
         "embedding.html",
-        summary,
+        run=shareable(summary),
         search=search,
-        evidence=evidence_picture(sample["trust"], search.dimension),
-        distortion_map=distortion_picture(coordinates, sample["distortions"]),
-        thumbnails=image_shape and thumbnail_picture(coordinates, sample["rows"], image_shape),
+        evidence=[
+            evidence.dimension_chart(search.dimension),
+            evidence.trust_chart(sample["trust"]),
+        ],
+        distortion=evidence.distortion_chart(*placed, sample["distortions"]),
+        thumbnails=image_shape and evidence.thumbnail_chart(*placed, sample["rows"], image_shape),
         max_distortion=MAX_ISOMETRIC_DISTORTION,
-        **_map_values(drawing, colors),
+        **_map_values(drawing, next(iter(colors), None)),
     )
 
 
 def map_page(drawing: Drawing, color: str | None) -> str:
     """Return a page with only the map."""
-    return _template("notebook.html").render(_map_values(drawing, [color] if color else []))
+    return _render("notebook.html", **_map_values(drawing, color))
 
 
-def _map_values(drawing: Drawing, colors: Sequence[str]) -> dict[str, Any]:
-    is_density = len(drawing.positions) > MAX_POINTS
-    still = {"picture": embedding_picture(drawing, colors), "is_density": is_density}
-    return map_values(drawing, next(iter(colors), None)) | still
+def _map_values(drawing: Drawing, color: str | None) -> dict[str, Any]:
+    return map_values(drawing, color) | {"still": still_charts(drawing, color)}
 
 
 def prediction_report(
@@ -62,34 +69,50 @@ def prediction_report(
     has_fold: bool,
 ) -> str:
     """Return the page for a `fit` run. `names` are those of the outputs."""
+    outputs = list(zip(names[:MAX_OUTPUTS], held_out.truth.T, held_out.predicted.T, strict=False))
+    charts, confusions = [], []
+    if summary["task"] == "classification":
+        confusions = [predictions.confusion(*output) for output in outputs]
+    else:
+        charts = [predictions.values_chart(*output) for output in outputs]
+    if len(outputs) == 1 and len(held_out.reliability) > 1:
+        charts.append(predictions.reliability_chart(held_out.reliability))
     return _render(
         "prediction.html",
-        summary,
+        run=shareable(summary),
         names=names,
         n_drawn=len(held_out.truth),
         has_fold=has_fold,
-        picture=held_out_picture(held_out, names, summary["task"] == "classification"),
-        ridge_path=ridge_path_picture(solutions) if len(solutions[0].alphas) else None,
+        charts=charts,
+        confusions=confusions,
+        ridge_path=predictions.ridge_path_chart(solutions) if len(solutions[0].alphas) else None,
     )
 
 
-def _brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
 
 
-def _render(template: str, summary: Mapping[str, Any], **values: Any) -> str:
-    title = Path(summary["input"]["path"]).name
-    return _template(template).render(run=summary, title=title, **values)
-
-
-def _template(name: str) -> Template:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("dmelm.report"),
         autoescape=True,
+        finalize=_readable,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["commas"] = "{:,}".format
-    environment.filters["brief"] = _brief
-    return environment.get_template(name)
+    environment.filters |= {"commas": "{:,}".format, "brief": _brief}
+    environment.globals["scale_colors"] = scale_colors()
+    return environment
+
+
+def _readable(value: Any) -> Any:
+    """Return text with its control characters spelt out, and finished markup as it is."""
+    is_text = isinstance(value, str) and not hasattr(value, "__html__")
+    return printable(value) if is_text else value
+
+
+def _brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -7,9 +7,18 @@ const plot = byId("plot");
 const commas = (count) => Math.round(count).toLocaleString("en");
 const themed = (name) => getComputedStyle(plot).getPropertyValue(`--${name}`).trim();
 
+// Control characters are invisible, and those that change direction would reorder the text beside.
+const CONTROLS = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+function readable(text) {
+  return text.replace(CONTROLS, (sign) => {
+    const digits = sign.charCodeAt(0).toString(16).padStart(2, "0");
+    return `\\${digits.length > 2 ? "u" : "x"}${digits}`;
+  });
+}
+
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
+  made.append(...children.map((child) => (typeof child === "string" ? readable(child) : child)));
   return made;
 }
 
@@ -65,7 +74,7 @@ function classLabels() {
       const [x, y, z] = view().map((axis) => median(members[code].map(axis.number)));
       const reach = median(members[code].map((row) => Math.abs(view()[0].number(row) - x)));
       if (reach > width / 9 && !state.isolated.size) return [];
-      const name = [...field.labels[code]];
+      const name = [...readable(field.labels[code])];
       const short = name.length > 24 ? `${name.slice(0, 23).join("")}…` : name.join("");
       const text = short.replace(/[&<>$]/g, (sign) => `&#${sign.charCodeAt(0)};`);
       // A name would hide a small group.
