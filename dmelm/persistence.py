@@ -13,6 +13,7 @@ from dmelm.estimators.base import Estimator, fitted_fields, link, restore
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.manifold import ManifoldELM
+from dmelm.estimators.pipeline import StoredPipeline
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.estimators.tables import Classifier, Regressor
 from dmelm.model.estimator import SavedEstimator
@@ -30,6 +31,8 @@ _PREDICTORS = chain(
 ESTIMATORS: dict[str, Any] = {
     cls.__name__: cls for cls in (LTSA, ManifoldELM, Preprocessor, *_PREDICTORS)
 }
+# A store is a folder of this machine, and an earlier model has done its work once a fit ends.
+NOT_STORED = ("store", "init")
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -93,15 +96,15 @@ def _model_folder(path: UPath) -> UPath:
 
 def _to_record(model: Any, fitted: bool = True) -> SavedEstimator:
     name = type(model).__name__
-    if type(model) is Pipeline:
+    if type(model) in (Pipeline, StoredPipeline):
         return SavedEstimator(
-            name, {"steps": tuple((step, _to_record(member)) for step, member in model.steps)}
+            Pipeline.__name__,
+            {"steps": tuple((step, _to_record(member)) for step, member in model.steps)},
         )
     if ESTIMATORS.get(name) is not type(model):
         raise InputError(f"cannot save a {name}, only dmelm's estimators and a Pipeline of them")
-    # A store is a folder of this machine, and decides nothing about the model.
     given = model.get_params(deep=False)
-    parameters = {key: None if key == "store" else _plain(value) for key, value in given.items()}
+    parameters = {key: None if key in NOT_STORED else _plain(value) for key, value in given.items()}
     return SavedEstimator(name, parameters, **(fitted_fields(model, _to_record) if fitted else {}))
 
 
@@ -122,7 +125,9 @@ def _from_record(record: SavedEstimator) -> Any:
         for key, value in record.parameters.items()
     }
     if record.name == Pipeline.__name__:
-        pipeline = Pipeline([(step, _from_record(member)) for step, member in parameters["steps"]])
+        pipeline = StoredPipeline(
+            [(step, _from_record(member)) for step, member in parameters["steps"]]
+        )
         link(steps_of(pipeline))
         return pipeline
     if record.name not in ESTIMATORS:

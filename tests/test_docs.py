@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import runpy
 import tomllib
@@ -60,11 +61,15 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     [
         (1, "cells", "trustworthiness", 0.9),
         (2, "texts", "neighbor_recall", 0.4),
-        (3, "sales", "r2", 0.85),
+        (3, "customers", "trustworthiness", 0.9),
+        (4, "sales", "r2", 0.85),
     ],
 )
 def test_a_worked_example_ends_in_a_picture(tmp_path, place, run, score, least):
-    last_output(WORKED.read_text("utf-8").split("\n## ")[place], tmp_path)
+    example = WORKED.read_text("utf-8").split("\n## ")[place]
+    if "DMELM_DATA" in example and not os.environ.get("DMELM_DATA"):
+        pytest.skip("set DMELM_DATA to the folder of public data sets")
+    last_output(example, tmp_path)
     assert json.loads((tmp_path / run / "run.json").read_text("utf-8"))["scores"][score] > least
     assert "data:image/png" in (tmp_path / run / "report.html").read_text("utf-8")
 

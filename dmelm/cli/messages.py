@@ -137,7 +137,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
             yield from _pairs(group, summary[group])
-    for name in ("output", "embedding", "model", "report", "verified"):
+    for name in ("output", "embedding", "markers", "model", "report", "verified"):
         if name in summary:
             yield name, summary[name]
 

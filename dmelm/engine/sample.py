@@ -8,15 +8,11 @@ import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.rows import Rows
-from dmelm.engine.running import Runner, task
+from dmelm.engine.running import Runner, shared, task
 from dmelm.engine.shuffles import check_same_order
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import sample_positions
 from dmelm.kernels.sample import Sample, join_samples
-from dmelm.storage.work import Stage, Work, WorkStore
-
-SAMPLE = Stage("sample", 1, Sample)
 
 
 def sampling(array: da.Array, size: int, seed: int) -> Pass:
@@ -41,10 +37,12 @@ def gather_together(
     return runner.fetch(*(gather_sample(runner, stage, array, size, seed).rows for array in arrays))
 
 
-def sample_work(rows: Rows, size: int, seed: int, store: WorkStore, stage: str = "sample") -> Work:
-    """Return the finished `Sample` of a fit, from the store if it is there."""
-    drawing = sampling(rows.array, size, seed)
-    return drawing.stored(rows, store, SAMPLE, (size, seed), join_samples, title=stage)
+def rows_at(runner: Runner, stage: str, array: da.Array, positions: Array) -> Array:
+    """Return the rows at these distinct positions, in their order, fetched to this process."""
+    order = np.argsort(positions)
+    gathered = Pass(_take, array, shared(positions[order])).reduce(runner, stage, join_samples)
+    rows: Array = runner.fetch(gathered.rows)[0]
+    return rows[np.argsort(order)]
 
 
 def _take(start: int, block: Any, positions: Array) -> Sample:

@@ -33,12 +33,14 @@ class Estimator(BaseEstimator, Generic[State]):
     """An estimator whose whole fitted state is one frozen record, which `save` stores.
 
     One that was fitted on a table also holds the `Preprocessor` that made its features, and one
-    that was fitted on an array with named axes holds those.
+    that was fitted on an array with named axes holds those. An embedding also knows which column
+    held its batches.
     """
 
     _state: State
     _axes: tuple[Axis, ...] = ()
     _preprocessor: "Estimator[Any] | None" = None
+    _batch_column: str | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -161,6 +163,16 @@ def feature_axes(estimator: Estimator[Any]) -> tuple[Axis, ...]:
     return estimator._axes
 
 
+def batch_column_of(estimator: Any) -> str | None:
+    """Return the name of the column that an embedding took its batches from."""
+    return estimator._batch_column if isinstance(estimator, Estimator) else None
+
+
+def note_batch_column(estimator: Estimator[Any], name: str | None) -> None:
+    """Record the column of a file that an embedding's batches were read from."""
+    estimator._batch_column = name
+
+
 def note_columns(
     estimator: Estimator[Any],
     n_columns: int | None,
@@ -199,6 +211,7 @@ def fitted_fields(
         "feature_names": None if names is None else tuple(names),
         "axes": estimator._axes,
         "preprocessor": None if preprocessor is None else saved(preprocessor),
+        "batch_column": estimator._batch_column,
         "output": getattr(estimator, "_output", None),
     }
 
@@ -207,7 +220,7 @@ def restore(
     estimator: Estimator[Any], record: SavedEstimator, preprocessor: Estimator[Any] | None
 ) -> None:
     """Give an estimator the fit that `record` holds."""
-    estimator._state = record.state
+    estimator._state, estimator._batch_column = record.state, record.batch_column
     note_columns(estimator, record.n_features, record.feature_names, record.axes)
     if preprocessor is not None:
         attach_preprocessor(estimator, preprocessor)

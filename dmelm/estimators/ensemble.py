@@ -14,7 +14,7 @@ from dmelm.estimators.family import ELMClassifier, ELMRegressor
 from dmelm.estimators.machine import SingleMachine
 from dmelm.estimators.predicting import Classifying, Predicting, Regressing
 from dmelm.kernels.arrays import Array
-from dmelm.stages.prediction.fit import PredictorSpec
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.storage.paths import PathLike
 
 

@@ -13,8 +13,7 @@ from dmelm.estimators.base import Fitted
 from dmelm.estimators.machine import SHARED_DOCS, SingleMachine
 from dmelm.estimators.predicting import Classifying, Regressing
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
-from dmelm.stages.prediction.experts import ExpertSpec
-from dmelm.stages.prediction.fit import PredictorSpec
+from dmelm.stages.prediction.spec import ExpertSpec, PredictorSpec
 
 MIN_UNITS = 100
 USUAL_STACK = (RandomLayer(), KernelLayer())

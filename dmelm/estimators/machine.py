@@ -10,11 +10,12 @@ from dmelm.estimators.base import Fitted
 from dmelm.estimators.predicting import Predicting
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
-from dmelm.kernels.prediction.tuning import Design, StackSpec
+from dmelm.kernels.prediction.stack import Design
+from dmelm.kernels.prediction.tuning import StackSpec
 from dmelm.kernels.ridge import ReadoutSpec
 from dmelm.model.prediction import Stream
-from dmelm.stages.prediction.fit import PredictorSpec
 from dmelm.stages.prediction.online import expecting
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.stream import stream_of, take_in
 
 SHARED_DOCS = """

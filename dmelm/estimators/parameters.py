@@ -54,6 +54,15 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def auto_or_flag(name: str, value: Any) -> bool | None:
+    """Return the checked value, or None for "auto"."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not (isinstance(value, str) and value == "auto"):
+        raise InputError(f'{name}={value!r} must be True, False or "auto"')
+    return None
+
+
 def tile_precision(dtype: Any) -> str:
     """Return the hidden tiles' precision. "auto" is float64, which rounds alike anywhere."""
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name

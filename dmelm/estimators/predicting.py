@@ -19,8 +19,9 @@ from dmelm.kernels.prediction.targets import Labels
 from dmelm.model.prediction import Predictor
 from dmelm.stages.capacity import with_settled_capacity
 from dmelm.stages.dataset import ArrayDataset, Dataset, is_table
-from dmelm.stages.prediction.fit import PredictorFit, PredictorSpec, fit_predictor
+from dmelm.stages.prediction.fit import PredictorFit, fit_predictor
 from dmelm.stages.prediction.scoring import score_table
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.table import Table, as_table
 from dmelm.stages.preprocessing.matching import Substitutes
 from dmelm.stages.usable import usable_table

@@ -12,7 +12,7 @@ from dmelm.estimators.predicting import Classifying, Predicting, Regressing, pre
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.kernels.arrays import Array
 from dmelm.stages.dataset import as_dataset, is_table
-from dmelm.stages.prediction.fit import PredictorSpec
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.preprocessing.remarks import shares_by_column
 from dmelm.stages.preprocessing.task import CLASSIFICATION, REGRESSION
 from dmelm.stages.usable import table_targets

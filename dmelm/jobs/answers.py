@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.apply import apply_to_rows, lazily_applied
 from dmelm.engine.rows import Rows, map_with_starts, may_skip
 from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
@@ -15,7 +15,11 @@ from dmelm.jobs import settings
 from dmelm.kernels.arrays import Array, masking_rows
 from dmelm.kernels.prediction.targets import Labels
 from dmelm.kernels.preprocessing.names import listed
+from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
+from dmelm.stages.atlas.applying import cluster_function
+
+TEXT_IN_NPY = "an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr"
 
 
 def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
@@ -25,22 +29,36 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"--probabilities needs a classifier, and {held}")
     if step.interval is not None and not hasattr(estimator, "predict_interval"):
         raise InputError(f"--interval needs a regressor, and {held}")
+    if step.level is not None and not step.clusters:
+        raise InputError("--level says which clusters to give, and needs --clusters")
     if not isinstance(predictor := fitted_record(estimator), Predictor):
+        if step.clusters:
+            cluster_function(predictor, step.level)
         return
+    if step.clusters or step.transfer:
+        raise InputError(f"--clusters and --transfer need an embedding, and {held}")
     if (step.trust and not predictor.density) or (step.interval and not predictor.intervals):
         raise InputError(f"{step.model} was stored with no trust or intervals; fit it again")
     classes = predictor.targets.outputs if isinstance(predictor.targets, Labels) else ()
     has_text = any(output.array.dtype.kind not in "biuf" for output in classes)
     if suffix == ".npy" and has_text and (step.trust or step.probabilities):
-        raise InputError("an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr")
+        raise InputError(TEXT_IN_NPY)
 
 
-def answers_of(estimator: Any, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
-    """Return the lazy results by name, with the main one first."""
+def embedding_answers(manifold: Manifold, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
+    """Return an embedding's lazy results by name, for rows whose batches are corrected."""
+    answers = {"embedding": lazily_applied(manifold.embedder, rows)}
+    if step.trust:
+        answers["trust"] = lazily_applied(manifold.trust, rows)
+    if step.clusters:
+        clusters = lazily_applied(cluster_function(manifold, step.level), rows)
+        answers["cluster"] = da.ma.filled(clusters, -1)
+    return answers
+
+
+def predictor_answers(estimator: Any, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
+    """Return a predictor's lazy results by name, with the main one first."""
     predictor = fitted_record(estimator)
-    if not isinstance(predictor, Predictor):
-        trust = {"trust": estimator.score_samples(rows)} if step.trust else {}
-        return {"embedding": estimator.transform(rows), **trust}
     if step.probabilities:
         answers = _with_probabilities(estimator.predict_proba(rows), predictor.targets, rows)
     else:

@@ -4,22 +4,32 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import dask.array as da
 from upath import UPath
 
-from dmelm.engine.rows import may_skip
+from dmelm.engine.rows import Rows, may_skip
 from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
 from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
 from dmelm.estimators.base import fitted_record, model_columns
 from dmelm.jobs import settings
-from dmelm.jobs.answers import answers_of, check_answers, outside_flags, outside_notice
+from dmelm.jobs.answers import (
+    TEXT_IN_NPY,
+    check_answers,
+    embedding_answers,
+    outside_flags,
+    outside_notice,
+    predictor_answers,
+)
 from dmelm.jobs.inputs import ArrayInput
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
+from dmelm.jobs.transfer import TrainingColumn
 from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
+from dmelm.model.embedding import Manifold
 from dmelm.storage.annotated import to_anndata, to_netcdf
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
@@ -43,6 +53,9 @@ class ApplyJob(StoredModelJob):
         self.kept = self.asked if suffix in (".npy", ".h5ad") else self.input.find_kept(step.keep)
         self._find_columns(self.kept)
         check_answers(self.estimator, step, suffix)
+        self.labels = TrainingColumn.find(step.model, step.transfer) if step.transfer else None
+        if self.labels and not self.labels.is_numeric and suffix == ".npy":
+            raise InputError(TEXT_IN_NPY)
         if suffix == ".h5ad":
             self._check_cells()
         if self.kept and suffix == ".npy":
@@ -51,7 +64,8 @@ class ApplyJob(StoredModelJob):
             )
         fitted = [(model_columns(member).rules, fitted_record(member)) for member in self.steps]
         flags = step.given("name", "input", "out", "model")
-        self.key = digest([self.input.describe(), fitted, self.kept, flags])
+        labels = self.labels and self.labels.fingerprint
+        self.key = digest([self.input.describe(), fitted, self.kept, flags, labels])
         self.counts = dict[str, Array]()
         self.overwrite, self.publication = overwrite, Publication.of_output(self.out, self.key)
         self.publication.precheck(self._check)
@@ -137,7 +151,7 @@ class ApplyJob(StoredModelJob):
         suffix, grid = self.out.suffix.lower(), self.input.grid
         is_table = suffix in TABLE_SUFFIXES
         grid = grid if suffix in (".zarr", ".nc") else replace(grid, coordinates={})
-        results = answers_of(self.estimator, rows, self.step)
+        results = self._answers(rows, store)
         kept = self.input.kept_arrays(() if is_table else self.kept)
         results |= {new: kept[name] for name, new in kept_names(kept, results).items()}
         output = Output(self.out)
@@ -145,6 +159,16 @@ class ApplyJob(StoredModelJob):
         flags, has_gaps = outside_flags(self.estimator, rows), may_skip(rows.array)
         self.counts = write_rows(results, output, grid, self.key, has_gaps, flags)
         return output
+
+    def _answers(self, rows: Rows, store: WorkStore) -> dict[str, da.Array]:
+        manifold = fitted_record(self.estimator)
+        if not isinstance(manifold, Manifold):
+            return predictor_answers(self.estimator, rows, self.step)
+        points = self._corrected(rows)
+        answers = embedding_answers(manifold, points, self.step)
+        if self.labels:
+            answers |= self.labels.transferred(manifold, points, store)
+        return answers
 
     def _kept_cells(self, span: slice) -> dict[str, Any]:
         cells = (self.input.column(name).kept_cells(span) for name in self.kept)

@@ -2,28 +2,38 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
+import dask.array as da
+
 from dmelm.engine.apply import lazily_applied
+from dmelm.engine.rows import Rows
 from dmelm.engine.running import Capacity, Runner, shared, task
 from dmelm.engine.subset import complete_rows
 from dmelm.engine.write import write_rows
 from dmelm.errors import EmbeddingWarning, InputError
-from dmelm.estimators.base import fitted_record
+from dmelm.estimators.base import fitted_record, note_batch_column
 from dmelm.estimators.manifold import ManifoldELM, manifold_spec, search_record
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
 from dmelm.jobs.plan import embedding_plan
 from dmelm.jobs.runs import RunJob, configured
+from dmelm.kernels.atlas.markers import Markers
+from dmelm.persistence import load, steps_of
 from dmelm.report.pages import embedding_report
+from dmelm.stages.atlas.applying import cluster_function, corrected
+from dmelm.stages.atlas.markers import cluster_markers, markers_csv
 from dmelm.stages.embedding.drawing import Drawing, draw_rows, single_columns, with_inputs
 from dmelm.stages.embedding.fit import checked_sample_size
 from dmelm.stages.embedding.recall import recall_of
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
 from dmelm.stages.embedding.sample import uniform_sample
 from dmelm.stages.preprocessing.reading import read
+from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import Output
+from dmelm.storage.paths import write_text
 from dmelm.storage.records import digest
 from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
@@ -32,7 +42,7 @@ USUAL_LABEL_WEIGHT = 0.3
 
 
 def embedder_for(step: settings.Embed) -> Any:
-    model = ManifoldELM(label_weight=USUAL_LABEL_WEIGHT if step.guide_by else 0.0)
+    model = ManifoldELM(clusters="auto", label_weight=USUAL_LABEL_WEIGHT if step.guide_by else 0.0)
     model = configured(model, step.parameters(), step.set)
     if model.label_weight and not step.guide_by:
         raise InputError("label_weight needs labels; name their column with --guide-by")
@@ -46,9 +56,12 @@ class EmbedJob(RunJob):
         self.kept = source.find_kept(step.keep)
         self.colors = [source.find("--color-by", step.color_by)] if step.color_by else []
         self.guides = [source.find("--guide-by", step.guide_by)] if step.guide_by else []
+        self.batches = [source.find("--batch", step.batch)] if step.batch else []
         # A picture that was coloured by labels that it had been given would show nothing.
         labels = [name for name in self.colors if not source.holds_numbers(name)]
-        features = Features(source, self.guides, unless_named=[*self.kept, *labels])
+        features = Features(
+            source, [*self.guides, *self.batches], unless_named=[*self.kept, *labels]
+        )
         checked_sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
         shape = step.image_shape
         is_image = len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
@@ -57,50 +70,82 @@ class EmbedJob(RunJob):
                 f"--image-shape {shape} must be a height, a width and perhaps 3 colours, "
                 f"whose product is the input's {features.width:,} columns"
             )
-        super().__init__(step, features, cluster, overwrite)
+        earlier = None
+        if step.init:
+            manifold_spec(self.estimator.set_params(init=load(step.init)))
+            earlier = digest(fitted_record(steps_of(self.estimator.init)[-1]).embedder)
+        super().__init__(step, features, cluster, overwrite, earlier)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
-        return embedding_plan(self.features, manifold_spec(self.estimator), capacity)
+        spec = manifold_spec(self.estimator)
+        return embedding_plan(self.features, spec, bool(self.batches), capacity)
 
     def _work(self, summary: dict[str, Any], runner: Runner, store: WorkStore) -> str:
         source, model = self.input, self.estimator
-        beside = [*self.colors, *self.guides]
+        fitted_beside = [*self.guides, *self.batches]
+        beside = [*self.colors, *fitted_beside]
         numbers = list(filter(source.holds_numbers, beside))
-        dataset = self.features.load(runner, store, self.guides, beside, numbers, self.kept)
-        features = self.features.prepare(dataset)
+        about = [self.guides, self.batches]
+        features = self.features.prepare(
+            self.features.load(runner, store, about, beside, numbers, self.kept)
+        )
         summary["plan"] = self._final_plan(runner)
+        guide, batch = (source.column(names[0]).lazy() if names else None for names in about)
         with warnings.catch_warnings():
             # The summary holds them.
             warnings.simplefilter("ignore", EmbeddingWarning)
-            model.fit(features, *(source.column(name).lazy() for name in self.guides))
+            model.fit(features, guide, batch)
+        if self.batches:
+            note_batch_column(model, source.column(self.batches[0]).name)
         manifold, search, rows = fitted_record(model), search_record(model), features.rows()
         assert search is not None
-        usable, _, census = complete_rows(rows, store)
+        census = complete_rows(rows, store)[2]
 
-        key = digest([self.identity["input"], features.fingerprint, self.kept, manifold.embedder])
+        key = digest([self.identity["input"], features.fingerprint, self.kept, manifold])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
+        points = corrected(manifold, rows, batch)
+        if manifold.correction:
+            points = replace(points, fingerprint=key)
         # One copy on each worker serves every later pass, and builds its search tables once.
         held = rows.runner.persist(shared(manifold))
+        results = {"embedding": lazily_applied(manifold, points, held)}
+        if hasattr(model, "n_clusters_"):
+            levels = da.ma.filled(lazily_applied(cluster_function(manifold, "all"), points), -1)
+            results |= {"cluster": levels[:, model.default_level_], "cluster_levels": levels}
         kept = source.kept_arrays(self.kept)
-        results = {"embedding": lazily_applied(manifold, rows, held)} | kept
+        results |= {new: kept[name] for name, new in kept_names(kept, results).items()}
         write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
 
-        summary |= self._describe(census)
+        summary |= self._describe(census) | {"input_files": source.files.fingerprint()}
+        if hasattr(model, "n_clusters_"):
+            self._stage_markers(rows, output, store, key)
+        usable = complete_rows(points, store)[0]
         drawn = uniform_sample(usable, model.sample_size_, model.random_state, store, "report")
         [diagnostics] = usable.runner.fetch(task(row_diagnostics, drawn.value.sample, held))
         recall, n_rows = recall_of(manifold, held, usable, drawn.value.sample)
         summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
         drawing, colors = self._drawing(output, kept)
         names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
-        drawing = with_inputs(rows.runner, drawing, rows.array, names, variances, held)
+        drawing = with_inputs(rows.runner, drawing, points.array, names, variances, held)
         return embedding_report(
             summary, search, drawing, colors, vars(diagnostics), self.step.image_shape
         )
+
+    def _stage_markers(self, rows: Rows, output: Output, store: WorkStore, key: str) -> Markers:
+        """Write what sets each cluster of the default level apart, and return it."""
+        model, rules = self.estimator, self.features.rules
+        clusters = retried(output.path, read, output.path, "cluster").reshape(-1)
+        # A gene marks a cluster by being high. In a table, a low value tells as much.
+        both_ways = bool(rules and rules.columns and not rules.normalize)
+        n_clusters = model.n_clusters_[model.default_level_]
+        markers = cluster_markers(rows, clusters, n_clusters, store, key, both_ways)
+        write_text(self._stage("markers"), markers_csv(markers, self.features.feature_names))
+        return markers
 
     def _drawing(self, output: Output, kept: dict[str, Any]) -> tuple[Drawing, list[str]]:
         """Return the rows for the map, and the names of the columns that colour it."""
         named = map(self.input.column, self.colors)
         colors = single_columns({column.name: column.lazy() for column in named})
-        coordinates = retried(output.path, read, output.path)
+        coordinates = retried(output.path, read, output.path, "embedding")
         return draw_rows(Runner(), coordinates, single_columns(kept) | colors), list(colors)

@@ -1,6 +1,6 @@
 """From an input file and its targets to a run folder with a predictor and a report."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from dmelm.engine.running import Capacity, Runner
@@ -19,7 +19,7 @@ from dmelm.jobs.summary import importances_by_column
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.report.pages import prediction_report
 from dmelm.stages.dataset import ArrayDataset, TableDataset
-from dmelm.stages.prediction.fit import sample_size
+from dmelm.stages.prediction.plan import sample_size
 from dmelm.stages.prediction.validation import validate
 from dmelm.stages.preprocessing.folds import split_keys
 from dmelm.stages.usable import table_targets
@@ -59,9 +59,9 @@ class FitJob(RunJob):
         super().__init__(step, features, cluster, overwrite)
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
-        return prediction_plan(
-            self.features, predictor_spec(self.estimator), self.n_targets, capacity
-        )
+        spec = predictor_spec(self.estimator)
+        has_groups = bool(self.split_by) and not self.split.by_time
+        return prediction_plan(self.features, spec, self.n_targets, has_groups, capacity)
 
     def _work(self, summary: dict[str, Any], runner: Runner, store: WorkStore) -> str:
         source, step, features = self.input, self.step, self.features
@@ -88,6 +88,7 @@ class FitJob(RunJob):
         held_out, rules = validate(fit, store), features.rules
         summary |= self._describe(census) | {
             "task": task.name,
+            "predictor_plan": asdict(fit.plan),
             "targets": list(map(without_secrets, self.targets)),
             "split": step.split,
             "n_scored_rows": held_out.n_rows,

@@ -72,6 +72,13 @@ def _additions(group: UPath) -> list[str]:
     return [f"{group} has the attribute {name!r}, which dmelm did not write" for name in names]
 
 
+def _changed_files(folder: RunFolder, summary: dict[str, Any]) -> Iterator[str]:
+    for name in ("report", "markers"):
+        written = summary.get(f"{name}_checksum")
+        if written and file_checksum(folder.result(name)) != written:
+            yield f"{folder.result(name)} differs from what was written"
+
+
 def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
     """Yield what is missing or damaged in a run's folder, a model or an output."""
     summary = folder.read()
@@ -81,9 +88,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
     if summary and summary.get("status") != "complete":
         yield "the run has not finished"
         return
-    report = folder.result("report")
-    if "report_checksum" in summary and file_checksum(report) != summary["report_checksum"]:
-        yield f"{report} differs from what was written"
+    yield from _changed_files(folder, summary)
     results = [folder.result(name) for name in folder.RESULTS if name in summary]
     work = [folder.work / name for name in summary.get("work", ())] if with_work else []
     has_seals = not migrations.is_format_1_summary(summary)

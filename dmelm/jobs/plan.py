@@ -27,21 +27,23 @@ Setting = TypeVar("Setting")
 logger = logging.getLogger(__name__)
 
 
-def embedding_plan(features: Features, spec: ManifoldSpec, capacity: Capacity) -> Plan:
+def embedding_plan(
+    features: Features, spec: ManifoldSpec, has_batches: bool, capacity: Capacity
+) -> Plan:
     def needs(spec: ManifoldSpec) -> list[Need]:
-        return embedding_needs(features.blocks(), spec, capacity)
+        return embedding_needs(features.blocks(), spec, capacity, has_batches=has_batches)
 
     lighter = lighter_specs(features.input.n_rows, features.width, spec)
     return _plan(features.input, capacity, needs, spec, lighter)
 
 
 def prediction_plan(
-    features: Features, spec: PredictorSpec, n_targets: int, capacity: Capacity
+    features: Features, spec: PredictorSpec, n_targets: int, has_groups: bool, capacity: Capacity
 ) -> Plan:
     def needs(spec: PredictorSpec) -> list[Need]:
         blocks = features.blocks()
         encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
-        shape = TableShape(blocks, n_targets, has_groups=True)
+        shape = TableShape(blocks, n_targets, has_groups)
         return [*encoding, *plan_predictor(shape, spec, capacity).needs]
 
     lighter = {}

@@ -25,7 +25,7 @@ from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.preprocessing.names import hint
 from dmelm.model.schema import FORMAT_VERSION
 from dmelm.notices import collecting_notices
-from dmelm.persistence import write_model
+from dmelm.persistence import NOT_STORED, write_model
 from dmelm.stages.capacity import settled_capacity
 from dmelm.stages.preprocessing.remarks import describe_rules
 from dmelm.storage.groups import read_header
@@ -49,7 +49,9 @@ class RunJob:
         features: Features,
         cluster: settings.Cluster,
         overwrite: bool,
+        earlier_map: str | None = None,
     ) -> None:
+        """`earlier_map` is a digest of the model that the fit starts from."""
         assert step.out is not None
         source = self.input = features.input
         self.features = features
@@ -61,6 +63,8 @@ class RunJob:
             # A flag that only shows a column still takes it out of the features.
             "features": digest(features.names),
         }
+        if earlier_map:
+            identity["init"] = earlier_map
         self.identity = _to_store(json.loads(json.dumps(identity)))
         self.overwrite = overwrite
         self.publication = self.folder.publication(digest([__version__, self.identity]))
@@ -183,8 +187,8 @@ class RunJob:
 
 def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, Any]) -> Any:
     """Return `estimator` with the parameters of the flags, and then those of `--set`."""
-    # A run keeps its work in its own folder.
-    known = [name for name in estimator.get_params() if name != "store"]
+    # A run keeps its work in its own folder, and --init names an earlier one.
+    known = [name for name in estimator.get_params() if name not in NOT_STORED]
     for name in assigned:
         if name not in known:
             raise InputError(

@@ -66,6 +66,8 @@ class ScoreJob(StoredModelJob):
         classes = getattr(model, "classes_", np.empty(0))
         has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
         rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
+        if isinstance(model, ManifoldELM):
+            rows = self._corrected(rows)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
         y = (
             spelled_as(y, classes if isinstance(classes, list) else [classes])
@@ -90,7 +92,8 @@ class ScoreJob(StoredModelJob):
         rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
         manifold = fitted_record(model)
         coordinates, trust = manifold(rows), manifold.trust(rows)
-        misses = np.linalg.norm(model.inverse_transform(coordinates) - rows, axis=1)
+        returned = replace(manifold, correction=None).rows_at(coordinates)
+        misses = np.linalg.norm(returned - rows, axis=1)
         # Neighbours are those that the model saw, so columns are scaled as it scales them.
         scaled = replace(fitted_record(model).embedder.projection, axes=None)(rows)
         n_neighbors = validation_neighbors(len(rows))

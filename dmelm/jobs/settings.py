@@ -11,6 +11,7 @@ from dmelm.kernels.preprocessing.names import hint
 JSON_HELP = "Print one JSON summary on standard output."
 KEEP_HELP = "Carry a column to the output as it is."
 TARGET_HELP = "A column, an array or a file. It may repeat."
+BATCH_HELP = "The batches of the rows; by default the column that the embedding used."
 MODEL_HELP = "A run's folder, or a model.zarr."
 
 Model = TypeVar("Model", bound="Settings")
@@ -152,9 +153,14 @@ class Embed(FittingStep):
     guide_by: str | None = option(
         None, "Labels that guide the layout; some may be missing.", "COLUMN"
     )
-    standardize: bool = option(
-        False, "Scale columns that are in different units.", sets="standardize"
+    standardize: bool | None = option(
+        None, "Scale each column; by default only those of a mixed table.", sets="standardize"
     )
+    batch: str | None = option(None, "Take out what sets these batches apart.", "COLUMN")
+    clusters: bool | None = option(
+        None, "Find clusters; by default only where the data is clustered.", sets="clusters"
+    )
+    init: str | None = option(None, "Start from this earlier run's map, and stay near it.", "RUN")
     color_by: str | None = option(
         None, "Colour the report by a column, an array or a file.", "NAME", in_identity=False
     )
@@ -191,6 +197,12 @@ class Apply(BaseStep):
     )
     keep: Names = option((), KEEP_HELP, "COLUMN")
     trust: bool = option(False, "Add each row's trust, from 0 to 1.")
+    batch: str | None = option(None, BATCH_HELP, "COLUMN")
+    clusters: bool = option(False, "Add each row's cluster.")
+    level: int | None = option(None, "The level of those clusters, from 0 for the coarsest.", "N")
+    transfer: str | None = option(
+        None, "Add transferred and confidence: a vote on this column of the run's input.", "COLUMN"
+    )
     probabilities: bool = option(False, "Add a column probability_LABEL for each class.")
     interval: Annotated[float, Field(gt=0, lt=1)] | None = option(
         None, "Add lower and upper, which hold the truth this often, such as 0.9.", "LEVEL"
@@ -203,6 +215,7 @@ class Score(BaseStep):
     command: Literal["score"]
     model: str = option(..., MODEL_HELP, "DIR", positional=True)
     target: Names = option((), TARGET_HELP, "NAME")
+    batch: str | None = option(None, BATCH_HELP, "COLUMN")
 
 
 Step = Annotated[Embed | Fit | Apply | Score, Field(discriminator="command")]

@@ -1,6 +1,7 @@
 """A stored model, and the features that it takes from a new input."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,13 @@ import dask.array as da
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import Capacity
 from dmelm.errors import InputError
-from dmelm.estimators.base import Transformer, feature_axes, model_columns
+from dmelm.estimators.base import (
+    Transformer,
+    batch_column_of,
+    feature_axes,
+    fitted_record,
+    model_columns,
+)
 from dmelm.estimators.ltsa import LTSA
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
@@ -19,6 +26,7 @@ from dmelm.jobs.plan import applying_plan
 from dmelm.jobs.remembered import open_as_fitted, settings_of_fit
 from dmelm.notices import collecting_notices
 from dmelm.persistence import load, steps_of
+from dmelm.stages.atlas.applying import corrected
 from dmelm.stages.dataset import ArrayDataset, TableDataset, as_dataset
 from dmelm.stages.preprocessing.columns import number_blocks
 from dmelm.stages.preprocessing.inference import Options
@@ -46,7 +54,18 @@ class StoredModelJob:
         assert step.input is not None
         fit, rules = settings_of_fit(step.model), self.columns.rules
         self.input = open_as_fitted(step.input, fit, rules, feature_axes(first), self._check_input)
-        self.command = step.command
+        self.command, self.batches = step.command, self._find_batches(step.batch)
+
+    def _find_batches(self, flag: str | None) -> list[str]:
+        """Return the column that `--batch` names, or else the fit's, if this input has it."""
+        if flag:
+            if not getattr(fitted_record(self.estimator), "correction", None):
+                raise InputError("--batch needs an embedding that was fitted with --batch")
+            return [self.input.find("--batch", flag)]
+        if name := batch_column_of(self.estimator):
+            with suppress(InputError):
+                return [self.input.find("--batch", name)]
+        return []
 
     def _check_input(self, source: OpenInput) -> None:
         """Raise if the input, as it was opened, cannot hold the model's columns."""
@@ -55,7 +74,7 @@ class StoredModelJob:
 
     def _find_columns(self, reserved: Sequence[str]) -> None:
         """Find the input's columns that the model takes. `reserved` ones count only if named."""
-        source, given = self.input, self.input.given
+        source, given, reserved = self.input, self.input.given, [*reserved, *self.batches]
         dataset, rules = source.dataset(), self.columns.rules
         named = tuple(source.find_columns("--columns", given.columns))
         dropped = source.find_columns("--drop", given.drop)
@@ -93,7 +112,9 @@ class StoredModelJob:
         source, dataset = self.input, self.input.dataset()
         if isinstance(dataset, TableDataset):
             texts, numeric = self._table_columns(dataset)
-            source.load(store, [*texts, *numeric, *beside], [*numeric, *numbers], kept)
+            numeric += filter(source.holds_numbers, self.batches)
+            used = [*texts, *numeric, *beside, *self.batches]
+            source.load(store, used, [*numeric, *numbers], kept)
         features: Any = dataset if self._in_order is None else _taken(dataset, self._in_order)
         with collecting_notices(source.notices):
             for step in self.steps[:-1]:
@@ -101,6 +122,13 @@ class StoredModelJob:
                 if isinstance(features, da.Array):
                     features = as_dataset(features)
             return model_columns(self.estimator).features(features).rows()
+
+    def _corrected(self, rows: Rows) -> Rows:
+        """Return the rows that an embedding's maps take, less the offsets of their batches."""
+        batch = self.input.column(self.batches[0]).lazy() if self.batches else None
+        with collecting_notices(self.input.notices):
+            points: Rows = corrected(fitted_record(self.estimator), rows, batch)
+        return points
 
     def _table_columns(self, table: TableDataset) -> tuple[list[str], list[str]]:
         """Return the table's columns that the model reads as text, and those that are numbers."""

@@ -17,6 +17,7 @@ from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
 from dmelm.model.preprocessing import Rules
+from dmelm.persistence import NOT_STORED
 from dmelm.stages.preprocessing.remarks import shares_by_column
 from dmelm.version import __version__
 
@@ -91,7 +92,8 @@ def importances_by_column(importances: Array, rules: Rules | None) -> dict[str, 
 def plain(value: Any) -> Any:
     """Return an estimator's parameters, nested estimators and layers too, as JSON values."""
     if hasattr(value, "get_params"):
-        return {name: plain(item) for name, item in value.get_params(deep=False).items()}
+        given = value.get_params(deep=False)
+        return {name: None if name in NOT_STORED else plain(item) for name, item in given.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return asdict(value) if isinstance(value, RandomLayer | KernelLayer) else value
@@ -135,6 +137,13 @@ def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:
         },
         "member_weights": model.weights_.tolist(),
     }
+    if hasattr(model, "n_clusters_"):
+        described["n_clusters"] = list(model.n_clusters_)
+        described["chosen"]["cluster_level"] = model.default_level_
+        described["chosen"]["n_clusters"] = model.n_clusters_[model.default_level_]
+    if manifold.correction:
+        counts = manifold.correction.counts.tolist()
+        described["batches"] = dict(zip(manifold.correction.names, counts, strict=True))
     if search := search_record(model):
         described["chosen"] |= {
             "seeding": search.chosen.seeding,

@@ -99,7 +99,8 @@ class Steps:
         outs = [earlier.out for earlier in self._steps.values() if not isinstance(earlier, Score)]
         if len({folded(str(out)) for out in outs}) < len(outs):
             raise InputError(f"the step {name!r} would write over an earlier step's result")
-        if not (reads_step or maker):
+        has_earlier_map = isinstance(step, Embed) and step.init in outs[:-1]
+        if not (reads_step or maker or has_earlier_map):
             self._jobs[name] = self._job(name, step)
             self._count(self._jobs[name].input)
             return
@@ -125,18 +126,23 @@ class Steps:
             usual = f"{name}.zarr" if isinstance(step, Apply) else name
             paths["out"] = str(_within(self._out, step.out or usual))
         if isinstance(step, Apply | Score):
-            maker = self._steps.get(step.model)
-            if isinstance(maker, Apply | Score):
-                raise InputError(f"the step {step.model!r} makes no model")
-            model = text_with_secrets(_within(self._folder, step.model))
-            paths["model"] = maker.out if maker else model
+            paths["model"] = self._model_path(step.model)
         for key in ("target", "keep"):
             if hasattr(step, key):
                 paths[key] = tuple(map(as_file, getattr(step, key)))
-        for key in ("color_by", "guide_by"):
+        for key in ("color_by", "guide_by", "batch"):
             if column := getattr(step, key, None):
                 paths[key] = as_file(column)
+        if isinstance(step, Embed) and step.init:
+            paths["init"] = self._model_path(step.init)
         return paths
+
+    def _model_path(self, model: str) -> str:
+        """Return the folder of the earlier step of this name, or else the path that it is."""
+        maker = self._steps.get(model)
+        if isinstance(maker, Apply | Score):
+            raise InputError(f"the step {model!r} makes no model")
+        return str(maker.out) if maker else text_with_secrets(_within(self._folder, model))
 
     def _output_of(self, name: str) -> str:
         step = self._steps[name]

@@ -11,6 +11,7 @@ class SavedEstimator:
     """An estimator's parameters, and its fitted state unless it is only another's parameter.
 
     `preprocessor` is the one that it fitted on a table. `output` is its choice by `set_output`.
+    `batch_column` is the column that an embedding took its batches from.
     """
 
     name: str
@@ -21,3 +22,4 @@ class SavedEstimator:
     axes: tuple[Axis, ...] = ()
     preprocessor: "SavedEstimator | None" = None
     output: str | None = None
+    batch_column: str | None = None

@@ -88,6 +88,8 @@ def to_anndata(output: Output, path: UPath, original: UPath) -> None:
                     if "obsm" not in file:
                         anndata.io.write_elem(file, "obsm", {})
                     anndata.io.write_elem(file["obsm"], EMBEDDING_KEY, values)
+                elif name == "cluster":
+                    columns[COLUMN_PREFIX + name] = _cluster_categories(values)
                 else:
                     # HDF5 takes a slash for a group.
                     title = name if "/" in true_names[name] else true_names[name]
@@ -106,6 +108,14 @@ def _upgrade(local: str) -> None:
     if is_older:
         with warnings.catch_warnings(action="ignore"):
             anndata.read_h5ad(local).write_h5ad(local)
+
+
+def _cluster_categories(clusters: Array) -> Any:
+    """Return clusters as scanpy keeps its own: categories "0", "1" ... with a gap for -1."""
+    import pandas as pd
+
+    names = pd.Index([str(number) for number in range(clusters.max() + 1)], object)
+    return pd.Categorical.from_codes(clusters, names).remove_unused_categories()
 
 
 def _obs_columns(name: str, values: Array) -> dict[str, Any]:

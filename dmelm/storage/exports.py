@@ -41,7 +41,7 @@ def check_output(path: UPath, inputs: Iterable[UPath]) -> None:
     for place in (path, *path.parents):
         if (name := folded(place.name)) in (WORK_NAME, *RunFolder.RESULTS.values()):
             run = RunFolder(place.parent)
-            results = results_of(run.finished().get("command") or run.read().get("command"))
+            results = results_of(run.finished() or run.read())
             if results and name in (WORK_NAME, *(run.RESULTS[result] for result in results)):
                 raise InputError(f"{place} belongs to the run in {run.path}; write elsewhere")
 

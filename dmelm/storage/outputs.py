@@ -30,6 +30,7 @@ ROW_AXIS = "row"
 COORDINATE_CHUNK_VALUES = 2**20
 COLUMN_AXES = {
     "embedding": "component",
+    "cluster_levels": "level",
     "prediction": "output",
     "lower": "output",
     "upper": "output",

@@ -39,6 +39,7 @@ _FILE = re.compile(r"(?s)(/|\\\\|[A-Za-z]:[/\\]|[\w+]+://).*\.\w+/?")
 class RunFolder:
     RESULTS: ClassVar = {
         "embedding": "embedding.zarr",
+        "markers": "markers.csv",
         "model": "model.zarr",
         "report": "report.html",
         "workflow": "workflow.toml",
@@ -128,7 +129,7 @@ class RunFolder:
             causes = [key for key in changed if key != "features"] or changed
             why = f" ({'; '.join(notes)})" if notes and "input" in causes else ""
             raise self.refusal(f"differs in its {' and '.join(causes)}{why}")
-        for name in {*results_of(identity["command"])} - {*results_of(earlier.get("command"))}:
+        for name in {*results_of(identity)} - {*results_of(earlier)}:
             if name != "workflow" and exists(self.result(name)):
                 raise InputError(f"{self.result(name)} exists; add --overwrite to replace it")
 
@@ -152,11 +153,13 @@ class RunFolder:
         self, publication: Publication, summary: dict[str, Any], staged: Mapping[str, UPath]
     ) -> dict[str, Any]:
         """Commit the `staged` results and then `run.json`, and drop what no later run can use."""
-        names = results_of(summary["command"])
+        if "markers" in staged:
+            summary = summary | {"markers_checksum": file_checksum(staged["markers"])}
+        names = results_of(summary)
         summary = summary | {name: str(self.result(name)) for name in names}
         summary["report_checksum"] = file_checksum(staged["report"])
         summary = _write(last := publication.staged(SUMMARY_NAME), summary, "complete")
-        earlier = results_of(self.finished().get("command"))
+        earlier = results_of(self.finished())
         removals = [self.RESULTS[name] for name in earlier if name not in names]
         # No `run.json` says "complete" of results that are half old and half new.
         if removals or {"model", "embedding"} & set(staged):
@@ -179,11 +182,14 @@ class RunFolder:
         return has_work or "run" in model or (bool(model) and exists(self.summary))
 
 
-def results_of(command: str | None) -> list[str]:
-    """Return the results that a command puts in its folder."""
-    if not command:
+def results_of(run: Mapping[str, Any]) -> list[str]:
+    """Return the results in the folder of a finished run, or those that a new one may write."""
+    if not run.get("command"):
         return []
-    return [name for name in RunFolder.RESULTS if (name, command) != ("embedding", "fit")]
+    lacking = ["embedding", "markers"] if run["command"] == "fit" else []
+    if "work" in run and "markers_checksum" not in run:
+        lacking.append("markers")
+    return [name for name in RunFolder.RESULTS if name not in lacking]
 
 
 def identity_of(path: UPath) -> dict[str, Any]:

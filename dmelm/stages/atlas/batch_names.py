@@ -42,7 +42,7 @@ class BatchCounts:
 def batch_column(batch: Any, n_rows: int) -> da.Array:
     """Return the batch of each of `n_rows` rows, from a column or from one name for all."""
     if not is_lazy(batch) and np.ndim(batch) == 0:
-        return da.full(n_rows, batch, object)
+        return da.full(n_rows, batch, dtype=object, chunks=-1)
     if isinstance(batch, list | tuple):
         # NumPy would turn a NaN among texts into the text "nan".
         batch = np.array(batch, object)
