@@ -149,9 +149,7 @@ def _in_fewest_components(
 
 
 def _dimension_of_landmarks(context: Context) -> Dimension:
-    # The set that follows the density repeats the scale of another.
-    plans = [plan for plan in context.plan.sample_landmarks if plan.seeding != "random"]
-    sets = [find_landmarks(context, plan) for plan in plans]
+    sets = [find_landmarks(context, plan) for plan in context.plan.sample_landmarks]
     points = Work(context.prepared.key, context.prepared.value.points)
     work = context.work(DIMENSION, estimate_dimension, points, *(s.work for s in sets if s))
     dimension: Dimension = context.runner.fetch(context.finish("dimension", work).value)[0]

@@ -18,7 +18,7 @@ from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, LandmarkPlan
 from dmelm.kernels.embedding.limits import MANY_LANDMARKS, check_memory
 from dmelm.kernels.embedding.structure import MIN_ROWS, Structure
 from dmelm.kernels.projection import most_components
-from dmelm.stages.embedding.memory import REGION_BYTES, graph_bytes, most_that_fit
+from dmelm.stages.embedding.memory import REGION_BYTES, cluster_bytes, graph_bytes, most_that_fit
 from dmelm.stages.embedding.spec import LayoutTraits, ManifoldSpec
 
 # A sheet's patches hold at least this share of their variance in its dimensions, at some scale.
@@ -137,7 +137,8 @@ def make_plan(
     width = evidence.width if denoise else widest
 
     wanted = min(spec.max_landmarks, evidence.n_rows)
-    fitting = most_that_fit(capacity, wanted, width, graph_bytes(evidence.n_components))
+    each = graph_bytes(evidence.n_components) + cluster_bytes(spec, capacity)
+    fitting = most_that_fit(capacity, wanted, width, each)
     gathered_rows = spec.n_landmarks or fitting
     is_cut = not spec.n_landmarks and gathered_rows < wanted
     sample_landmarks = _sample_landmarks(evidence, spec)
