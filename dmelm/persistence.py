@@ -43,7 +43,7 @@ def save(model: Any, path: PathLike) -> None:
     """
     folder = absolute(path)
     if not is_vacant(folder) and "format_version" not in read_header(folder):
-        raise InputError(f"{path} exists and is no dmelm model; save to a new path")
+        raise InputError(f"{path} exists and is not a dmelm model; save to a new path")
     check_no_foreign_files(folder)
     with replacing(folder) as scratch:
         write_model(model, scratch)
@@ -62,7 +62,9 @@ def load(path: PathLike) -> Any:
     folder = _model_folder(absolute(path))
     version = read_header(folder).get("format_version")
     if version is None and folder.name == "model.zarr":
-        raise DamagedError(f"{folder} is missing or damaged; the command that made it mends it")
+        raise DamagedError(
+            f"{folder} is missing or damaged; run the command that made it again to repair it"
+        )
     if version is None:
         raise InputError(f"{path} is neither a dmelm model nor a run's folder")
     if version not in range(1, FORMAT_VERSION + 1):
@@ -74,7 +76,7 @@ def load(path: PathLike) -> Any:
     try:
         check(record)
     except ValueError as error:
-        raise DamagedError(f"{folder} is no valid model: {error}") from error
+        raise DamagedError(f"{folder} is not a valid model: {error}") from error
     return _from_record(record)
 
 

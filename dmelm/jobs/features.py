@@ -40,7 +40,7 @@ class Features:
         unless_named: Sequence[str] = (),
         **encoding: Any,
     ) -> None:
-        """`never` and `unless_named` are names that other flags use, and so are no features.
+        """`never` and `unless_named` are names that other flags use, and so are not features.
 
         `encoding` holds the `Preprocessor`'s parameters that a predictor adds.
         """

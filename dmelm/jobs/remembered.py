@@ -44,7 +44,8 @@ def open_as_fitted(
     keys = [key for key in READING_KEYS[files.format] if key in fit and key not in given.given()]
     if not keys:
         return open_input(given, rules, axes, files)
-    choices = [own for size in range(len(keys), -1, -1) for own in combinations(keys, size)]
+    sizes = range(len(keys), -1, -1)
+    choices = [choice for size in sizes for choice in combinations(keys, size)]
     if rules and all(map(str.isdecimal, rules.columns)):
         # With no header to confirm it, skipping lines could drop rows unseen.
         choices.sort(key=lambda choice: "skip" in choice)

@@ -10,6 +10,7 @@ import tomli_w
 from sklearn.pipeline import Pipeline
 from upath import UPath
 
+from dmelm.engine.memory import USABLE_SHARE
 from dmelm.engine.running import Capacity, Runner, watching
 from dmelm.engine.subset import Census
 from dmelm.errors import InputError, without_secrets
@@ -98,7 +99,7 @@ class RunJob:
                 watching(times),
                 logging_to(log.append),
             ):
-                self.plan(runner.capacity())
+                self._check_plan_fits(self.plan(runner.capacity()))
                 report = self._work(summary, runner, store)
             self._stage_model()
             write_text(self._stage("report"), report)
@@ -119,6 +120,17 @@ class RunJob:
             # Replacing a finished run is a new beginning.
             return settled_capacity(Runner(), store, [self.identity, finished.get("checksum")])
         return Capacity(named.memory, named.threads, named.threads)
+
+    def _check_plan_fits(self, plan: Plan) -> None:
+        """Refuse a plan for the workers that the step names, if those at hand are too small."""
+        peak = max(stage["peak_bytes"] for stage in plan["stages"].values())
+        memory = Runner().capacity().memory
+        if (named := self._step.planned_for) and memory < min(named.memory, peak / USABLE_SHARE):
+            raise InputError(
+                f"the step is planned for workers of {named.memory / 1e6:,.0f} MB and needs about "
+                f"{peak / 1e6:,.0f} MB, but these have {memory / 1e6:,.0f} MB; use larger ones, "
+                "or remove planned_for to fit a model that suits these"
+            )
 
     def _workflow(self, planned_for: Mapping[str, Any]) -> str:
         """Return the text of the workflow file that repeats this run."""
@@ -142,7 +154,7 @@ class RunJob:
         if is_this_code:
             raise self.folder.refusal("has had another model saved over its own")
         if not (summary and is_whole(self.folder.path)):
-            raise self.folder.refusal("is damaged, and that only its own release could mend")
+            raise self.folder.refusal("is damaged, and was made by another release")
         notice = "another release finished this run, so it is left as it is; --overwrite fits anew"
         return summary | {"notices": [*summary.get("notices", ()), notice]}
 

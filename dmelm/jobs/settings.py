@@ -289,7 +289,7 @@ class Workflow(Settings):
 
 
 class Invocation(Settings):
-    """The flags that say how to run a command, and are no keys of a workflow."""
+    """The flags that say how to run a command, and are not keys of a workflow."""
 
     overwrite: bool = option(False, "Replace an earlier result.")
     dry_run: bool = option(False, "Check, print the memory plan, and stop.")

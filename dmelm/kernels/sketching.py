@@ -85,7 +85,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Step:
+class NewtonStep:
     """A Newton step's solution, the statistics that it solves exactly, and the start of another.
 
     `gain` is the share of the squared error that the step removed.
@@ -166,7 +166,7 @@ def newton_step(
     sums: Sums,
     validation_rows: Array,
     spec: ReadoutSpec,
-) -> Step:
+) -> NewtonStep:
     """Return the step from the guess. Its ridge is tuned on the fold, as in an exact solve."""
     guess, gradient, sketch = given.guess, sums.gradient, sums.sketch or given.sketch
     total = SufficientStatistics(
@@ -195,7 +195,7 @@ def newton_step(
     # Steps start from the trial, so that the fold's targets stay out of it.
     following = _starting_at(solution.trial, solution.alpha, total, 1.0, path)
     solution = replace(solution, residual=float(residual))
-    return Step(solution, total, float(np.mean(np.abs(gain) / errors)), following)
+    return NewtonStep(solution, total, float(np.mean(np.abs(gain) / errors)), following)
 
 
 def _moments(sketch: Moments, sums: Gradient, guess: Guess) -> Moments:

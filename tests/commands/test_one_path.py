@@ -144,7 +144,7 @@ def test_genes_in_another_order_are_matched_in_python(gene_run, counts, tmp_path
     expected, model = np.asarray(dmelm.read(gene_run / "embedding.zarr")), load(gene_run)
     for query in queries:
         assert_same(expected, model.transform(query))
-    with pytest.raises(InputError, match="'gene0' is no column of the input"):
+    with pytest.raises(InputError, match="'gene0' is not a column of the input"):
         model.transform(counts.add_prefix("ENSG_"))
 
 
@@ -233,3 +233,6 @@ def test_a_run_keeps_the_memory_that_it_began_with(tmp_path, monkeypatch):
     summary_of(*arguments, tmp_path / "small", "--overwrite")
     assert json.loads((tmp_path / "small/run.json").read_text())["planned_for"]["memory"] == 4e9
     assert model_of("small") == model_of("large")
+
+    monkeypatch.setattr(running, "memory_limit", lambda: 450_000_000)
+    assert "remove planned_for" in refusal("run", tmp_path / "large/workflow.toml")

@@ -37,7 +37,7 @@ def test_columns_are_found_by_name(estimator, rng):
     assert list(model.feature_names_in_) == ["a", "b", "c"]
     np.testing.assert_array_equal(answer(frame[["c", "a", "b"]].assign(more=1)), answer(frame))
     for wrong in (frame[["a", "b"]], frame.add_prefix("other_")):
-        with pytest.raises(ValueError, match="is no column of the input"):
+        with pytest.raises(ValueError, match="is not a column of the input"):
             answer(wrong)
 
 

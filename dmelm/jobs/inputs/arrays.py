@@ -43,7 +43,7 @@ class ArrayInput(OpenInput):
         )
         self._note_files(list(files.members), files.passed_over)
         if cube.name:
-            named = f" along ({listed(cube.axes)})" * any(cube.axes)
+            named = f" along ({listed(cube.axes)})" if any(cube.axes) else ""
             self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
         self.row_axes = self._row_axes(cube)
         self.source = self.features = flattened(cube, self.row_axes)
@@ -58,9 +58,9 @@ class ArrayInput(OpenInput):
         self._arrange(axes)
         self._coordinates = coordinates_along(cube, self.row_axes)
         found = row_names_among(self._coordinates, self.row_axis) if self.row_axis else {}
-        found = {name: own for name, own in found.items() if name not in self.names}
+        found = {name: array for name, array in found.items() if name not in self.names}
         self.row_names = list(found)
-        self._arrays |= {name: ArrayColumn(name, own) for name, own in found.items()}
+        self._arrays |= {name: ArrayColumn(name, array) for name, array in found.items()}
 
     @property
     def row_axis(self) -> str:
@@ -74,7 +74,9 @@ class ArrayInput(OpenInput):
         is_known = bool(names) and all(names) and set(names) < set(cube.axes)
         axes = row_axes_of(cube, self.given.feature_axes or (names if is_known else None))
         if is_known and (odd := [cube.axes[at] for at in axes if cube.axes[at] in names]):
-            raise InputError(f"the model's features lie along {listed(odd)}; mend --feature-axes")
+            raise InputError(
+                f"the model's features lie along {listed(odd)}; correct --feature-axes"
+            )
         return axes
 
     def _arrange(self, wanted: Sequence[Axis]) -> None:
@@ -95,7 +97,7 @@ class ArrayInput(OpenInput):
     def find_columns(self, flag: str, names: Iterable[str]) -> list[str]:
         """Return these columns' names. A column with a label still has its number too."""
         by_number = dict(zip(numbered(len(self.names)), self.names, strict=True))
-        return super().find_columns(flag, [by_number.get(own, own) for own in self.split(names)])
+        return super().find_columns(flag, [by_number.get(name, name) for name in self.split(names)])
 
     def _along_rows(self, source: Source, is_apart: bool) -> Source:
         rows = {at: self.cube.axis(axis, is_apart) for at, axis in enumerate(self.row_axes)}
@@ -114,8 +116,8 @@ class ArrayInput(OpenInput):
         sides = tuple(self.cube.shape[axis] for axis in self.row_axes)
         if len(sides) == 1:
             along = {
-                name: replace(own, axes=(ROW_AXIS,) * own.ndim)
-                for name, own in self._coordinates.items()
+                name: replace(array, axes=(ROW_AXIS,) * array.ndim)
+                for name, array in self._coordinates.items()
             }
             return replace(super().grid, coordinates=along)
         named = dict(enumerate(self.cube.axes))

@@ -132,10 +132,9 @@ class OpenInput:
 
     def _note_files(self, taken: Sequence[UPath], passed_over: Sequence[UPath]) -> None:
         for verb, paths in {"read": taken, "passed over": passed_over}.items():
-            if own := self.files.named(paths):
-                self.notices.append(
-                    f"{verb} {len(own):,} file{'s' * (len(own) > 1)}: {listed(own)}"
-                )
+            if names := self.files.named(paths):
+                noun = "files" if len(names) > 1 else "file"
+                self.notices.append(f"{verb} {len(names):,} {noun}: {listed(names)}")
 
     def _noted(self, source: Source) -> Source:
         """Return `source`, with its doubts noted, and its other files in the fingerprint."""

@@ -40,7 +40,7 @@ class TableInput(OpenInput):
         self.row_names = [name for name in named if name not in self.split(given.drop)]
         # Only the text of Parquet is left for the Preprocessor to read as numbers.
         self.is_typed = not (files.format == "parquet" and given.decimal)
-        vectors = (own.name for own in table.head.schema if is_vector(own.type))
+        vectors = (field.name for field in table.head.schema if is_vector(field.type))
         self._vector_widths = {name: vector_width(table.head[name]) for name in vectors}
         self._loaded: Any = None
         self._numbers: Collection[str] = ()

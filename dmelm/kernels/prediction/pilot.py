@@ -37,7 +37,7 @@ KERNELS_TRIED = ("laplace", "gaussian")
 
 
 @dataclass(frozen=True)
-class Trial:
+class PilotTrial:
     """One pilot fit: the step of the search that ran it, its last layer and its error."""
 
     step: str
@@ -98,7 +98,7 @@ class Pilot:
     auto_scale: bool
     n_units: int
     step: str = "scales"
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[PilotTrial] = field(default_factory=list)
 
     def trial(self, base: Stack, layers: Sequence[Layer], n_rows: int = PILOT_ROWS) -> PilotFit:
         stack = build_stack(base, layers, self.sample.rows, self.seed)
@@ -109,7 +109,7 @@ class Pilot:
             # Squared error favours sharper units than those that classify best.
             validation = validation_part(examples)
             error = softmax_error(solution.predictions, validation, self.class_counts)
-        self.trials.append(Trial(self.step, layers[-1], float(error)))
+        self.trials.append(PilotTrial(self.step, layers[-1], float(error)))
         return PilotFit(stack, tuple(layers), solution, error)
 
     def search(

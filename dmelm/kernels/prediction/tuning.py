@@ -10,7 +10,7 @@ from dmelm.kernels.prediction.descriptions import AUTO, Layer
 from dmelm.kernels.prediction.pilot import (
     PILOT_UNITS,
     Pilot,
-    Trial,
+    PilotTrial,
     has_unit_at_every_row,
     kinds_of,
     with_last,
@@ -44,7 +44,7 @@ class Tuning:
     """The chosen design, and the pilot fits that led to it, in order. Models keep the design."""
 
     design: Design
-    trials: tuple[Trial, ...]
+    trials: tuple[PilotTrial, ...]
 
 
 def design(

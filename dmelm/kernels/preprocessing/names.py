@@ -58,7 +58,7 @@ def require_places(wanted: Sequence[str], names: Sequence[str], role: str) -> li
     places = places_of(wanted, names)
     if None in places:
         name = wanted[places.index(None)]
-        raise InputError(f"{role} {name!r} is no column of the input; {hint(name, names)}")
+        raise InputError(f"{role} {name!r} is not a column of the input; {hint(name, names)}")
     return [place for place in places if place is not None]
 
 

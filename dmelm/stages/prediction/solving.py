@@ -18,7 +18,7 @@ from dmelm.kernels.ridge import (
     solve_statistics,
     validation_part,
 )
-from dmelm.kernels.sketching import Preconditioner, Step, Sums, newton_step, precondition
+from dmelm.kernels.sketching import NewtonStep, Preconditioner, Sums, newton_step, precondition
 from dmelm.stages.prediction.training import Training
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -127,7 +127,7 @@ def _step(
     given: Preconditioner,
     sums: Sums,
     spec: ReadoutSpec,
-) -> Step:
+) -> NewtonStep:
     return newton_step(
         design.stack, given, sums, validation_part(sample).rows, design.stack.readout_spec(spec)
     )

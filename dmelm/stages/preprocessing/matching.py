@@ -88,7 +88,9 @@ def match_names(
             f"{share:.1%} of its signal; they are filled with the training mean: {listed(absent)}"
         )
         return replace(match, notices=(notice,))
-    cause = f"the model's column {absent[0]!r} is no column of the input; {hint(absent[0], names)}"
+    cause = (
+        f"the model's column {absent[0]!r} is not a column of the input; {hint(absent[0], names)}"
+    )
     if share > MAX_ABSENT_SHARE:
         raise InputError(
             f"{cause} (it lacks {listed(absent)}, with {share:.0%} of the model's signal; "
