@@ -43,7 +43,7 @@ def test_one_model_replaces_another(saved):
 
 def test_other_files_and_unfitted_models_are_refused(roll_model, tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
-    with pytest.raises(InputError, match="no dmelm model"):
+    with pytest.raises(InputError, match="not a dmelm model"):
         save(roll_model, tmp_path)
     with pytest.raises(NotFittedError):
         save(ManifoldELM(), tmp_path / "model.zarr")
