@@ -50,6 +50,12 @@ def many_blocks(monkeypatch):
     cut_into_many_blocks(monkeypatch)
 
 
+@pytest.fixture
+def one_thread(monkeypatch):
+    """No task is then under way at an interrupt, so what is finished can be counted exactly."""
+    monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     np.savez(path := tmp_path_factory.mktemp("data") / "rows.npz", X=X, y=TRUTH[:, 0])
@@ -77,36 +83,38 @@ def complete_run(data, tmp_path_factory):
     return run
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_finished_output_blocks_and_members_are_not_made_again(data, run, expected, monkeypatch):
     arguments, written, write = ("embed", data, "--out", run, *SMALL, *LOCAL), [], Chunks.write
-    interrupted("apply", 0.5, *arguments)
+    interrupted("apply", 0.8, *arguments)
     assert summary_of("info", run)["status"] == "incomplete"
     monkeypatch.setattr(Chunks, "write", lambda *args: written.append(args[2]) or write(*args))
     timings = summary_of(*arguments)["timings"]
     assert timings["members"]["reused"] == 2
-    assert 40 - len(written) == timings["apply"]["reused"] >= 20
+    assert (timings["apply"]["reused"], len(written), len(set(written))) == (32, 8, 8)
     assert_same(expected, read(run / "embedding.zarr"))
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_an_interrupted_apply_goes_on_and_shows_no_partial_file(
     data, complete_run, tmp_path, expected
 ):
     arguments = ("apply", complete_run, data, "--out", tmp_path / "out.npy", *LOCAL)
-    interrupted("apply", 0.5, *arguments)
+    interrupted("apply", 0.8, *arguments)
     assert not (tmp_path / "out.npy").exists()
-    assert summary_of(*arguments)["timings"]["apply"]["reused"] >= 20
+    assert summary_of(*arguments)["timings"]["apply"]["reused"] == 32
     assert_same(expected, np.load(tmp_path / "out.npy"))
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, monkeypatch):
     monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("dmelm.engine.running.CPU_COUNT", 1)
     flags = ("--model", "elm", "--hidden", 30, "--set", "scale=0.5")
     arguments = ("fit", data, "--target", "y", "--out", run, *flags, *LOCAL)
     interrupted("moments", 0.7, *arguments)
     ranges = [path.name.split("-")[-2:] for path in run.glob("work.zarr/statistics-*.rows-*")]
     n_kept = sum(int(stop) - int(start) for start, stop in ranges)
-    assert 0 < n_kept < len(X)
+    assert n_kept == 12_000
     monkeypatch.setattr("dmelm.storage.inputs.source.MAX_BLOCK_ROWS", 700)
     heights, statistics = [], training.sufficient_statistics
     monkeypatch.setattr(
@@ -115,7 +123,7 @@ def test_a_reduction_goes_on_from_its_checkpoint_with_other_blocks(data, run, mo
         lambda *args: heights.append(len(args[1])) or statistics(*args),
     )
     assert summary_of(*arguments)["timings"]["sample"]["reused"] == 1
-    assert sum(heights) == len(X) - n_kept
+    assert sum(heights) == 8000
     assert_same(
         ELMRegressor(30, scale=0.5, random_state=0).fit(X, TRUTH[:, 0]).predict(X),
         load(run).predict(X),
