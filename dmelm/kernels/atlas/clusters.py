@@ -32,8 +32,10 @@ MIN_MEAN_SIZE = 10
 CHANCE_AGREEMENT = 0.75
 # Leiden's cuts seek out chance gaps, and so look this many deviations deep with no valley.
 CHANCE_DEVIATIONS = 0.25
-# On a sheet, a boundary counts if its density is less than that of its sides by this factor.
-SHEET_VALLEY = 2.0
+# Pieces of a sheet are separate if the rows between them lie farther apart by the first factor, or
+# if the edges between them weigh less than the second number. Both are beyond what chance gives,
+# and one chance gap nearly cuts a thin curve.
+SHEET_GAP, CURVE_GAP = (1.6, 0.5), (3.0, 0.02)
 # Patches of a sheet at this resolution are large enough that chance hardly thins a whole boundary.
 SHEET_RESOLUTION = 0.25
 # Joining holds a dense matrix of all pairs of clusters.
@@ -108,7 +110,7 @@ def choose_levels(hierarchy: Hierarchy, *partitions: Array) -> Clusters:
     )
     labels, resolution, _ = default
     if _count(labels) <= MAX_JOINED:
-        whole = joined(hierarchy.graph, labels, hierarchy.log_radii, 0, CHANCE_DEVIATIONS)
+        whole = joined(hierarchy.graph, labels, hierarchy.log_radii, deviations=CHANCE_DEVIATIONS)
         finer = partitions[RESOLUTIONS.index(resolution) + 1]
         levels.append((whole, resolution, adjusted_rand_index(whole, finer)))
     # Of levels with one count the last is kept, and the default before any other.
@@ -117,13 +119,16 @@ def choose_levels(hierarchy: Hierarchy, *partitions: Array) -> Clusters:
     return _clusters([by_count[count] for count in counts], counts.index(_count(labels)))
 
 
-def sheet_pieces(found: Neighbors, dimension: int, seed: int) -> Clusters:
-    """Return one level: the separate pieces of a smooth sheet of this intrinsic dimension."""
+def sheet_pieces(found: Neighbors, seed: int) -> Clusters:
+    """Return one level: the separate pieces of a smooth sheet or curve."""
     hierarchy, resolution = build_hierarchy(found, seed), SHEET_RESOLUTION
     labels = cluster_at(hierarchy, resolution, seed)
     if _count(labels) <= MAX_JOINED:
-        depth = math.log(SHEET_VALLEY) / dimension
-        labels = joined(hierarchy.graph, labels, hierarchy.log_radii, depth, 0)
+        factor, min_link = CURVE_GAP if _is_thin_curve(found) else SHEET_GAP
+        depth = math.log(factor)
+        labels = joined(
+            hierarchy.graph, labels, hierarchy.log_radii, depth=depth, min_link=min_link
+        )
     return _clusters([(labels, resolution, 1.0)], 0)
 
 
@@ -140,6 +145,12 @@ def adjusted_rand_index(first: Array, second: Array) -> float:
         return 1.0
     expected = in_first * in_second / math.comb(len(first), 2)
     return (in_both - expected) / ((in_first + in_second) / 2 - expected)
+
+
+def _is_thin_curve(found: Neighbors) -> bool:
+    """Return whether the dimension among neighbours rounds to 1 (Levina and Bickel, 2004)."""
+    logs = np.log(found.distances[:, 1:] + 1e-300)
+    return bool(1.5 * np.median(logs[:, -1] - logs.mean(axis=1)) > 1)
 
 
 def _count(labels: Array) -> int:

@@ -14,6 +14,7 @@ from dmelm.kernels.atlas.correction import (
     directions_of,
     weighted,
 )
+from dmelm.kernels.atlas.matching import group_means, matching_shift
 from dmelm.kernels.regions import k_means
 
 N_CENTRES, MIN_ROWS_PER_CENTRE = 100, 25
@@ -36,8 +37,6 @@ PRIOR_ROWS = 2.0
 BALANCED = 0.6
 # Batches that have less than this share of their rows at common centres have not met.
 MIN_OVERLAP = 0.05
-# Covariances that differ by less than this share show the same groups in the same places.
-SHAPE_TOLERANCE = 0.6
 
 
 @dataclass(frozen=True)
@@ -66,12 +65,7 @@ def harmonise(batches: Sequence[Array], seed_points: Array) -> Harmonised:
 
 def offsets_of_new_batch(points: Array, centres: Centres) -> BatchOffsets:
     """Return the offsets of one batch against frozen centres."""
-    shifts = np.zeros((1, points.shape[1]))
-    atlas_mean = centres.shares @ centres.means
-    between = (centres.means - atlas_mean).T * centres.shares @ (centres.means - atlas_mean)
-    # A batch that holds the atlas's groups, in its proportions, may lie any distance from it.
-    if _have_one_shape(_covariance(points), between):
-        shifts[0] = points.mean(axis=0) - atlas_mean
+    shifts = matching_shift(points, centres.means)[None]
     return _rounds([points], centres, shifts, is_frozen=True)[0].batches
 
 
@@ -170,7 +164,7 @@ def _balancing_weights(
 def _moves_of_distant_groups(batches: Sequence[Array], shifts: Array, counts: Array) -> Array:
     """Return further shifts for groups of batches that lay too far from the largest group to meet.
 
-    Such a group is moved onto the largest if it has the same shape. If not, it holds other types.
+    Such a group is moved onto the largest if their types match. If not, it holds other types.
     """
     profiles = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
     n_groups, groups = csgraph.connected_components((profiles @ profiles.T) ** 2 > MIN_OVERLAP)
@@ -179,25 +173,11 @@ def _moves_of_distant_groups(batches: Sequence[Array], shifts: Array, counts: Ar
         for group in range(n_groups)
     ]
     largest, moves = max(points, key=len), np.zeros_like(shifts)
-    mean, covariance = largest.mean(axis=0), _covariance(largest)
+    targets = group_means(largest)[0]
     for group, members in enumerate(points):
-        if _have_one_shape(_covariance(members), covariance):
-            moves[groups == group] = members.mean(axis=0) - mean
+        if members is not largest:
+            moves[groups == group] = matching_shift(members, targets)
     return moves
-
-
-def _covariance(points: Array) -> Array:
-    centred = points - points.mean(axis=0)
-    return np.asarray(centred.T @ centred / len(points))
-
-
-def _have_one_shape(first: Array, second: Array) -> bool:
-    """Return whether two covariances are alike in all but their round part, which any noise has."""
-    first, second = (
-        matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix)) for matrix in (first, second)
-    )
-    size = max(np.linalg.norm(first), np.linalg.norm(second))
-    return bool(np.linalg.norm(first - second) < SHAPE_TOLERANCE * size)
 
 
 def _unit_rows(vectors: Array) -> Array:

@@ -10,19 +10,22 @@ from scipy import sparse
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.atlas.graph import contracted, renumbered
 
-# A cut through even a thin curve crosses more weight than this, at any gap that chance gives.
-# A row's own edges weigh 1 in all.
-MIN_LINK = 0.5
-
 
 def joined(
-    graph: sparse.csr_array, labels: Array, log_radii: Array, depth: float, deviations: float
+    graph: sparse.csr_array,
+    labels: Array,
+    log_radii: Array,
+    *,
+    depth: float = 0.0,
+    deviations: float = 0.0,
+    min_link: float = 1e-9,
 ) -> Array:
     """Return the partition with clusters joined, shallowest boundary first, until all are valleys.
 
     `log_radii` has the logarithm of each node's mean distance to its neighbours. A boundary is a
     valley if that exceeds the mean of its two sides by `depth`, plus this many of their standard
-    `deviations`. A cluster is compared with the one that it is most strongly linked to.
+    `deviations`. A cluster is compared with the one that it is most strongly linked to, if that
+    link weighs `min_link` or more; a node's own edges weigh 1 in all.
     """
     # The sparser end counts, so that a few stray rows do not pass for part of a dense cluster.
     log_radii = (log_radii - np.median(log_radii)).astype(np.float32)
@@ -37,7 +40,7 @@ def joined(
         means, mean_squares = totals[1:] / np.maximum(totals[0], 1e-300)
         bounds = means + depth + deviations * np.sqrt(np.maximum(mean_squares - means**2, 0))
         across = weights - np.diag(weights.diagonal())
-        linked = np.flatnonzero(across.max(axis=1) >= MIN_LINK)
+        linked = np.flatnonzero(across.max(axis=1) >= min_link)
         partners = across[linked].argmax(axis=1)
         excess = sums[linked, partners] / weights[linked, partners]
         excess -= (bounds[linked] + bounds[partners]) / 2

@@ -60,12 +60,12 @@ def fit_atlas(
     context: Context,
     landmarks: LandmarkSet,
     clusters: Work | None,
-    sheet_dimension: int | None,
+    is_smooth: bool,
     positions: da.Array | None,
 ) -> Atlas:
     """Return the atlas of the chosen `landmarks`, whose `clusters` may be found already.
 
-    `sheet_dimension` is the intrinsic dimension if the data is a sheet. `positions` are the rows'
+    Data that `is_smooth` has only its separate pieces as clusters. `positions` are the rows'
     places in the user's input, if some were left out.
     """
     spec, runner = context.spec, context.runner
@@ -79,9 +79,8 @@ def fit_atlas(
         n_neighbors = min(GRAPH_NEIGHBORS, landmarks.count // ROWS_PER_NEIGHBOR + 2)
         landmarks = with_graph(context, replace(landmarks, graph=None), n_neighbors)
         assert landmarks.graph is not None
-        if sheet_dimension:
-            settings = {"dimension": sheet_dimension, "seed": spec.seed}
-            clusters = context.work(CLUSTERS, sheet_pieces, landmarks.graph, **settings)
+        if is_smooth:
+            clusters = context.work(CLUSTERS, sheet_pieces, landmarks.graph, seed=spec.seed)
         else:
             clusters = levels_of(context, landmarks)
         clusters = context.finish("clusters", clusters)

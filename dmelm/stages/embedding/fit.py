@@ -122,10 +122,10 @@ def fit_sampled(data: SampledInput, plan: Plan | None = None) -> tuple[Manifold,
         dimension = structure().dimension
     log.info("the intrinsic dimension looks like %d (%s)", dimension.estimate, dimension.rule)
     manifold, search = _with_maps(context, entry, candidates, dimension)
-    sheet_dimension = None
-    if data.spec.clusters and is_sheet(context, entry.candidate, dimension, structure().n_groups):
-        sheet_dimension = dimension.estimate
-    atlas = fit_atlas(context, entry.landmarks, entry.clusters, sheet_dimension, data.positions)
+    is_smooth = False
+    if data.spec.clusters:
+        is_smooth = is_sheet(context, entry.candidate, dimension, structure().n_groups)
+    atlas = fit_atlas(context, entry.landmarks, entry.clusters, is_smooth, data.positions)
     return replace(manifold, atlas=atlas), search
 
 
