@@ -53,6 +53,7 @@ def partition_blocks(frame: Any, convert: Callable[[Any], Any], like: Array) -> 
     """
     # A sort computes its divisions now, and dask's merging of partitions can make that fail.
     with dask.config.set({"optimization.tune.active": False}):
+        _count_partitions(frame.expr, set())
         delayed = _partitions(frame)
     name = f"{PARTITIONS}-{uuid.uuid4().hex}"
     layer = _layer(name, _itself, [part.key for part in delayed], ndim=1)
@@ -70,6 +71,19 @@ def partition_blocks(frame: Any, convert: Callable[[Any], Any], like: Array) -> 
     filled = np.flatnonzero(heights).tolist() or [0]
     chunks = (tuple(heights[filled].tolist()), *((size,) for size in like.shape[1:]))
     return blocks(convert, filled, chunks, like)
+
+
+def _count_partitions(step: Any, seen: set[int]) -> int:
+    """Return the number of partitions of a frame's step, after asking each step before it.
+
+    A sort then computes its divisions here. Asked by a later step, it would do so under the lock
+    of Python 3.11's `cached_property`, which a scheduler in this process waits for without end.
+    """
+    seen.add(id(step))
+    for earlier in step.dependencies():
+        if id(earlier) not in seen:
+            _count_partitions(earlier, seen)
+    return int(step.npartitions)
 
 
 def _partitions(frame: Any) -> list[Any]:

@@ -11,6 +11,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 from dmelm import ELMRegressor, Preprocessor
+from dmelm.engine import partitions
 from dmelm.engine.frames import frame_blocks
 from dmelm.engine.rows import as_blocks
 from dmelm.errors import InputError
@@ -36,6 +37,9 @@ def merge(frame, rng):
 
 
 def shuffle(frame, rng):
+    # Otherwise dask computes an earlier sort's divisions in a way that can hang beside a Client.
+    with dask.config.set({"optimization.tune.active": False}):
+        partitions._count_partitions(frame.expr, set())
     return frame.shuffle(str(rng.choice(["key", "rank"])))
 
 
@@ -80,11 +84,12 @@ def scheduler(request):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline_gives_the_model_of_the_same_rows_in_pandas(seed, tmp_path):
     frame = random_pipeline(seed, tmp_path)
-    # With tuning, dask itself fails on some of these pipelines.
-    with dask.config.set({"optimization.tune.active": False}):
+    found = model().fit(frame[FEATURES], frame.y, sample_weight=frame.weight)
+    # dask itself fails on some of these pipelines with tuning, and hangs on some with a Client.
+    plainly = {"scheduler": "threads", "dataframe.shuffle.method": "tasks"}
+    with dask.config.set(plainly | {"optimization.tune.active": False}):
         rows = frame.compute()
     expected = model().fit(rows[FEATURES], rows.y, sample_weight=rows.weight)
-    found = model().fit(frame[FEATURES], frame.y, sample_weight=frame.weight)
     assert_same(expected.predict(rows[FEATURES]), found.predict(rows[FEATURES]))
 
 
