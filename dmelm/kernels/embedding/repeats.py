@@ -59,6 +59,6 @@ class TrustWithRepeats:
 
     def __call__(self, rows: Array) -> Array:
         trust = self.others(rows)
-        for span in tiles(*rows.shape, min_rows=256):
+        for span in tiles(len(trust), rows.shape[1], min_rows=256):
             trust[span][self.repeated.holds(self.projection.uncentred(rows[span]))] = 1
         return trust

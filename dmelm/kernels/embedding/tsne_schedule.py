@@ -53,9 +53,11 @@ def fresh_schedule(count: int, n_components: int) -> Schedule:
 
 def refit_schedule(count: int, n_components: int) -> Schedule:
     """Return the schedule for points that start from an earlier map, whose clusters have formed."""
-    # Near the size at which such layouts end. A smaller start would let clusters change places.
-    radius = 30.0 if n_components <= MAX_GRID_COMPONENTS else 7.0
-    return Schedule(radius, _spreading(count, n_components))
+    # Each radius is near the one at which such layouts end. A smaller one, more exaggeration or
+    # more steps would let clusters drift.
+    if n_components > MAX_GRID_COMPONENTS:
+        return Schedule(7.0, _spreading(count, n_components))
+    return Schedule(30.0, [Step(value, 0.9) for value in (*np.geomspace(2, 1, 75), *[1.0] * 100)])
 
 
 def _spreading(count: int, n_components: int) -> list[Step]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmelm.engine.running import shared, task
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.alignment import aligned
+from dmelm.kernels.embedding.alignment import aligned, aligned_in_pieces
 from dmelm.kernels.embedding.candidates import LaidOut
 from dmelm.model.earlier import EarlierMap
 from dmelm.stages.embedding.context import Context
@@ -28,12 +28,14 @@ def earlier_places(context: Context, landmarks: Work) -> Work:
 
 
 def moved_onto_earlier(context: Context, landmarks: Work, layout: Work) -> Work:
-    """Return the work of the `LaidOut` landmarks, moved as a whole to where `init` has them."""
+    """Return the work of the `LaidOut` landmarks, moved rigidly to where `init` has them."""
     target = earlier_places(context, landmarks)
     return Work(digest([layout.key, target.key]), task(_moved, layout.value, target.value))
 
 
 def _moved(layout: LaidOut, target: Array) -> LaidOut:
-    # A layout in the data's units must keep them.
-    rescale = not layout.candidate.keeps_distances
-    return replace(layout, coordinates=aligned(layout.coordinates, target, rescale))
+    if layout.candidate.keeps_distances:
+        coordinates = aligned_in_pieces(layout.coordinates, target, layout.labels)
+    else:
+        coordinates = aligned(layout.coordinates, target, rescale=True)
+    return replace(layout, coordinates=coordinates)

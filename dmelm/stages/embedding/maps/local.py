@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from operator import getitem
 
 import numpy as np
 from dask.delayed import Delayed
@@ -34,10 +35,11 @@ class LocalFitter(MapFitter):
     """On a sheet each unit has its patch's slopes. Among clusters it is constant."""
 
     def forward(self, context: Context, entry: Entry) -> Delayed:
-        return context.once(_both_ways, entry)[0]
+        return task(getitem, context.once(_both_ways, entry), 0)
 
     def backward(self, context: Context, entry: Entry, forward: Delayed) -> Delayed:
-        return task(_scored, context.prepared.value, context.once(_both_ways, entry)[1], forward)
+        backward = task(getitem, context.once(_both_ways, entry), 1)
+        return task(_scored, context.prepared.value, backward, forward)
 
 
 def _both_ways(context: Context, entry: Entry) -> Delayed:
