@@ -15,7 +15,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.atlas.graph import affinity_graph, coarsened, contracted, leiden, refined
-from dmelm.kernels.atlas.valleys import joined
+from dmelm.kernels.atlas.valleys import Valley, joined
 from dmelm.kernels.neighbors import Neighbors
 from dmelm.kernels.randomness import derive_seed
 
@@ -30,12 +30,11 @@ MIN_MEAN_SIZE = 10
 # Cutting every cluster in two leaves an adjusted Rand index of 2/3. Agreement between levels is
 # evidence only where it is clearly above that.
 CHANCE_AGREEMENT = 0.75
-# Leiden's cuts seek out chance gaps, and so look this many deviations deep with no valley.
-CHANCE_DEVIATIONS = 0.25
-# Pieces of a sheet are separate if the rows between them lie farther apart by the first factor, or
-# if the edges between them weigh less than the second number. Both are beyond what chance gives,
-# and one chance gap nearly cuts a thin curve.
-SHEET_GAP, CURVE_GAP = (1.6, 0.5), (3.0, 0.02)
+# Leiden's cuts seek out chance gaps, and so look a little deep where there is no valley.
+CLUSTER_VALLEY = Valley(deviations=0.25)
+# On a sheet the density must halve. A cut through a thin curve crosses few edges, so its depth is
+# unsure, and at the widest gap that chance gives it has a tenth of the usual weight.
+SHEET_VALLEY = Valley(depth=math.log(2) / 2, error=0.4, weak=0.07)
 # Patches of a sheet at this resolution are large enough that chance hardly thins a whole boundary.
 SHEET_RESOLUTION = 0.25
 # Joining holds a dense matrix of all pairs of clusters.
@@ -110,7 +109,7 @@ def choose_levels(hierarchy: Hierarchy, *partitions: Array) -> Clusters:
     )
     labels, resolution, _ = default
     if _count(labels) <= MAX_JOINED:
-        whole = joined(hierarchy.graph, labels, hierarchy.log_radii, deviations=CHANCE_DEVIATIONS)
+        whole = joined(hierarchy.graph, labels, hierarchy.log_radii, CLUSTER_VALLEY)
         finer = partitions[RESOLUTIONS.index(resolution) + 1]
         levels.append((whole, resolution, adjusted_rand_index(whole, finer)))
     # Of levels with one count the last is kept, and the default before any other.
@@ -124,11 +123,7 @@ def sheet_pieces(found: Neighbors, seed: int) -> Clusters:
     hierarchy, resolution = build_hierarchy(found, seed), SHEET_RESOLUTION
     labels = cluster_at(hierarchy, resolution, seed)
     if _count(labels) <= MAX_JOINED:
-        factor, min_link = CURVE_GAP if _is_thin_curve(found) else SHEET_GAP
-        depth = math.log(factor)
-        labels = joined(
-            hierarchy.graph, labels, hierarchy.log_radii, depth=depth, min_link=min_link
-        )
+        labels = joined(hierarchy.graph, labels, hierarchy.log_radii, SHEET_VALLEY)
     return _clusters([(labels, resolution, 1.0)], 0)
 
 
@@ -145,12 +140,6 @@ def adjusted_rand_index(first: Array, second: Array) -> float:
         return 1.0
     expected = in_first * in_second / math.comb(len(first), 2)
     return (in_both - expected) / ((in_first + in_second) / 2 - expected)
-
-
-def _is_thin_curve(found: Neighbors) -> bool:
-    """Return whether the dimension among neighbours rounds to 1 (Levina and Bickel, 2004)."""
-    logs = np.log(found.distances[:, 1:] + 1e-300)
-    return bool(1.5 * np.median(logs[:, -1] - logs.mean(axis=1)) > 1)
 
 
 def _count(labels: Array) -> int:

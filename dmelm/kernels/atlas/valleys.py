@@ -4,6 +4,8 @@ Modularity cuts even a uniform region into parts. Such a cut runs through rows t
 to their neighbours as the parts' other rows are, and a true boundary runs through sparser ones.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 
@@ -11,21 +13,26 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.atlas.graph import contracted, renumbered
 
 
-def joined(
-    graph: sparse.csr_array,
-    labels: Array,
-    log_radii: Array,
-    *,
-    depth: float = 0.0,
-    deviations: float = 0.0,
-    min_link: float = 1e-9,
-) -> Array:
+@dataclass(frozen=True)
+class Valley:
+    """When a boundary is a valley, by the weight and the mean log radius of the edges across it.
+
+    Its radius must exceed that of its two sides by `depth`, plus this many of their standard
+    `deviations`, plus `error` over the root of its weight. A boundary is always one if it
+    weighs less than one node's edges do, and less than the share `weak` of a usual boundary.
+    """
+
+    depth: float = 0.0
+    deviations: float = 0.0
+    error: float = 0.0
+    weak: float = 0.0
+
+
+def joined(graph: sparse.csr_array, labels: Array, log_radii: Array, valley: Valley) -> Array:
     """Return the partition with clusters joined, shallowest boundary first, until all are valleys.
 
-    `log_radii` has the logarithm of each node's mean distance to its neighbours. A boundary is a
-    valley if that exceeds the mean of its two sides by `depth`, plus this many of their standard
-    `deviations`. A cluster is compared with the one that it is most strongly linked to, if that
-    link weighs `min_link` or more; a node's own edges weigh 1 in all.
+    `log_radii` has the logarithm of each node's mean distance to its neighbours. A cluster is
+    compared with the one that it is most strongly linked to.
     """
     # The sparser end counts, so that a few stray rows do not pass for part of a dense cluster.
     log_radii = (log_radii - np.median(log_radii)).astype(np.float32)
@@ -34,16 +41,19 @@ def joined(
         [_between_clusters(graph, graph.data * values**power, labels) for power in range(3)]
     )
     targets = np.arange(moments.shape[1])
+    strongest = (moments[0] - np.diag(moments[0].diagonal())).max(axis=1)
+    weakest = min(valley.weak * np.median(strongest), 1)
     while True:
         weights, sums, _ = moments
         totals = moments.sum(axis=2)
         means, mean_squares = totals[1:] / np.maximum(totals[0], 1e-300)
-        bounds = means + depth + deviations * np.sqrt(np.maximum(mean_squares - means**2, 0))
+        bounds = means + valley.deviations * np.sqrt(np.maximum(mean_squares - means**2, 0))
         across = weights - np.diag(weights.diagonal())
-        linked = np.flatnonzero(across.max(axis=1) >= min_link)
+        linked = np.flatnonzero(across.max(axis=1) > weakest)
         partners = across[linked].argmax(axis=1)
-        excess = sums[linked, partners] / weights[linked, partners]
-        excess -= (bounds[linked] + bounds[partners]) / 2
+        links = weights[linked, partners]
+        excess = sums[linked, partners] / links - (bounds[linked] + bounds[partners]) / 2
+        excess -= valley.depth + valley.error / np.sqrt(links)
         if not (excess < 0).any():
             return renumbered(targets[labels])
         source, target = linked[excess.argmin()], partners[excess.argmin()]

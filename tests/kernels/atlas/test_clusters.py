@@ -62,9 +62,7 @@ def test_a_cut_through_a_group_is_joined_and_a_valley_is_not():
     found = neighborhoods(X, 30)
     quarters = 2 * (X[:, 0] > 2.25) + (X[:, 1] > 0)
     log_radii = np.log(found.distances[:, 1:].mean(axis=1))
-    labels = joined(
-        graph.affinity_graph(found), quarters, log_radii, deviations=clusters.CHANCE_DEVIATIONS
-    )
+    labels = joined(graph.affinity_graph(found), quarters, log_radii, clusters.CLUSTER_VALLEY)
     assert adjusted_rand_score(truth, labels) > 0.93
 
 

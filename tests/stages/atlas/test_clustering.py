@@ -77,6 +77,7 @@ def test_any_layout_has_clusters_when_asked(layout):
     assert adjusted_rand_score(truth, model.predict(X)) > 0.99
 
 
+@pytest.mark.slow
 def test_a_sheet_is_one_cluster_when_asked_and_has_none_by_default():
     X = datasets.s_curve(800, noise=0.02, random_state=0)[0]
     model = ManifoldELM(clusters=True, n_members=1, n_hidden=32, random_state=0)
