@@ -47,6 +47,11 @@ class ArrayColumn:
     def is_numeric(self) -> bool:
         return self.source.dtype.kind in "biuf"
 
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The labels in the order that the file declares, if it declares one."""
+        return self.source.order
+
     def lazy(self) -> da.Array:
         return self.kept() if self.is_numeric else map_with_starts(_composed_labels, self.kept())
 
@@ -90,6 +95,14 @@ class TableColumn:
             return None
         return vector_width(self.table.select([self.name])[:PEEKED_ROWS][0])
 
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The labels in the order that the file declares, if it declares one."""
+        kind = self._verbatim.schema[0].type
+        if not (pa.types.is_dictionary(kind) and kind.ordered):
+            return ()
+        return tuple(printed(self._verbatim[:1][0].combine_chunks().dictionary).to_pylist())
+
     def lazy(self) -> da.Array:
         blocks = self.table.select([self.name]).lazy(self.height)
         return map_with_starts(_table_values, blocks, *self._reading, like=self.read(slice(0, 0)))
@@ -98,7 +111,7 @@ class TableColumn:
         return _table_values(rows.start, self.table.select([self.name])[rows], *self._reading)
 
     def kept(self) -> da.Array:
-        """Return it for zarr: numbers in their own type, vectors as a matrix, and the rest as text.
+        """Return it for zarr: numbers with their type, vectors as a matrix, and the rest as text.
 
         Whole numbers with gaps become text too, since floats would change large ids.
         """

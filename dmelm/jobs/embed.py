@@ -9,33 +9,26 @@ import dask.array as da
 
 from dmelm.engine.apply import lazily_applied
 from dmelm.engine.rows import Rows
-from dmelm.engine.running import Capacity, Runner, shared, task
+from dmelm.engine.running import Capacity, Runner, shared
 from dmelm.engine.subset import complete_rows
 from dmelm.engine.write import write_rows
 from dmelm.errors import EmbeddingWarning, InputError
 from dmelm.estimators.base import fitted_record, note_batch_column
-from dmelm.estimators.manifold import ManifoldELM, manifold_spec, search_record
+from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.jobs import settings
+from dmelm.jobs.embed_report import Embedded, gather_map, measure_recall, report_page
 from dmelm.jobs.features import Features
 from dmelm.jobs.inputs import open_input
 from dmelm.jobs.plan import embedding_plan
 from dmelm.jobs.runs import RunJob, configured
-from dmelm.kernels.atlas.markers import Markers
 from dmelm.persistence import load, steps_of
-from dmelm.report.pages import embedding_report
 from dmelm.stages.atlas.applying import cluster_function, corrected
-from dmelm.stages.atlas.markers import cluster_markers, markers_csv
-from dmelm.stages.embedding.drawing import Drawing, draw_rows, single_columns, with_inputs
+from dmelm.stages.atlas.markers import markers_csv
 from dmelm.stages.embedding.fit import checked_sample_size
-from dmelm.stages.embedding.recall import recall_of
-from dmelm.stages.embedding.row_diagnostics import row_diagnostics
-from dmelm.stages.embedding.sample import uniform_sample
-from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import write_text
 from dmelm.storage.records import digest
-from dmelm.storage.retries import retried
 from dmelm.storage.work import WorkStore
 
 USUAL_LABEL_WEIGHT = 0.3
@@ -97,11 +90,31 @@ class EmbedJob(RunJob):
             model.fit(features, guide, batch)
         if self.batches:
             note_batch_column(model, source.column(self.batches[0]).name)
-        manifold, search, rows = fitted_record(model), search_record(model), features.rows()
-        assert search is not None
+        rows = features.rows()
         census = complete_rows(rows, store)[2]
+        run = self._write_output(rows, batch, features.fingerprint, store, census.n_masked > 0)
+        summary |= self._describe(census) | {"input_files": source.files.fingerprint()}
 
-        key = digest([self.identity["input"], features.fingerprint, self.kept, manifold])
+        # Row names pass to the output unasked, but a report is for sharing.
+        shown = source.find_kept(self.step.keep, with_row_names=False)
+        content, markers = gather_map(run, self.colors, self.batches, shown)
+        if markers:
+            write_text(self._stage("markers"), markers_csv(markers, self.features.feature_names))
+        sample = run.sample(run.points)
+        summary["scores"]["neighbor_recall"], summary["recall_rows"] = measure_recall(run, sample)
+        return report_page(run, summary, content, sample, self.step.image_shape)
+
+    def _write_output(
+        self,
+        rows: Rows,
+        batch: da.Array | None,
+        fingerprint: str | None,
+        store: WorkStore,
+        has_gaps: bool,
+    ) -> Embedded:
+        """Write each row's coordinates, clusters and kept columns, unless they are in place."""
+        model, manifold = self.estimator, fitted_record(self.estimator)
+        key = digest([self.identity["input"], fingerprint, self.kept, manifold])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
         points = corrected(manifold, rows, batch)
@@ -113,39 +126,7 @@ class EmbedJob(RunJob):
         if hasattr(model, "n_clusters_"):
             levels = da.ma.filled(lazily_applied(cluster_function(manifold, "all"), points), -1)
             results |= {"cluster": levels[:, model.default_level_], "cluster_levels": levels}
-        kept = source.kept_arrays(self.kept)
+        kept = self.input.kept_arrays(self.kept)
         results |= {new: kept[name] for name, new in kept_names(kept, results).items()}
-        write_rows(results, output, source.grid, key, has_gaps=census.n_masked > 0)
-
-        summary |= self._describe(census) | {"input_files": source.files.fingerprint()}
-        if hasattr(model, "n_clusters_"):
-            self._stage_markers(rows, output, store, key)
-        usable = complete_rows(points, store)[0]
-        drawn = uniform_sample(usable, model.sample_size_, model.random_state, store, "report")
-        [diagnostics] = usable.runner.fetch(task(row_diagnostics, drawn.value.sample, held))
-        recall, n_rows = recall_of(manifold, held, usable, drawn.value.sample)
-        summary["scores"]["neighbor_recall"], summary["recall_rows"] = recall, n_rows
-        drawing, colors = self._drawing(output, kept)
-        names, variances = self.features.feature_names, diagnostics.rows.var(axis=0, dtype=float)
-        drawing = with_inputs(rows.runner, drawing, points.array, names, variances, held)
-        return embedding_report(
-            summary, search, drawing, colors, vars(diagnostics), self.step.image_shape
-        )
-
-    def _stage_markers(self, rows: Rows, output: Output, store: WorkStore, key: str) -> Markers:
-        """Write what sets each cluster of the default level apart, and return it."""
-        model, rules = self.estimator, self.features.rules
-        clusters = retried(output.path, read, output.path, "cluster").reshape(-1)
-        # A gene marks a cluster by being high. In a table, a low value tells as much.
-        both_ways = bool(rules and rules.columns and not rules.normalize)
-        n_clusters = model.n_clusters_[model.default_level_]
-        markers = cluster_markers(rows, clusters, n_clusters, store, key, both_ways)
-        write_text(self._stage("markers"), markers_csv(markers, self.features.feature_names))
-        return markers
-
-    def _drawing(self, output: Output, kept: dict[str, Any]) -> tuple[Drawing, list[str]]:
-        """Return the rows for the map, and the names of the columns that colour it."""
-        named = map(self.input.column, self.colors)
-        colors = single_columns({column.name: column.lazy() for column in named})
-        coordinates = retried(output.path, read, output.path, "embedding")
-        return draw_rows(Runner(), coordinates, single_columns(kept) | colors), list(colors)
+        write_rows(results, output, self.input.grid, key, has_gaps=has_gaps)
+        return Embedded(model, self.features, rows, points, batch, held, output, key, store)

@@ -10,6 +10,8 @@ from plotly.colors import qualitative, sequential
 from dmelm.kernels.arrays import Array
 
 PLAIN, ACCENT, MISSING = "#3f83bd", "#d9771c", "#9a9a9a"
+# Grey is left out, since it stands for gaps and for rows that are not chosen.
+FIRST_COLORS = [color.lower() for color in qualitative.D3 if color != "#7F7F7F"] + ["#f2c14e"]
 SCALE_STEPS = 128
 # The golden angle as a share of a turn. It keeps each hue far from the few before it.
 GOLDEN_TURN = 0.381966
@@ -26,8 +28,8 @@ def _as_hex(rgb: Sequence[float]) -> str:
 
 def class_colors(count: int) -> list[str]:
     """Return a different colour for each of `count` classes."""
-    if count <= len(qualitative.D3):
-        return [color.lower() for color in qualitative.D3[:count]]
+    if count <= len(FIRST_COLORS):
+        return FIRST_COLORS[:count]
     hues, lightness = (0.58 + GOLDEN_TURN * np.arange(count)) % 1, (0.47, 0.64, 0.38)
     shades = (colorsys.hls_to_rgb(hue, lightness[at % 3], 0.68) for at, hue in enumerate(hues))
     return [_as_hex([255 * channel for channel in shade]) for shade in shades]

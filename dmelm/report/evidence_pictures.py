@@ -58,10 +58,9 @@ def trust_chart(trusts: Array) -> Chart:
     return Chart(ChartAxis("trust", 0, 1), rows, 0.55, lines=[ChartLine(outline, style="filled")])
 
 
-def thumbnail_chart(
-    coordinates: Array, titles: Sequence[str], rows: Array, shape: tuple[int, ...]
-) -> Chart:
-    """Return a grid over the embedding, with the row nearest to each tile's centre as an image."""
+def thumbnail_chart(coordinates: Array, titles: Sequence[str], images: Array) -> Chart:
+    """Return a grid over the embedding, with the image that is nearest to each tile's centre."""
+    shape = images.shape[1:]
     chart, points = _first_two(coordinates, titles)
     canvas = Image.fromarray(empty_image(chart))
     longest = min(max(canvas.size) / THUMBNAILS_ACROSS, min(canvas.size))
@@ -70,9 +69,9 @@ def thumbnail_chart(
     places = shares * canvas.size / tile
     tiles = np.minimum(places.astype(int), canvas.size // tile - 1)
     nearest_first = np.argsort(np.abs(places - tiles - 0.5).sum(axis=1), kind="stable")
-    low, high = np.quantile(rows.astype(np.float32), [0.001, 0.999])
+    low, high = np.quantile(images.astype(np.float32), [0.001, 0.999])
     for row in nearest_first[np.unique(tiles[nearest_first], axis=0, return_index=True)[1]]:
-        levels = 255 * np.clip((rows[row] - low) / (high - low or 1), 0, 1)
+        levels = 255 * np.clip((images[row] - low) / (high - low or 1), 0, 1)
         pixels = levels.astype(np.uint8).reshape(shape if shape[2:] == (3,) else shape[:2])
         thumbnail = Image.fromarray(pixels).resize((tile - 2).tolist())
         canvas.paste(thumbnail, tuple((tiles[row] * tile + 1).tolist()))

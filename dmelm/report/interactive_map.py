@@ -1,48 +1,84 @@
-"""What the interactive map's script is given: a `Drawing` as JSON, and the code that shows it."""
+"""What the interactive map shows, and its form as JSON for the page's script."""
 
 import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.strata import NO_NUMBER
-from dmelm.report.charts import png_url
-from dmelm.report.colors import MISSING, class_colors, scale_colors, scale_limits
+from dmelm.report.charts import MAX_SIDE_RATIO, png_url
+from dmelm.report.colors import MISSING, scale_colors
+from dmelm.report.contrasts import MIN_GROUP_ROWS
+from dmelm.report.map_columns import MapClasses, MapColumn
 from dmelm.stages.embedding.drawing import Drawing
 
-# JavaScript's numbers hold whole ones up to this.
-MAX_EXACT = 2**53
-# Numbers in more classes than this are first shown on a scale.
-FEW_CLASSES = 100
+# Trust is sent in one byte, in steps of 0.005.
+TRUST_STEPS = 200
 
 
-def map_values(drawing: Drawing, color: str | None) -> dict[str, Any]:
-    """Return what `map.html` needs. `color` names the column that it starts with."""
+@dataclass(frozen=True)
+class MapContent:
+    """The drawn rows, the user's columns, and the clusters at each of their `levels`.
+
+    `color` names the column that the user asked to colour by. `units` is a sentence on the scale
+    of the means in the classes' contrasts.
+    """
+
+    drawing: Drawing
+    columns: Sequence[MapColumn]
+    color: str | None = None
+    levels: Sequence[MapColumn] = ()
+    default_level: int = 0
+    trust: Array | None = None
+    units: str = ""
+
+    @property
+    def clusters(self) -> MapColumn | None:
+        return self.levels[self.default_level] if self.levels else None
+
+    @property
+    def opening(self) -> MapColumn | None:
+        """The column that the map opens coloured by: the one asked for, or else the clusters."""
+        asked = (one for one in self.columns if one.name == self.color and one.can_color)
+        return next(asked, self.clusters)
+
+
+def plotly_source() -> str:
+    return files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
+
+
+def map_data(content: MapContent) -> dict[str, Any]:
+    """Return the JSON values that `map_rows.js` reads."""
+    drawing, opening, trust = content.drawing, content.opening, content.trust
     # Single precision is enough for the offsets from the picture's middle.
-    middle = np.median(drawing.coordinates, axis=0)
-    data = {
+    middle = np.median(drawing.points, axis=0)
+    is_sampled = len(drawing.positions) < drawing.n_rows
+    position_type = "<u4" if drawing.positions.max() < 2**32 else "<f8"
+    return {
         "nRows": drawing.n_rows,
-        "positions": _packed(
-            drawing.positions, "<u4" if drawing.positions.max() < 2**32 else "<f8"
-        ),
+        "positions": _packed(drawing.positions, position_type),
         "weights": _packed(drawing.weights, "<f4"),
+        "axes": drawing.axes.titles,
         "middle": middle.tolist(),
-        "offsets": [_packed(axis, "<f4") for axis in (drawing.coordinates - middle).T],
-        "columns": [_column(drawing, name) for name in drawing.columns],
-        "color": color,
-        "trust": None if drawing.trust is None else _packed(np.rint(200 * drawing.trust), "u1"),
-        "profiles": None if drawing.profiles is None else _profiles(drawing, drawing.profiles),
-        "density": _density_image(drawing.density)
-        if len(drawing.weights) < drawing.n_rows
-        else None,
+        "offsets": [_packed(axis, "<f4") for axis in (drawing.points - middle).T],
+        "opensFlat": drawing.axes.directions is not None,
+        "maxSideRatio": MAX_SIDE_RATIO,
+        "columns": list(map(_column, content.columns)),
+        "levels": list(map(_column, content.levels)),
+        "defaultLevel": content.default_level,
+        "color": None if opening is None or opening is content.clusters else opening.name,
+        "trust": None if trust is None else _packed(np.rint(TRUST_STEPS * trust), "u1"),
+        "trustSteps": TRUST_STEPS,
+        "units": content.units,
+        "minGroupRows": MIN_GROUP_ROWS,
+        "density": _density_image(drawing.density) if is_sampled else None,
         "limits": drawing.limits.tolist(),
         "scale": scale_colors(),
         "missing": MISSING,
     }
-    library = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
-    return {"drawing": drawing, "map_data": data, "plotly": library}
 
 
 def _packed(values: Array, dtype: str) -> dict[str, str]:
@@ -50,49 +86,37 @@ def _packed(values: Array, dtype: str) -> dict[str, str]:
     return {"type": dtype.lstrip("<"), "bytes": encoded.decode("ascii")}
 
 
-def _column(drawing: Drawing, name: str) -> dict[str, Any]:
-    values, sizes = drawing.columns[name], drawing.classes.get(name)
-    is_number = values.dtype.kind == "f" or (
-        values.dtype.kind in "iu"
-        and -MAX_EXACT <= int(values.min()) <= int(values.max()) <= MAX_EXACT
-    )
-    column: dict[str, Any] = {"name": name, "isNumber": is_number}
-    if is_number:
-        column |= {"limits": scale_limits(values), "digits": 7 if values.itemsize <= 4 else 17}
-    if sizes is not None:
-        return column | {
-            "labels": list(map(class_name, sizes.index.tolist())),
-            "sizes": sizes.tolist(),
-            "colors": class_colors(len(sizes)),
-            "codes": _packed(sizes.index.get_indexer(values), "<u2"),
-            "prefersScale": is_number and len(sizes) > FEW_CLASSES,
-        }
-    if is_number:
-        return column | {"numbers": _packed(values, "<f4" if values.dtype == np.float32 else "<f8")}
-    return column | {"texts": list(map(str, values.tolist()))}
+def _column(column: MapColumn) -> dict[str, Any]:
+    data: dict[str, Any] = {"name": column.name, "prefersScale": column.prefers_scale}
+    if column.classes is not None:
+        data |= _classes(column.classes)
+    if column.texts is not None:
+        data["texts"] = column.texts
+    if column.numbers is not None:
+        is_single = column.numbers.itemsize <= 4
+        data["limits"], data["ends"] = column.scale
+        data["numbers"] = _packed(column.numbers, "<f4" if is_single else "<f8")
+        data["digits"] = 7 if is_single else 17
+    return data
 
 
-def _profiles(drawing: Drawing, profiles: Array) -> dict[str, Any]:
-    """Return the profiles in a byte a value, which is enough for their means."""
-    # A column that is nearly always zero still needs its range.
-    low, high = np.quantile(profiles[:: len(profiles) // 5000 + 1].astype(float), [0, 1], axis=0)
-    steps = np.where(high > low, high - low, 1) / 255
-    levels = _packed(np.rint((profiles - low) / steps).clip(0, 255), "u1")
-    names = list(drawing.profile_names)
-    return {"names": names, "low": low.tolist(), "steps": steps.tolist(), "levels": levels}
+def _classes(classes: MapClasses) -> dict[str, Any]:
+    data = {
+        "labels": classes.labels,
+        "sizes": classes.sizes,
+        "colors": classes.colors,
+        "codes": _packed(classes.codes, "<u2" if len(classes.labels) < 2**16 else "<u4"),
+    }
+    if classes.contrasts is None:
+        return data
+    lists = [None if one is None else list(map(vars, one)) for one in classes.contrasts]
+    return data | {"contrasts": lists}
 
 
 def _density_image(counts: Array) -> str:
     """Return a grey that is more opaque where rows are many, so that it suits light and dark."""
     image = np.full((*counts.shape, 4), 128, np.uint8)
     image[..., 3] = 115 * np.log1p(counts) / np.log1p(counts.max())
-    # The rim holds the rows that lie beyond the picture.
+    # The outermost bins hold the rows that lie beyond the picture.
     image[[0, -1], :, 3] = image[:, [0, -1], 3] = 0
     return png_url(image[::-1])
-
-
-def class_name(label: object) -> str:
-    """Return a class's label as text. A gap is ""."""
-    if isinstance(label, float):
-        return "" if label == NO_NUMBER else f"{label:.0f}"
-    return str(label)

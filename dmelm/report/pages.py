@@ -13,11 +13,12 @@ from dmelm.kernels.ridge import Solution
 from dmelm.report import evidence_pictures as evidence
 from dmelm.report import prediction_pictures as predictions
 from dmelm.report.colors import scale_colors
-from dmelm.report.embedding_picture import still_charts
-from dmelm.report.interactive_map import map_values
+from dmelm.report.embedding_picture import batch_charts, still_charts
+from dmelm.report.interactive_map import MapContent, map_data, plotly_source
 from dmelm.report.sharing import shareable
-from dmelm.stages.embedding.drawing import Drawing
+from dmelm.stages.atlas.comparison import MIXING_NEIGHBORS, BatchComparison
 from dmelm.stages.embedding.record import Search
+from dmelm.stages.embedding.row_diagnostics import RowDiagnostics
 from dmelm.stages.prediction.validation import Validation
 
 # A predictor's outputs that get a picture.
@@ -27,38 +28,40 @@ MAX_OUTPUTS = 3
 def embedding_report(
     summary: Mapping[str, Any],
     search: Search,
-    drawing: Drawing,
-    colors: Sequence[str],
-    sample: Mapping[str, Array],
-    image_shape: tuple[int, ...] | None,
+    content: MapContent,
+    sampled: RowDiagnostics,
+    batches: BatchComparison | None,
+    images: Array | None,
 ) -> str:
-    """Return the page for an `embed` run. `colors` name the columns that colour its picture.
-
-    `sample` holds some "rows", with their "coordinates", "distortions" and "trust".
-    """
-    placed = (sample["coordinates"], ["coordinate 1", "coordinate 2"])
+    """Return the page for an `embed` run. `images` are the `sampled` rows, if they are images."""
+    axes = content.drawing.axes
+    placed = (axes(sampled.coordinates), axes.titles)
     return _render(
         "embedding.html",
         run=shareable(summary),
         search=search,
-        evidence=[
-            evidence.dimension_chart(search.dimension),
-            evidence.trust_chart(sample["trust"]),
-        ],
-        distortion=evidence.distortion_chart(*placed, sample["distortions"]),
-        thumbnails=image_shape and evidence.thumbnail_chart(*placed, sample["rows"], image_shape),
+        batches=None if batches is None else batch_charts(batches),
+        mixing_neighbors=MIXING_NEIGHBORS,
+        thumbnails=None if images is None else evidence.thumbnail_chart(*placed, images),
+        distortion=evidence.distortion_chart(*placed, sampled.distortions),
         max_distortion=MAX_ISOMETRIC_DISTORTION,
-        **_map_values(drawing, next(iter(colors), None)),
+        evidence=[evidence.dimension_chart(search.dimension), evidence.trust_chart(sampled.trust)],
+        **_map_values(content),
     )
 
 
-def map_page(drawing: Drawing, color: str | None) -> str:
+def map_page(content: MapContent) -> str:
     """Return a page with only the map."""
-    return _render("notebook.html", **_map_values(drawing, color))
+    return _render("notebook.html", **_map_values(content))
 
 
-def _map_values(drawing: Drawing, color: str | None) -> dict[str, Any]:
-    return map_values(drawing, color) | {"still": still_charts(drawing, color)}
+def _map_values(content: MapContent) -> dict[str, Any]:
+    return {
+        "map": content,
+        "map_data": map_data(content),
+        "still": still_charts(content),
+        "plotly": plotly_source(),
+    }
 
 
 def prediction_report(

@@ -10,9 +10,12 @@ import pandas as pd
 import pytest
 
 import dmelm
-from dmelm.engine.running import Runner
+from dmelm.engine.rows import as_rows
+from dmelm.engine.running import Runner, shared
 from dmelm.errors import InputError
 from dmelm.stages.embedding import drawing
+from dmelm.stages.embedding.describing import describe_rows
+from dmelm.storage.work import WorkStore
 
 from helpers import ragged
 
@@ -37,21 +40,33 @@ def test_islands_and_rare_labels_are_drawn_whole_and_weights_count_all_rows(crow
     assert len(found.positions) == pytest.approx(3000, rel=0.1)
     assert (found.n_rows, found.classes["label"][9]) == (199_990, 20)
     assert found.weights.sum() == pytest.approx(199_990, rel=0.06)
-    np.testing.assert_array_equal(found.coordinates, points[found.positions])
+    np.testing.assert_array_equal(found.points, points[found.positions])
     again = drawn(ragged(points).rechunk({1: -1}), label=da.from_array(labels))
     np.testing.assert_array_equal(again.positions, found.positions)
 
 
-def test_trust_and_profiles_belong_to_the_drawn_rows(crowd, monkeypatch):
-    monkeypatch.setattr(drawing, "MAX_PROFILE_VALUES", 500)
-    monkeypatch.setattr(drawing, "MAX_PROFILE_COLUMNS", 1)
-    points = da.from_array(crowd[0], (30_000, 2))
-    found = drawing.with_inputs(
-        Runner(), drawn(points), points, "ab", np.r_[1, 2], SimpleNamespace(trust=lambda X: X[:, 0])
-    )
-    np.testing.assert_array_equal(found.trust, found.coordinates[:, 0])
-    np.testing.assert_array_equal(found.profiles, found.coordinates[:500, 1:])
-    assert found.profile_names == ["b"]
+def test_trust_belongs_to_the_drawn_rows_and_markers_to_all_rows(crowd):
+    points, labels = crowd
+    columns = {"label": da.from_array(labels, 7000), 0: da.from_array(labels % 2, 50_000)}
+    found = drawing.draw_rows(Runner(), da.from_array(points, (30_000, 2)), columns)
+    rows = as_rows(da.ma.masked_invalid(da.from_array(points, (30_000, 2))), skipping=True)
+    manifold = shared(SimpleNamespace(trust=lambda X: X[:, 0]))
+    markers, trust = describe_rows(rows, rows, manifold, found, columns, WorkStore(), "", True)
+    np.testing.assert_array_equal(trust, found.points[:, 0])
+    for key, groups in {"label": labels, 0: labels % 2}.items():
+        frame = pd.DataFrame(points).groupby(groups)
+        expected = np.take_along_axis(frame.mean().to_numpy(), markers[key].columns, axis=1)
+        np.testing.assert_allclose(markers[key].means, expected)
+        np.testing.assert_array_equal(markers[key].sizes, frame[0].count())
+
+
+def test_many_coordinates_are_drawn_along_their_widest_directions(rng):
+    points = rng.standard_normal((500, 64)) / 100
+    points[:, [40, 9, 63]] = rng.standard_normal((500, 3)) * [9, 3, 1]
+    found = drawn(da.from_array(points))
+    np.testing.assert_allclose(found.points, points[found.positions][:, [40, 9, 63]], atol=0.7)
+    assert found.axes.share > 0.99
+    assert "64 coordinates vary most" in dmelm.plot(points).html
 
 
 def test_long_texts_leave_room_for_fewer_rows(crowd, monkeypatch):
@@ -80,11 +95,11 @@ def test_plot_takes_the_columns_that_people_have(rng):
     assert (data["color"], len(data["offsets"])) == ("kind", 3)
     assert (columns["kind"]["labels"], columns["count"]["labels"]) == (
         ["", "a", "b"],
-        ["", "1", "3"],
+        ["1", "3", ""],
     )
     assert columns["flag"]["labels"] == ["False", "True"]
     assert str(2**60 + 1) in columns["id"]["texts"]
-    assert min(columns["day"]["texts"]).startswith("2020-01-01")
+    assert min(columns["day"]["texts"]) == columns["day"]["ends"][0] == "2020-01-01"
     assert "numbers" in columns["size"]
 
 

@@ -1,4 +1,7 @@
-// The drawn rows, and what can be asked of them. A row is its index among those drawn.
+// The drawn rows and their fields. A row is its index among those that are drawn.
+//
+// A field has a `name` and `text(row)`. One that can go on a scale also has `number(row)`, `limits`
+// and `ends`. One with classes has `codes`, and `labels`, `sizes` and `colors` for each code.
 
 const data = JSON.parse(document.getElementById("map-data").textContent);
 
@@ -13,87 +16,66 @@ function unpacked({ type, bytes }) {
 const rounded = (value, digits) => (Number.isFinite(value) ? String(+value.toPrecision(digits)) : "");
 const positions = unpacked(data.positions);
 const weights = unpacked(data.weights);
+const isSampled = positions.length < data.nRows;
 // The rarest rows come first in the data, and are drawn last, on top.
 const allRows = Array.from(positions, (_, row) => positions.length - 1 - row);
 
-function quantity(name, numbers, digits, limits) {
-  return { name, isNumber: true, limits, number: (row) => numbers[row], text: (row) => rounded(numbers[row], digits) };
+function numberField(name, numbers, digits) {
+  const limits = [Math.min, Math.max].map((pick) => numbers.reduce((a, b) => pick(a, b)));
+  const ends = limits.map((end) => rounded(end, 3));
+  return { name, limits, ends, number: (row) => numbers[row], text: (row) => rounded(numbers[row], digits) };
 }
 
-function keptColumn(column) {
-  if (column.numbers) return quantity(column.name, unpacked(column.numbers), column.digits, column.limits);
-  if (column.texts) return { ...column, text: (row) => column.texts[row] };
-  const codes = unpacked(column.codes);
-  const text = (row) => column.labels[codes[row]];
-  return { ...column, codes, text, number: (row) => parseFloat(text(row)) };
+function columnField(column) {
+  const field = { ...column };
+  if (column.numbers) {
+    const numbers = unpacked(column.numbers);
+    field.number = (row) => numbers[row];
+    field.text = (row) => rounded(numbers[row], column.digits);
+  }
+  if (column.texts) field.text = (row) => column.texts[row];
+  if (column.codes) {
+    field.codes = unpacked(column.codes);
+    field.text = (row) => column.labels[field.codes[row]];
+  }
+  return field;
+}
+
+function trustField() {
+  const values = Array.from(unpacked(data.trust), (steps) => steps / data.trustSteps);
+  const note =
+    "Trust is a row's rank by how near it lies to the data that the model learnt. Ordinary rows " +
+    "spread evenly from 0 to 1; a region that is all near 0 is unusual, and may be misplaced.";
+  return { ...numberField("trust", values, 3), limits: [0, 1], ends: ["0: unusual", "1: typical"], note };
 }
 
 const axes = data.offsets.map((offsets, axis) => {
   const values = Float64Array.from(unpacked(offsets), (offset) => offset + data.middle[axis]);
-  const range = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
-  return quantity(`coordinate ${axis + 1}`, values, 7, range);
+  return numberField(data.axes[axis], values, 7);
 });
-const rowNumber = quantity("row", positions, 17);
-const kept = data.columns.map(keptColumn);
-const trust = data.trust ? [quantity("trust", Array.from(unpacked(data.trust), (t) => t / 200), 3, [0, 1])] : [];
-const fields = [rowNumber, ...kept, ...trust, ...axes];
+const rowNumber = numberField("row", positions, 17);
+const columns = data.columns.map(columnField);
+const levels = data.levels.map(columnField);
+const trust = data.trust ? [trustField()] : [];
 
 const folded = (text) => text.normalize("NFKC").toLowerCase();
 
-// Return a test of whether any kept text of a row holds the query.
+// Return a test of whether the text of any of a row's columns holds the query.
 function matcher(query) {
-  const holds = (text) => folded(text).includes(folded(query));
-  const tests = kept.map(({ labels, codes, texts }) => {
+  const wanted = folded(query);
+  const holds = (text) => folded(text).includes(wanted);
+  const tests = columns.flatMap(({ labels, codes, texts }) => {
+    if (texts) return [(row) => holds(texts[row])];
     const hits = labels?.map(holds);
-    return hits ? (row) => hits[codes[row]] : (row) => texts && holds(texts[row]);
+    return hits ? [(row) => hits[codes[row]]] : [];
   });
   return (row) => tests.some((test) => test(row));
 }
 
-const profiles = data.profiles && { ...data.profiles, levels: unpacked(data.profiles.levels) };
-
-// Return the input's columns by how far these rows' mean lies from the others', in deviations.
-function contrasts(rows) {
-  if (!profiles) return [];
-  const { names, low, steps, levels } = profiles;
-  const isInside = new Uint8Array(positions.length);
-  for (const row of rows) isInside[row] = 1;
-  const [others, inside] = [0, 1].map(() => ({
-    weight: 0,
-    sums: new Float64Array(names.length),
-    squares: new Float64Array(names.length),
-  }));
-  for (let row = 0; row < levels.length / names.length; row++) {
-    const side = isInside[row] ? inside : others;
-    side.weight += weights[row];
-    for (let column = 0; column < names.length; column++) {
-      const level = levels[row * names.length + column];
-      side.sums[column] += weights[row] * level;
-      side.squares[column] += weights[row] * level * level;
-    }
-  }
-  if (!inside.weight || !others.weight) return [];
-  return names
-    .map((name, column) => {
-      const means = [inside, others].map((side) => side.sums[column] / side.weight);
-      const spread = [inside, others].map((side, at) => side.squares[column] / side.weight - means[at] ** 2);
-      const effect = (means[0] - means[1]) / Math.sqrt((spread[0] + spread[1]) / 2 + 1);
-      return { name, effect, means: means.map((mean) => low[column] + steps[column] * mean) };
-    })
-    .sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
-}
-
-// An apostrophe keeps a spreadsheet from running text as a formula.
-function csvCell(text) {
-  const isFormula = /^\s*[=+\-@]|^[\t\r]/.test(text) && !/^\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*$/i.test(text);
-  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
-}
-
-function asCsv(rows) {
-  const line = (cells) => cells.join(",") + "\r\n";
-  const lines = [...rows]
-    .sort((a, b) => positions[a] - positions[b])
-    .map((row) => line(fields.map((field) => (field.isNumber ? field.text(row) : csvCell(field.text(row))))));
-  // The byte order mark tells Excel that it is UTF-8.
-  return new Blob(["\ufeff", line(fields.map((field) => csvCell(field.name))), ...lines], { type: "text/csv" });
+// Return the code of the class that most of these rows are in, and its share of them.
+function commonestClass(field, rows) {
+  const totals = new Float64Array(field.labels.length);
+  for (const row of rows) totals[field.codes[row]] += weights[row];
+  const most = totals.reduce((a, b) => Math.max(a, b));
+  return { code: totals.indexOf(most), share: most / totals.reduce((a, b) => a + b) };
 }

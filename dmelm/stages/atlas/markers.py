@@ -1,26 +1,16 @@
-"""The markers of a run's clusters: one reduction over all rows, and the text of markers.csv."""
+"""The text of markers.csv."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
-import dask.array as da
 import numpy as np
 
-from dmelm.engine.passes import Pass
-from dmelm.engine.rows import Rows
-from dmelm.engine.running import task
-from dmelm.kernels.arrays import Array
-from dmelm.kernels.atlas.markers import ClusterMoments, Markers, cluster_moments, rank_markers
-from dmelm.stages.atlas.memory import marker_bytes
+from dmelm.kernels.atlas.markers import Markers
 from dmelm.storage.exports import FORMULA
-from dmelm.storage.work import Stage, WorkStore
 
-MOMENTS = Stage("markers", 1, ClusterMoments)
 # The columns of markers.csv that are numbers, and the arrays of `Markers` that they come from.
 STATISTICS = {
     "score": "scores",
@@ -31,26 +21,6 @@ STATISTICS = {
     "nonzero_share": "shares",
     "other_nonzero_share": "other_shares",
 }
-
-
-def cluster_markers(
-    rows: Rows,
-    clusters: da.Array,
-    n_clusters: int,
-    store: WorkStore,
-    key: str,
-    both_ways: bool = False,
-) -> Markers:
-    """Return the markers of the rows' `clusters`, for which `key` stands in the store.
-
-    A row whose cluster is -1 or masked is left out, and a masked or NaN value is a gap.
-    """
-    summing = Pass(partial(_moments, n_clusters=n_clusters), rows.array, clusters)
-    size = marker_bytes(n_clusters, rows.n_columns)
-    moments = summing.stored(rows, store, MOMENTS, (key, n_clusters), result_bytes=size)
-    markers: Markers = rows.runner.fetch(task(rank_markers, moments.value, both_ways=both_ways))[0]
-    store.drop_checkpoints()
-    return markers
 
 
 def markers_csv(markers: Markers, names: Sequence[str]) -> str:
@@ -66,12 +36,6 @@ def markers_csv(markers: Markers, names: Sequence[str]) -> str:
             name = _as_text(str(names[column]))
             writer.writerow([cluster, rank + 1, name, *numbers, markers.sizes[cluster]])
     return text.getvalue()
-
-
-def _moments(_start: int, block: Any, clusters: Array, n_clusters: int) -> ClusterMoments:
-    if np.ma.isMaskedArray(block):
-        block = block.astype(np.float64).filled(np.nan)
-    return cluster_moments(block, np.ma.filled(clusters, -1), n_clusters)
 
 
 def _as_cell(number: float) -> str:

@@ -5,6 +5,8 @@ from dmelm.kernels.atlas.harmonising import GATHERED_ROWS, N_CENTRES
 
 # The counts of batches and of clusters are not known when the plan is made.
 USUAL_BATCHES, USUAL_CLUSTERS = 100, 50
+# Other levels and the user's classes get markers too, while all their moments stay within these.
+MAX_GROUPS, MAX_MOMENT_BYTES = 2000, 2**25
 
 
 def marker_bytes(n_clusters: int, n_columns: int) -> int:
@@ -12,9 +14,15 @@ def marker_bytes(n_clusters: int, n_columns: int) -> int:
     return 4 * 8 * n_clusters * n_columns
 
 
+def max_groups(n_rows: int, n_columns: int) -> int:
+    """Return how many clusters and classes, in all, the pass for the markers may sum over."""
+    fitting = max(MAX_MOMENT_BYTES // marker_bytes(1, n_columns), USUAL_CLUSTERS)
+    return min(fitting, MAX_GROUPS, n_rows)
+
+
 def marker_need(blocks: Blocks) -> Need:
     """Return the need of the markers. A task holds its total so far, a block's, and their sum."""
-    moments = marker_bytes(min(USUAL_CLUSTERS, blocks.n_rows // 10 + 1), blocks.n_columns)
+    moments = marker_bytes(max_groups(blocks.n_rows, blocks.n_columns), blocks.n_columns)
     return Need("markers", blocks.count, blocks.reading_bytes + 3 * moments, moments)
 
 

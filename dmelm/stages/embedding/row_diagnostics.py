@@ -1,4 +1,4 @@
-"""A fitted embedding seen row by row, on a part of its sample."""
+"""The distortion and the trust of single rows, on a part of a fit's sample."""
 
 from dataclasses import dataclass
 
@@ -8,22 +8,26 @@ from dmelm.kernels.randomness import sample_positions
 from dmelm.kernels.sample import Sample
 from dmelm.model.embedding import Manifold
 
-MAX_ROWS, MAX_VALUES = 4000, 4_000_000
+# Enough to fill a chart. The rows are searched by brute force, so wide ones are fewer.
+MIN_ROWS, MAX_ROWS, MAX_VALUES = 100, 4000, 4_000_000
 
 
 @dataclass(frozen=True)
 class RowDiagnostics:
-    rows: Array
+    """Some rows' `places` in the sample, and what the model makes of them."""
+
+    places: Array
     coordinates: Array
     distortions: Array
     trust: Array
 
 
 def row_diagnostics(sample: Sample, manifold: Manifold) -> RowDiagnostics:
-    size = max(min(MAX_ROWS, MAX_VALUES // sample.rows.shape[1]), 100)
-    rows = dense(sample.rows[sample_positions(len(sample.positions), size, seed=0)])
+    size = max(min(MAX_ROWS, MAX_VALUES // sample.rows.shape[1]), MIN_ROWS)
+    places = sample_positions(len(sample.positions), size, seed=0)
+    rows = dense(sample.rows[places])
     points, coordinates = manifold.embedder.projection(rows), manifold.embedder(rows)
     distortions = local_distortion(
         points, coordinates, points, coordinates, validation_neighbors(len(rows))
     )
-    return RowDiagnostics(rows, coordinates, distortions, manifold.trust(rows))
+    return RowDiagnostics(places, coordinates, distortions, manifold.trust(rows))

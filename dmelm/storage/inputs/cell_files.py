@@ -65,7 +65,9 @@ def _element(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source |
     shape = node["codes" if kind == "categorical" else "values"].shape
     dtype = _values(anndata().read_elem(node)).dtype if kind == "nullable-integer" else object
     read = partial(_read_coded, open_node, path, name)
-    return Source(path, name, shape, np.dtype(dtype), read, chunk_rows=max(shape[0], 1))
+    is_ordered = kind == "categorical" and node.attrs.get("ordered")
+    order = tuple(map(str, anndata().read_elem(node["categories"]))) if is_ordered else ()
+    return Source(path, name, shape, np.dtype(dtype), read, max(shape[0], 1), order=order)
 
 
 def _dataframe(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source:

@@ -46,7 +46,8 @@ class Source:
     the row names, feature names or positions along named `axes`, and a coordinate's `attributes`
     its units. `auxiliaries` are further coordinates, as stored, which only pass on to results.
     `has_gaps` says that the file declares missing values, which read as NaN. `linked` are other
-    files that hold its values, and `doubts` what the user should be told of them.
+    files that hold its values, and `doubts` what the user should be told of them. `order` has the
+    labels of an ordered categorical.
     """
 
     path: UPath
@@ -65,6 +66,7 @@ class Source:
     has_gaps: bool = False
     linked: tuple[UPath, ...] = ()
     doubts: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # Arrow, numba and SciPy's sparse arrays refuse numbers in the other byte order.

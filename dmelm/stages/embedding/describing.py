@@ -1,0 +1,99 @@
+"""The one pass over the input after an embedding: groups' markers, and the drawn rows' trust."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import add
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import Rows
+from dmelm.engine.running import shared, task
+from dmelm.kernels.arrays import Array, dense
+from dmelm.kernels.atlas.groupings import grouping_moments
+from dmelm.kernels.atlas.markers import ClusterMoments, Markers, rank_markers
+from dmelm.kernels.embedding.strata import ColumnKey, as_labels, label_codes
+from dmelm.model.embedding import Manifold
+from dmelm.stages.atlas.memory import marker_bytes, max_groups
+from dmelm.stages.embedding.drawing import Drawing
+from dmelm.storage.work import Stage, WorkStore
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """The moments under each grouping, and the trust of the drawn rows in the input's order."""
+
+    moments: tuple[ClusterMoments, ...]
+    trust: Array
+
+    def __add__(self, later: "GroupSums") -> "GroupSums":
+        moments = tuple(map(add, self.moments, later.moments))
+        return GroupSums(moments, np.concatenate([self.trust, later.trust]))
+
+
+GROUP_SUMS = Stage("markers", 2, GroupSums)
+
+
+def describe_rows(
+    rows: Rows,
+    points: Rows,
+    manifold: Delayed,
+    drawing: Drawing,
+    columns: Mapping[ColumnKey, da.Array],
+    store: WorkStore,
+    key: str,
+    both_ways: bool,
+) -> tuple[dict[ColumnKey, Markers], Array]:
+    """Return the markers of the classes of `columns`, and the trust of the drawing's rows.
+
+    Markers describe `rows`, and follow the order of ``drawing.classes``. `points` are those rows as
+    the manifold takes them. `columns` come in order of importance, and those that do not fit
+    in memory get no markers, but a level that comes first always does.
+    `key` stands for the manifold and the columns in the store.
+    """
+    labels, n_groups = dict[ColumnKey, Array](), 0
+    for name in filter(drawing.classes.__contains__, columns):
+        found = drawing.classes[name].index.to_numpy()
+        is_required = isinstance(name, int) and not labels
+        if is_required or n_groups + len(found) <= max_groups(rows.n_rows, rows.n_columns):
+            labels[name], n_groups = found, n_groups + len(found)
+    size = marker_bytes(n_groups, rows.n_columns)
+    order = np.argsort(drawing.positions)
+    wanted = (drawing.positions[order], list(labels.values()))
+    arrays = (columns[name] for name in labels)
+    summing = Pass(_sums, rows.array, points.array, manifold, shared(wanted), *arrays)
+    title = "markers" if labels else "report"
+    about = (key, tuple(labels), wanted[0])
+    sums = summing.stored(rows, store, GROUP_SUMS, about, title=title, result_bytes=size)
+    [(markers, trust)] = rows.runner.fetch(task(_ranked, sums.value, both_ways=both_ways))
+    store.drop_checkpoints()
+    return dict(zip(labels, markers, strict=True)), trust[np.argsort(order)]
+
+
+def _sums(
+    start: int,
+    block: Any,
+    points: Any,
+    manifold: Manifold,
+    wanted: tuple[Array, list[Array]],
+    *columns: Array,
+) -> GroupSums:
+    positions, labels = wanted
+    span = slice(*np.searchsorted(positions, [start, start + block.shape[0]]))
+    drawn = np.asarray(dense(points[positions[span] - start]))
+    trust = manifold.trust(drawn) if len(drawn) else np.empty(0)
+    if not columns:
+        return GroupSums((), trust)
+    groupings = [label_codes(*pair) for pair in zip(map(as_labels, columns), labels, strict=True)]
+    if np.ma.isMaskedArray(block):
+        is_skipped = np.ma.getmaskarray(block).all(axis=1)
+        groupings = [np.where(is_skipped, -1, groups) for groups in groupings]
+        block = block.astype(np.float64).filled(np.nan)
+    return GroupSums(tuple(grouping_moments(block, groupings, list(map(len, labels)))), trust)
+
+
+def _ranked(sums: GroupSums, both_ways: bool) -> tuple[list[Markers], Array]:
+    return [rank_markers(moments, both_ways) for moments in sums.moments], sums.trust
