@@ -64,6 +64,7 @@ def test_neither_seed_nor_order_changes_a_map_whose_rows_are_all_sampled(earlier
     assert_same(other.transform(X), earlier.transform(X))
 
 
+@pytest.mark.slow
 def test_a_map_stays_put_when_the_seed_draws_other_landmarks():
     # The start is as steady as the leading principal components, so those must stand out.
     X = clusters(8000)[0] * np.r_[4, 2.5, np.ones(28)]
@@ -81,6 +82,12 @@ def test_a_refit_lies_where_the_earlier_map_lay(earlier, options, rng):
     more = np.vstack([X, X[groups < 2][:60] + rng.normal(0, 0.7, (60, 30))])
     refitted = tsne(init=earlier, **options).fit(more)
     assert moved(earlier.transform(X), refitted.transform(X)) < 0.02
+
+
+def test_a_refit_in_more_dimensions_stays_put():
+    X = clusters(660)[0]
+    earlier = tsne(6).fit(X[np.arange(660) % 11 > 0])
+    assert moved(earlier.transform(X), tsne(6, init=earlier).fit_transform(X)) < 0.02
 
 
 def test_a_refit_gives_a_new_group_its_own_place(earlier):

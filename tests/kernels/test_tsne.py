@@ -59,7 +59,7 @@ def test_the_forces_in_many_dimensions_average_to_the_dense_gradient(rng):
     edges = (pairs.indptr.astype(np.uint32), pairs.indices.astype(np.uint32), pairs.data)
     sampled = SampledRepulsion(200)
     for found, strengths, tolerance in (
-        (wide_attraction(*edges, places), (pairs + pairs.T).toarray() * w, 1e-5),
+        (wide_attraction(*edges, places, (0,) * 7), (pairs + pairs.T).toarray() * w, 1e-5),
         (np.mean([sampled(places, 16) for _ in range(2000)], axis=0), w * w / w.sum(), 0.05),
     ):
         expected = (strengths[..., None] * offsets).sum(axis=1)

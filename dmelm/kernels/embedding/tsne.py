@@ -107,10 +107,8 @@ def optimise(
     guide = guide.reordered(order) if guide else None
     slots = np.argsort(order).astype(np.uint32)
     edges = (pairs.indptr.astype(np.uint32), slots[pairs.indices], pairs.data.astype(np.float32))
-    if n_components <= 3:
-        pull = partial(attraction, *edges, places, (0,) * n_components)
-    else:
-        pull = partial(wide_attraction, *edges, places)
+    attract = attraction if n_components <= 3 else wide_attraction
+    pull = partial(attract, *edges, places, (0,) * n_components)
     sampled_repulsion = SampledRepulsion(count)
     velocity, gains = np.zeros(places.size, np.float32), np.ones(places.size, np.float32)
     with ThreadPoolExecutor(1) as helper:

@@ -50,20 +50,20 @@ def attraction(starts: Array, columns: Array, p: Array, places: Array, shape: Sh
 
 
 @compiled
-def wide_attraction(starts: Array, columns: Array, p: Array, places: Array) -> Array:
+def wide_attraction(starts: Array, columns: Array, p: Array, places: Array, shape: Shape) -> Array:
     """Return the same forces as `attraction`, in any number of dimensions."""
     forces = np.zeros_like(places)
-    offset = np.empty(places.shape[1], np.float32)
     for row in range(len(places)):
         for edge in range(starts[row], starts[row + 1]):
-            other, square = columns[edge], ZERO
-            for axis in range(len(offset)):
-                offset[axis] = places[row, axis] - places[other, axis]
-                square += offset[axis] * offset[axis]
-            pull = p[edge] / (ONE + square)
-            for axis in range(len(offset)):
-                forces[row, axis] += pull * offset[axis]
-                forces[other, axis] -= pull * offset[axis]
+            other, square = columns[edge], ONE
+            for axis in range(len(shape)):
+                offset = places[row, axis] - places[other, axis]
+                square += offset * offset
+            pull = p[edge] / square
+            for axis in range(len(shape)):
+                force = pull * (places[row, axis] - places[other, axis])
+                forces[row, axis] += force
+                forces[other, axis] -= force
     return forces
 
 

@@ -56,16 +56,16 @@ def refit_schedule(count: int, n_components: int) -> Schedule:
     # Each radius is near the one at which such layouts end. A smaller one, more exaggeration or
     # more steps would let clusters drift.
     if n_components > MAX_GRID_COMPONENTS:
-        return Schedule(7.0, _spreading(count, n_components))
+        return Schedule(15.0, _spreading(count, n_components))
     return Schedule(30.0, [Step(value, 0.9) for value in (*np.geomspace(2, 1, 75), *[1.0] * 100)])
 
 
 def _spreading(count: int, n_components: int) -> list[Step]:
     if n_components > MAX_GRID_COMPONENTS:
         # A rare close pair would throw both points out of their cluster, so it is softened, and a
-        # falling pace averages out the remaining noise. Some exaggeration keeps clusters compact.
-        paces = np.geomspace(1, 0.05, 400)
-        return [Step(2.0, 0.8, pace, n_partners=16, softening=1.0) for pace in paces]
+        # falling pace averages out the remaining noise.
+        paces = np.geomspace(1, 0.03, 400)
+        return [Step(1.0, 0.8, pace, n_partners=16, softening=2.0) for pace in paces]
     # Steps are cheap where points are few, so those layouts settle for longer.
     n_settling = int(np.clip(400 * SMALL_LAYOUT // count, 75, 400))
     return [Step(value, 0.9) for value in (*np.geomspace(4, 1, 75), *[1.0] * n_settling)]
