@@ -72,7 +72,7 @@ def model():
     return ELMRegressor(20, scale=0.5, alpha=1e-3, random_state=0)
 
 
-@pytest.fixture(params=["threads", "client"])
+@pytest.fixture(params=["threads", pytest.param("client", marks=pytest.mark.slow)])
 def scheduler(request):
     if request.param == "client":
         request.getfixturevalue("client")

@@ -230,6 +230,7 @@ def marked_slowly(start, _block, marks):
     return 0
 
 
+@pytest.mark.slow
 def test_an_interrupt_cancels_the_rest_of_a_pass_on_workers(client, tmp_path):
     def interrupt(progress):
         if progress.done:
