@@ -271,7 +271,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
     distortion_ = Fitted[float](lambda fit: fit.summary.distortion)
     trustworthiness_ = Fitted[float](lambda fit: fit.summary.trustworthiness)
     weights_ = Fitted[Array](lambda fit: np.array(fit.summary.member_weights))
-    landmarks_ = Fitted[Array](lambda fit: fit.restore(fit.landmarks))
+    landmarks_ = Fitted[Array](lambda fit: fit.input_embedder.projection.restore(fit.landmarks))
     landmark_embedding_ = Fitted[Array](lambda fit: fit.landmark_embedding)
     n_clusters_ = Fitted[tuple[int, ...]](lambda fit: _clusters(fit).counts)
     default_level_ = Fitted[int](lambda fit: _clusters(fit).default_level)

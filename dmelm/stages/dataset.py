@@ -145,13 +145,13 @@ def matrix_of(data: Any) -> Any:
     """Return the values of an AnnData or an xarray, and any other array as it is."""
     if hasattr(data, "var_names"):
         return data.X
-    return data.data if hasattr(data, "coords") else data
+    return data.data if hasattr(data, "dims") else data
 
 
 def feature_axes_of(data: Any) -> tuple[Axis, ...]:
     """Return the named axis of the columns of an AnnData, an xarray or a result of `read`."""
     if hasattr(data, "var_names"):
         return (Axis("var", axis_labels(np.asarray(data.var_names))),)
-    if hasattr(data, "coords") and data.ndim == 2 and data.dims[1] in data.coords:
+    if hasattr(data, "dims") and data.ndim == 2 and data.dims[1] in data.coords:
         return (Axis(str(data.dims[1]), axis_labels(data.coords[data.dims[1]].to_numpy())),)
     return tuple(getattr(data, "feature_axes", ()))

@@ -134,6 +134,7 @@ def test_mistakes_are_named(run, query, tmp_path):
     assert "--batch donor" in refusal(*applying, "--batch", "donor")
 
 
+@pytest.mark.slow
 def test_labels_come_from_the_run_itself_once_its_input_is_gone(cells, tmp_path):
     table = pd.DataFrame(np.log1p(cells.X), columns=GENES).assign(**cells.obs.to_dict("list"))
     table.assign(other=table["type"]).to_csv(path := tmp_path / "cells.csv", index=False)

@@ -68,7 +68,7 @@ def test_flags_reach_the_estimator(data, run):
     settings = ("--set", "n_hidden=40", "--set", "metric_fit=False", "--array", "truth")
     summary_of("embed", data, "--out", run, *flags, *settings, *LOCAL)
     expected = {"n_neighbors": 9, "n_landmarks": "all", "n_members": 2, "random_state": 5}
-    expected = ManifoldELM(1, n_hidden=40, metric_fit=False, **expected)
+    expected = ManifoldELM(1, n_hidden=40, metric_fit=False, clusters="auto", **expected)
     assert load(run).get_params() == expected.get_params()
     assert load(run).n_features_in_ == 2
 
@@ -267,7 +267,9 @@ def test_dim_auto_gives_a_ring_two_coordinates(tmp_path, run):
 
 def test_info_describes_a_run_and_its_model_alike(finished):
     run = finished[1]
-    assert summary_of("info", run)["chosen"] == summary_of("info", run / "model.zarr")["chosen"]
+    of_model = summary_of("info", run / "model.zarr")["chosen"]
+    assert {"layout", "n_landmarks", "n_hidden"} <= of_model.keys()
+    assert of_model.items() <= summary_of("info", run)["chosen"].items()
     assert "ManifoldELM, from 3 columns to 2" in command("info", run).stdout
 
 

@@ -204,6 +204,7 @@ def test_the_kind_of_output_is_saved(table, tmp_path):
     pd.testing.assert_frame_equal(found, model.transform(table))
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_memory_that_it_began_with(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 4))

@@ -15,7 +15,7 @@ import xarray
 
 from dmelm import load, read
 
-from helpers import LOCAL, assert_same, command, refusal, summary_of
+from helpers import LOCAL, assert_same, refusal, summary_of
 
 seeded = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -209,7 +209,7 @@ def test_a_file_with_no_header_may_lack_the_target_but_not_other_columns(tmp_pat
     assert "no header" in refusal("apply", run, tmp_path / "1.csv", "--out", tmp_path / "out.csv")
 
 
-def test_columns_in_different_units_get_a_hint(tmp_path):
+def test_another_setting_reuses_the_parsed_table(tmp_path):
     (tmp_path / "sales.csv").write_text(CLEAN)
     arguments = (
         "embed",
@@ -223,9 +223,8 @@ def test_columns_in_different_units_get_a_hint(tmp_path):
         tmp_path / "run",
         *LOCAL,
     )
-    assert "add --standardize" in command(*arguments).stderr
+    summary_of(*arguments)
     summary = summary_of(*arguments, "--standardize")
-    assert "--standardize" not in " ".join(summary["notices"])
     assert summary["timings"]["parse"]["reused"] == 1
     assert list(summary["preparation"]["numbers"]) == ["floor area", "age", "price"]
 

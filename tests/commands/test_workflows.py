@@ -82,7 +82,7 @@ def test_a_run_from_flags_writes_the_workflow_file_that_repeats_it(folder, monke
         ("zones.csv", "zones.txt", "must end in"),
         ('name = "label"', 'name = "place"', "two steps are named"),
         ('input = "embed"', 'input = "place"', "does not exist"),
-        ("[[steps]]", "[[steps", "no TOML file"),
+        ("[[steps]]", "[[steps", "not a TOML file"),
     ],
 )
 def test_a_mistake_in_any_step_is_named_before_work_starts(folder, old, new, message):

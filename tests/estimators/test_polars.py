@@ -45,8 +45,7 @@ def test_predictions_are_alike(table, kind, target):
     np.testing.assert_array_equal(predicted(pl.from_pandas(table)), predicted(table))
 
 
-def test_columns_in_another_order_are_refused(rng):
+def test_columns_in_another_order_are_matched(rng):
     frame = pl.DataFrame(rng.random((50, 2)), ["a", "b"])
     model = ELMRegressor(5, random_state=0).fit(frame, frame["a"])
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(frame["b", "a"])
+    np.testing.assert_array_equal(model.predict(frame["b", "a"]), model.predict(frame))

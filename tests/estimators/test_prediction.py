@@ -247,8 +247,7 @@ def test_it_works_in_a_grid_search_over_a_pipeline_of_dataframes():
         .best_estimator_
     )
     assert (best[-1].n_hidden_, list(best[-1].feature_names_in_)) == (100, list("abc"))
-    with pytest.raises(ValueError, match="feature names should match"):
-        best[-1].predict(frame[list("cab")])
+    np.testing.assert_array_equal(best[-1].predict(frame[list("cab")]), best[-1].predict(frame))
 
 
 def test_an_ensemble_beats_its_member_and_its_deviation_covers_new_targets(rng, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from dmelm import Preprocessor, read
 from dmelm.errors import InputError
+from dmelm.notices import Notice
 from dmelm.storage.inputs import text_layout
 
 from helpers import LOCAL, interrupted, summary_of
@@ -236,7 +237,8 @@ def test_a_wide_table_has_the_rules_and_the_values_of_its_columns_alone():
     frame = frame.astype(dict.fromkeys(frame.columns[::7], "float32"))
     frame[["x300", "x500", "x600"]] = np.c_[np.arange(60), np.full(60, np.nan), np.arange(60) % 3]
     frame.loc[:14, "x800"] = -99
-    model = Preprocessor(missing=-99).fit(frame)
+    with pytest.warns(Notice, match="left out of the features"):
+        model = Preprocessor(missing=-99).fit(frame)
     kept = frame.drop(columns=["x300", "x500"])
     assert list(model.get_feature_names_out()) == list(kept)
     found, is_gap = model.transform(frame), (kept == -99).to_numpy()

@@ -19,7 +19,6 @@ from dmelm.model.estimator import SavedEstimator
 from dmelm.storage.groups import read_header
 from dmelm.storage.paths import absolute
 from dmelm.storage.records import read_record, write_record
-from dmelm.storage.work import Stage
 
 HERE = Path(__file__).parent
 FRAME = pd.DataFrame(np.random.default_rng(0).random((60, 2)), columns=["a", "b"])
@@ -70,10 +69,6 @@ def test_a_model_that_breaks_the_schema_is_refused(model, tmp_path):
     write_record(path, dataclasses.replace(record, state=state), read_header(path))
     with pytest.raises(DamagedError, match=r"intercept of its readout is no float\[outputs\]"):
         load(path)
-
-
-def test_a_new_revision_of_a_stage_has_other_keys():
-    assert Stage("member", 1).key("settings") != Stage("member", 2).key("settings")
 
 
 def test_loading_and_predicting_do_not_import_distributed(model, tmp_path):

@@ -3,8 +3,9 @@
 import shutil
 from pathlib import Path
 
-from dmelm.engine.sample import SAMPLE
 from dmelm.storage import work
+
+SAMPLE = work.Stage("sample", 1)
 
 
 def test_a_key_changes_with_the_source_but_not_with_its_place(tmp_path, monkeypatch):

@@ -225,19 +225,21 @@ class _Column:
             words = pa.concat_arrays([words, unsampled])
         if self._has_given_layout():
             return self._text_dates(words)
-        if not (self.options.is_typed or self._holds_codes()) and kinds.holds_numbers(words):
+        if not (self.options.is_typed or self._holds_codes(words)) and kinds.holds_numbers(words):
             return self._numbers()
         if 2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words):
             return self._text_dates(words)
         return None
 
-    def _holds_codes(self) -> bool:
+    def _holds_codes(self, words: Any) -> bool:
         """Return whether the text is digits alone, and no decimal mark was given.
 
         Any reader would have made numbers of those, so they were declared as text, like postcodes.
         """
-        is_digits = kinds.matches(self.cells.drop_null(), r"^\d+$").all()
-        return bool(is_digits) and self.options.spelling.decimal is None
+        is_digits = all(
+            kinds.matches(text, r"^\d+$").all() for text in (self.cells.drop_null(), words)
+        )
+        return is_digits and self.options.spelling.decimal is None
 
     def _gap_share(self) -> float:
         ranges = self.summary.numbers
