@@ -124,9 +124,8 @@ def foreign_requests():
 
 def mixed_tables():
     """The mean R² of each number column's ranks, from those of a row's 10 neighbours in the map."""
-    public_data("clinc150")
     for name in ("raw/customers.csv", "tables/churn.parquet", "tables/hotel_rates.parquet"):
-        path = Path(os.environ["DMELM_DATA"], name)
+        path = Path(os.environ.get("DMELM_DATA", "."), name)
         table = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
         with tempfile.TemporaryDirectory() as folder:
             run = dmelm_command("embed", path, "--out", Path(folder, "run"))
