@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csgraph
@@ -168,10 +169,8 @@ def _moves_of_distant_groups(batches: Sequence[Array], shifts: Array, counts: Ar
     """
     profiles = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
     n_groups, groups = csgraph.connected_components((profiles @ profiles.T) ** 2 > MIN_OVERLAP)
-    points = [
-        np.vstack([batches[batch] - shifts[batch] for batch in np.flatnonzero(groups == group)])
-        for group in range(n_groups)
-    ]
+    shifted = [part - shift for part, shift in zip(batches, shifts, strict=True)]
+    points = [np.vstack(list(compress(shifted, groups == group))) for group in range(n_groups)]
     largest, moves = max(points, key=len), np.zeros_like(shifts)
     targets = group_means(largest)[0]
     for group, members in enumerate(points):
