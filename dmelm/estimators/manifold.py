@@ -208,7 +208,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
         """Return the distances to each row's nearest training rows, and those rows' positions.
 
         Both have the shape (n_samples, n_neighbors), nearest first. The search is among the
-        training rows that the model keeps, which are all of them up to `max_landmarks`.
+        training rows that the model keeps: for clustered data all of them, up to `max_landmarks`.
         """
         return applying.kneighbors(self._fitted, self._corrected(X, batch), n_neighbors)
 
