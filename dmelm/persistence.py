@@ -136,5 +136,5 @@ def _from_record(record: SavedEstimator) -> Any:
         raise InputError(f"dmelm {__version__} has no estimator {record.name}; upgrade dmelm")
     model = ESTIMATORS[record.name](**parameters)
     if record.state is not None:
-        restore(model, record, record.preprocessor and _from_record(record.preprocessor))
+        restore(model, record, _from_record(record.preprocessor) if record.preprocessor else None)
     return model

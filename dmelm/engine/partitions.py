@@ -64,7 +64,8 @@ def partition_blocks(frame: Any, convert: Callable[[Any], Any], like: Array) -> 
     def blocks(function: Any, places: Iterable[int], chunks: Any, meta: Array) -> da.Array:
         result = f"block-{uuid.uuid4().hex}"
         layer = _layer(result, function, [(name, place) for place in places], meta.ndim)
-        graph = HighLevelGraph.from_collections(result, layer, dependencies=[partitions])
+        inputs: list[Any] = [partitions]
+        graph = HighLevelGraph.from_collections(result, layer, dependencies=inputs)
         return da.Array(graph, result, chunks, meta=meta)
 
     heights = blocks(_height, range(len(delayed)), one_each, np.empty(0, int)).compute()

@@ -215,7 +215,7 @@ def map_with_starts(
     for place, start in enumerate(accumulate(heights[:-1], initial=0)):
         key = (name, place, *[0] * (like.ndim - 1))
         layer[key] = Task(key, function, int(start), *(_argument(item, place) for item in inputs))
-    lazy = [item for item in inputs if isinstance(item, da.Array | Delayed)]
+    lazy: list[Any] = [item for item in inputs if isinstance(item, da.Array | Delayed)]
     graph = HighLevelGraph.from_collections(name, layer, dependencies=lazy)
     return da.Array(graph, name, (heights, *((size,) for size in like.shape[1:])), meta=like)
 

@@ -20,7 +20,7 @@ def fetch_runs(
     """Return the result of each run, in this process. `runs` gives each one's number of blocks."""
     if (client := runner.client) is None:
         return _on_threads(runner, graph, list(runs), runs, progress)
-    results = {}
+    results: dict[Key, Any] = {}
     with _submitted(client, graph, list(runs)) as futures:
         for finished in _as_finished(client, futures, runs, progress):
             keys = [future.key for future in finished]

@@ -128,9 +128,12 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         supervise = None if y is None else partial(self._supervision, dataset, y, groups)
         features = fit_features(dataset, options, supervise)
         assert features.rules is not None
-        self._state, self._following = features.rules, None
+        self._state = features.rules
+        self._following: Substitutes | None = None
         if isinstance(dataset, ArrayDataset):
-            base.note_columns(self, len(dataset.names), axes=dataset.axes_of(self._state.places))
+            base.note_columns(
+                self, len(dataset.names), axes=dataset.axes_of(self._state.places.tolist())
+            )
         else:
             base.note_columns(self, len(dataset.names), dataset.names)
         return features

@@ -63,17 +63,15 @@ class ScoreJob(StoredModelJob):
 
     def _scores(self, scratch: UPath) -> dict[str, Any]:
         model = self.estimator
-        classes = getattr(model, "classes_", np.empty(0))
-        has_words = (classes[0] if isinstance(classes, list) else classes).dtype.kind not in "biuf"
+        found = getattr(model, "classes_", np.empty(0))
+        classes: list[Any] = found if isinstance(found, list) else [found]
+        has_words = classes[0].dtype.kind not in "biuf"
         rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
         if isinstance(model, ManifoldELM):
             rows = self._corrected(rows)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
-        y = (
-            spelled_as(y, classes if isinstance(classes, list) else [classes])
-            if has_words and y is not None
-            else y
-        )
+        if has_words and y is not None:
+            y = spelled_as(y, classes)
         may_lack = y if y is not None and y.dtype.kind in "fO" else None
         rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
         summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}

@@ -74,7 +74,7 @@ class TrainingColumn:
         values = rows_at(rows.runner, "labels", column.lazy(), manifold.atlas.positions)
         if values.dtype.hasobject:
             # zarr keeps a gap in text as the empty string.
-            values = np.where(values == "", None, values)
+            values = np.where(values == "", np.array(None), values)
         codes, labels = factorize(values)
         if labels.dtype.kind == "f" and not (labels % 1).any():
             labels = labels.astype(np.int64)

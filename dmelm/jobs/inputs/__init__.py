@@ -11,7 +11,7 @@ from dmelm.model.preprocessing import Rules
 from dmelm.storage.inputs.files import Files, find_files
 from dmelm.storage.inputs.opening import is_table
 
-__all__ = ["TABLE_KEYS", "ArrayInput", "Input", "TableInput", "open_input"]
+__all__ = ["TABLE_KEYS", "ArrayInput", "OpenInput", "TableInput", "open_input"]
 
 
 def open_input(

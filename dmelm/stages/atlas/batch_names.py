@@ -12,6 +12,7 @@ from dmelm.engine.rows import as_blocks, is_lazy, map_with_starts
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.labels import label_texts, respelled
+from dmelm.storage.inputs.source import MAX_BLOCK_ROWS
 
 # The model holds 40 kB of offsets for each.
 MAX_BATCHES = 1000
@@ -42,7 +43,8 @@ class BatchCounts:
 def batch_column(batch: Any, n_rows: int) -> da.Array:
     """Return the batch of each of `n_rows` rows, from a column or from one name for all."""
     if not is_lazy(batch) and np.ndim(batch) == 0:
-        return da.full(n_rows, batch, dtype=object, chunks=-1)
+        repeated: da.Array = da.full(n_rows, batch, dtype=object, chunks=MAX_BLOCK_ROWS)
+        return repeated
     if isinstance(batch, list | tuple):
         # NumPy would turn a NaN among texts into the text "nan".
         batch = np.array(batch, object)
@@ -95,7 +97,9 @@ def _names(batch: Array, known: tuple[str, ...]) -> Array:
     from pandas import Series
 
     if np.ma.isMaskedArray(batch):
-        batch = np.where(np.ma.getmaskarray(batch), None, np.ma.getdata(batch).astype(object))
+        batch = np.where(
+            np.ma.getmaskarray(batch), np.array(None), np.ma.getdata(batch).astype(object)
+        )
     names = label_texts(batch)
     if not known:
         return names
