@@ -78,6 +78,9 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(data, run, color):
     summary_of("embed", data, "--out", run, "--color-by", color, "--image-shape", "1x3", *QUICK)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "<script>alert" not in page
+    script_tags = re.findall("(?s)(<script.*?>).*?</script>", page)
+    assert script_tags
+    assert not any("src" in tag for tag in script_tags)
     page = re.sub("(?s)<script.*?</script>", "", page)
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "&lt;b&gt;rows.npz" in page

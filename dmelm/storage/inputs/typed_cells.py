@@ -182,7 +182,7 @@ def serial_date_notices(head: Any, names: Sequence[str]) -> list[str]:
             days = days[~np.isnan(days)]
             if len(days) and SERIAL_DAYS[0] <= days.min() and days.max() <= SERIAL_DAYS[1]:
                 notices.append(
-                    f"{name!r} is read as numbers, such as {days[0]:g}; if those are a "
+                    f"{name!r} is read as numbers; if those are a "
                     "spreadsheet's dates, give the column a date format and save it again"
                 )
     return notices

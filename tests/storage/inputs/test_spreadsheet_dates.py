@@ -24,6 +24,6 @@ def test_a_number_in_a_date_format_is_a_date(tmp_path, pattern, is_1904, serial)
 
 def test_bare_counts_of_days_are_pointed_out_where_the_name_suggests_dates(tmp_path):
     (tmp_path / "t.csv").write_text("orderDate,updates,day\n45321,45321,3\n45323,45323,4\n")
-    with pytest.warns(UserWarning, match="'orderDate' is read as numbers, such as 45321") as caught:
+    with pytest.warns(UserWarning, match="'orderDate' is read as numbers") as caught:
         read(tmp_path / "t.csv")
     assert len(caught) == 1
