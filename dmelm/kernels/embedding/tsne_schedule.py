@@ -57,7 +57,7 @@ def refit_schedule(count: int, n_components: int) -> Schedule:
     # more steps would let clusters drift.
     if n_components > MAX_GRID_COMPONENTS:
         return Schedule(15.0, _spreading(count, n_components))
-    return Schedule(30.0, [Step(value, 0.9) for value in (*np.geomspace(2, 1, 75), *[1.0] * 100)])
+    return Schedule(30.0, [Step(value, 0.9) for value in (*np.geomspace(1.2, 1, 75), *[1.0] * 100)])
 
 
 def _spreading(count: int, n_components: int) -> list[Step]:
