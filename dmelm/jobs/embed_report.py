@@ -76,17 +76,18 @@ def gather_map(
 ) -> tuple[MapContent, Markers | None]:
     """Return the map with these columns of the input, and the markers of the default clusters."""
     named, spellings = _named_columns(run, colors, batches, kept)
-    levels, default = dict[ColumnKey, da.Array](), 0
+    levels, default = dict[int, da.Array](), 0
     if hasattr(run.model, "n_clusters_"):
         clusters, default = run.read("cluster_levels"), run.model.default_level_
         levels = {level: clusters[:, level] for level in range(clusters.shape[1])}
-    drawing = draw_rows(Runner(), run.read("embedding"), {**named, **levels})
+    arrays = dict[ColumnKey, da.Array]([*named.items(), *levels.items()])
+    drawing = draw_rows(Runner(), run.read("embedding"), arrays)
 
     rules, names = run.features.rules, run.features.feature_names
     # A gene marks a cluster by being high. In a table, a low value tells as much.
     both_ways = bool(rules and rules.columns and not rules.normalize)
-    by_importance: dict[Any, da.Array] = {default: levels[default]} if levels else {}
-    by_importance |= {**named, **levels}
+    by_importance: dict[ColumnKey, da.Array] = {default: levels[default]} if levels else {}
+    by_importance |= arrays
     markers, trust = describe_rows(
         run.rows, run.points, run.held, drawing, by_importance, run.store, run.key, both_ways
     )

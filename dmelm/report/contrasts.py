@@ -33,7 +33,7 @@ def contrasts(markers: Markers, names: Sequence[str]) -> list[list[Contrast] | N
     """Return each group's best markers, or None if it or the rest has too few rows."""
     sizes = markers.sizes
     is_large = np.minimum(sizes, sizes.sum() - sizes) >= MIN_GROUP_ROWS
-    ranks = {int(group): _telling_ranks(markers, group) for group in np.flatnonzero(is_large)}
+    ranks = {group: _telling_ranks(markers, group) for group in np.flatnonzero(is_large).tolist()}
     if ranks and 0 < sizes[~is_large].sum() < MIN_GROUP_ROWS:
         _hide_the_remainder(markers, ranks)
     return [

@@ -36,6 +36,7 @@ def test_a_notice_names_a_file_alone(path, notice, expected):
     assert (shared["input"], shared["notices"]) == ({"path": "rows.csv"}, [expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["embed", "fit"])
 def test_a_report_has_readable_labels_and_no_path(name, tmp_path, rng, recwarn):
     (folder := tmp_path / "private folder").mkdir()

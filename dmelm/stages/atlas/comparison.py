@@ -52,8 +52,8 @@ def compare_batches(
         gather_sample(rows.runner, "report", array, SHOWN_ROWS, seed=0)
         for array in (rows.array, codes)
     )
-    comparison: BatchComparison
-    [comparison] = rows.runner.fetch(task(_compared, *samples, shared(correction)))
+    comparing = task(_compared, *samples, shared(correction))
+    comparison: BatchComparison = rows.runner.fetch(comparing)[0]
     return comparison
 
 

@@ -91,7 +91,7 @@ def _sums(
     if np.ma.isMaskedArray(block):
         is_skipped = np.ma.getmaskarray(block).all(axis=1)
         groupings = [np.where(is_skipped, -1, groups) for groups in groupings]
-        block = block.astype(np.float64).filled(np.nan)
+        block = np.ma.filled(block.astype(np.float64), np.nan)
     return GroupSums(tuple(grouping_moments(block, groupings, list(map(len, labels)))), trust)
 
 
