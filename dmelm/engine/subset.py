@@ -30,7 +30,7 @@ class Census:
         return int(self.counts[:, 1].sum())
 
 
-CENSUS = Stage("census", 1, Census)
+CENSUS = Stage("census", Census)
 
 
 def complete_rows(

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, tiles
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.projection import Projection
 from dmelm.model.embedding import Embedder, Manifold
 
@@ -41,7 +41,7 @@ class EarlierMap:
         n_features: int,
         n_components: int | None,
         cosine: bool,
-        columns: Sequence[TableColumn] | None = None,
+        columns: Sequence[FeatureGroup] | None = None,
     ) -> None:
         """Raise an `InputError` unless a fit of this input with these settings can start here."""
         projection, advice = self.embedder.projection, "or leave init out"
@@ -93,7 +93,7 @@ def earlier_map(
 
 
 def _check_names(
-    earlier: Sequence[str], names: Sequence[str], columns: Sequence[TableColumn]
+    earlier: Sequence[str], names: Sequence[str], columns: Sequence[FeatureGroup]
 ) -> None:
     """Refuse any difference between the features, but for labels that came or went."""
     one_hot = tuple(f"{column.name}=" for column in columns if column.kind == "labels")

@@ -7,7 +7,7 @@ from dmelm.engine.rows import Rows
 from dmelm.engine.running import Capacity, Runner, shared
 from dmelm.storage.work import Stage, WorkStore
 
-CAPACITY = Stage("capacity", 1, Capacity)
+CAPACITY = Stage("capacity", Capacity)
 
 
 def settled_capacity(runner: Runner, store: WorkStore, fit: Any) -> Capacity:

@@ -38,7 +38,6 @@ class Stage:
     """A kind of finished work: its name in the store, and the class of its result."""
 
     name: str
-    revision: int
     kind: type = object
 
     def key(self, depends_on: Any) -> str:

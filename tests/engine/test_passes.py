@@ -63,7 +63,7 @@ def test_a_planned_capacity_does_not_set_the_threads():
 @pytest.fixture
 def checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr(adding, "CHECKPOINT_SECONDS", 0)
-    return WorkStore.open(tmp_path).checkpoints(Stage("sum", 1), ())
+    return WorkStore.open(tmp_path).checkpoints(Stage("sum"), ())
 
 
 def test_a_pass_redoes_only_what_has_no_intact_checkpoint(tmp_path, checkpoints):

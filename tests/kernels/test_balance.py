@@ -7,20 +7,20 @@ from sklearn.datasets import load_digits
 
 from dmelm import datasets
 from dmelm.kernels.embedding.balancing import fit_balance
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.projection import centring
 
 MIXED = (
-    TableColumn("income", "number"),
-    TableColumn("age", "number"),
-    TableColumn("complained", "number"),
-    TableColumn("town", "labels", 3),
-    TableColumn("text", "vector", 4),
+    FeatureGroup("income", "number"),
+    FeatureGroup("age", "number"),
+    FeatureGroup("complained", "number"),
+    FeatureGroup("town", "labels", 3),
+    FeatureGroup("text", "vector", 4),
 )
 
 
 def numbers(rows):
-    return [TableColumn(f"x{place}", "number") for place in range(rows.shape[1])]
+    return [FeatureGroup(f"x{place}", "number") for place in range(rows.shape[1])]
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_numbers_in_one_unit_are_left_alone_and_keep_their_shape_beside_a_label(
     rows = ONE_UNIT[name](rng)
     assert fit_balance(rows, numbers(rows)) is None
     table = np.c_[rows, np.eye(2)[rng.integers(2, size=len(rows))]]
-    balanced = fit_balance(table, [*numbers(rows), TableColumn("side", "labels", 2)])(table)
+    balanced = fit_balance(table, [*numbers(rows), FeatureGroup("side", "labels", 2)])(table)
     assert np.corrcoef(pdist(balanced[:50, :-2]), pdist(rows[:50]))[0, 1] == pytest.approx(1)
 
 

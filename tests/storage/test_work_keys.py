@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dmelm.storage import work
 
-SAMPLE = work.Stage("sample", 1)
+SAMPLE = work.Stage("sample")
 
 
 def test_a_key_changes_with_the_source_but_not_with_its_place(tmp_path, monkeypatch):

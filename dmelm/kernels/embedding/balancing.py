@@ -7,7 +7,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, dense, rms_radius
 from dmelm.kernels.balance import Balance
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import FeatureGroup
 
 # The share of a normal distribution that lies within one deviation of its centre.
 WITHIN_ONE_DEVIATION = 0.6827
@@ -39,7 +39,7 @@ def robust_scales(rows: Array) -> tuple[Array, Array]:
     return centres, spreads
 
 
-def fit_balance(rows: Array, columns: Sequence[TableColumn]) -> Balance | None:
+def fit_balance(rows: Array, columns: Sequence[FeatureGroup]) -> Balance | None:
     """Return the balance for a sample of a table, or None if its features share one unit."""
     if len(columns) == 1:
         return None

@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class TableColumn:
+class FeatureGroup:
     """One column of a table, which became `width` consecutive features.
 
     A "number" is one feature, and "labels" are one-hot. The features of a "vector" share one unit,
@@ -19,7 +19,7 @@ class TableColumn:
     width: int = 1
 
 
-def column_name(columns: Sequence[TableColumn] | None, feature: int) -> str | int:
+def column_name(columns: Sequence[FeatureGroup] | None, feature: int) -> str | int:
     """Return the name of the column that a feature came from, or else the feature's position."""
     end = 0
     for column in columns or ():

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, rms_radius, tiles
 from dmelm.kernels.embedding.balancing import fit_balance, robust_scales
-from dmelm.kernels.embedding.columns import TableColumn, column_name
+from dmelm.kernels.embedding.columns import FeatureGroup, column_name
 from dmelm.kernels.embedding.landmarks import farthest_points
 from dmelm.kernels.embedding.quality import (
     VALIDATION_ROWS,
@@ -129,7 +129,7 @@ def prepare(
     project: bool,
     denoise: bool,
     seed: int,
-    columns: Sequence[TableColumn] | None = None,
+    columns: Sequence[FeatureGroup] | None = None,
 ) -> Prepared:
     """Fit the projection, and return the sample after it.
 

@@ -37,11 +37,11 @@ from dmelm.stages.embedding.context import stored_call
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
 
-COUNTS = Stage("batch_counts", 1, BatchCounts)
-GATHER = Stage("batch_rows", 1, Gathered)
-ROUNDS = Stage("batch_rounds", 1, Harmonised)
-SUMS = Stage("batch_sums", 1, CentreSums)
-CORRECTED_SAMPLE = Stage("corrected_sample", 1, Sample)
+COUNTS = Stage("batch_counts", BatchCounts)
+GATHER = Stage("batch_rows", Gathered)
+ROUNDS = Stage("batch_rounds", Harmonised)
+SUMS = Stage("batch_sums", CentreSums)
+CORRECTED_SAMPLE = Stage("corrected_sample", Sample)
 # However many batches share the gathered rows, each needs enough for its shift.
 MIN_ROWS_PER_BATCH = 100
 # k-means starts the centres from this many of them.

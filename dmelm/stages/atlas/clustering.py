@@ -27,7 +27,7 @@ from dmelm.stages.embedding.landmarks.base import INDEXED, LandmarkSet, finished
 from dmelm.stages.embedding.plan import MANY_GROUPS
 from dmelm.storage.work import Stage, Work
 
-CLUSTERS = Stage("clusters", 1, Clusters)
+CLUSTERS = Stage("clusters", Clusters)
 # Where the landmarks are means, the model keeps at least this many of the sample's rows.
 KEPT_ROWS = 10_000
 # As many as t-SNE's graph has, but among few rows no more than a small cluster holds.

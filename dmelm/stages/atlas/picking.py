@@ -12,7 +12,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.sample import Sample, join_samples
 from dmelm.storage.work import Stage, Work, WorkStore
 
-PICKED = Stage("picked", 1, Sample)
+PICKED = Stage("picked", Sample)
 
 
 def values_at(rows: Rows, column: da.Array, title: str, positions: Work, store: WorkStore) -> Work:

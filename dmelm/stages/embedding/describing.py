@@ -34,7 +34,7 @@ class GroupSums:
         return GroupSums(moments, np.concatenate([self.trust, later.trust]))
 
 
-GROUP_SUMS = Stage("markers", 2, GroupSums)
+GROUP_SUMS = Stage("markers", GroupSums)
 
 
 def describe_rows(

@@ -14,7 +14,7 @@ from dmelm.stages.embedding.context import Context
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work
 
-EARLIER = Stage("earlier", 1, np.ndarray)
+EARLIER = Stage("earlier", np.ndarray)
 
 
 def earlier_places(context: Context, landmarks: Work) -> Work:

@@ -48,7 +48,7 @@ from dmelm.stages.embedding.spec import ManifoldSpec, check_layout, sample_size
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
-DIMENSION = Stage("dimension", 3, Dimension)
+DIMENSION = Stage("dimension", Dimension)
 # A closed shape needs more coordinates than its dimension: a torus one, a Klein bottle two.
 MAX_EXTRA_COMPONENTS = 2
 

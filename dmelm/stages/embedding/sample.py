@@ -23,8 +23,8 @@ from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
-UNIFORM = Stage("sample", 2, SampleAndRanges)
-DIFFERING = Stage("differing", 1, Gathered)
+UNIFORM = Stage("sample", SampleAndRanges)
+DIFFERING = Stage("differing", Gathered)
 
 
 def uniform_sample(

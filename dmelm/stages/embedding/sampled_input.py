@@ -19,8 +19,8 @@ from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
-PREPARED = Stage("prepared", 2, Prepared)
-STRUCTURE = Stage("structure", 2, Structure)
+PREPARED = Stage("prepared", Prepared)
+STRUCTURE = Stage("structure", Structure)
 
 
 @dataclass(frozen=True)

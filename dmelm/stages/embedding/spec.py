@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dmelm.errors import InputError
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.embedding.limits import MAX_COMPONENTS, check_sizes
 from dmelm.model.earlier import EarlierMap
 
@@ -40,7 +40,7 @@ class ManifoldSpec:
     manifold_penalty: float | None = None
     dtype: str = "float64"
     seed: int = 0
-    columns: tuple[TableColumn, ...] | None = None
+    columns: tuple[FeatureGroup, ...] | None = None
     init: EarlierMap | None = None
     clusters: bool | str = False
 

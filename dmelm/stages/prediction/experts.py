@@ -28,10 +28,10 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 logger = logging.getLogger(__name__)
 
-RESIDUALS = Stage("residuals", 1, Examples)
-REGIONS = Stage("regions", 2, RegionProblem)
-EXPERTS = Stage("experts", 1, Solved)
-POOLING = Stage("pooling", 1, Pooled)
+RESIDUALS = Stage("residuals", Examples)
+REGIONS = Stage("regions", RegionProblem)
+EXPERTS = Stage("experts", Solved)
+POOLING = Stage("pooling", Pooled)
 # The share of the squared error that experts must remove to be worth solving, and then keeping.
 MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 # With fewer of the rows among the units than this, one more pass takes in the others.

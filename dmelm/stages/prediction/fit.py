@@ -38,8 +38,8 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 # `partial_fit` sizes a layer for at least this many rows, however small the first batch is.
 EXPECTED_ROWS = 512
-DESIGN = Stage("design", 4, Tuning)
-MEMBER = Stage("member", 4, Solution)
+DESIGN = Stage("design", Tuning)
+MEMBER = Stage("member", Solution)
 
 
 @dataclass(frozen=True)

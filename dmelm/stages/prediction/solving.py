@@ -24,10 +24,10 @@ from dmelm.storage.work import Stage, Work, WorkStore
 
 logger = logging.getLogger(__name__)
 
-STATISTICS = Stage("statistics", 1, SufficientStatistics)
-SKETCH = Stage("sketch", 1, SufficientStatistics)
-GRADIENT = Stage("gradient", 1, Sums)
-PRECONDITIONER = Stage("preconditioner", 1, Preconditioner)
+STATISTICS = Stage("statistics", SufficientStatistics)
+SKETCH = Stage("sketch", SufficientStatistics)
+GRADIENT = Stage("gradient", Sums)
+PRECONDITIONER = Stage("preconditioner", Preconditioner)
 # Each step is a pass. If this many do not converge, the sketch is too poor to go on with.
 MAX_STEPS = 4
 

@@ -61,7 +61,7 @@ class Survey:
         return Coding(Values(np.where(varies, deviations, missed), is_flat))
 
 
-SURVEY = Stage("survey", 3, Survey)
+SURVEY = Stage("survey", Survey)
 
 
 def survey(table: Table, splitter: Splitter, size: int, store: WorkStore) -> Work:

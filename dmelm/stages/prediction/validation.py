@@ -91,7 +91,7 @@ class Validation:
 Guesser = Predictor | Ridge | Constant
 # By the prefix of their scores' names, with the model first and the constant last.
 Guessers = Mapping[str, Guesser]
-HELD_OUT = Stage("held_out", 1, Measured)
+HELD_OUT = Stage("held_out", Measured)
 
 
 def validate(fit: PredictorFit, store: WorkStore) -> Validation:

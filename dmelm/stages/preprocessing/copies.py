@@ -28,7 +28,7 @@ from dmelm.storage.records import digest
 from dmelm.storage.retries import reread
 from dmelm.storage.work import Stage, WorkStore
 
-PARSED = Stage("parsed", 5)
+PARSED = Stage("parsed")
 # Opening a file takes as long as reading this many values does, and a task reads about so many.
 FILE_VALUES, TASK_VALUES = 2**13, 2**21
 # Up to this many Parquet files are read where they are, however small.

@@ -54,9 +54,9 @@ class Encoded:
     by_fold: Array
 
 
-CHOICE = Stage("terms", 2, ChosenTerms)
-SUMS = Stage("label_sums", 1, LabelSums)
-ENCODED = Stage("means", 2, Encoded)
+CHOICE = Stage("terms", ChosenTerms)
+SUMS = Stage("label_sums", LabelSums)
+ENCODED = Stage("means", Encoded)
 
 
 def encode(

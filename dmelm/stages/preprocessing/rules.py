@@ -24,7 +24,7 @@ from dmelm.storage.work import Stage, WorkStore
 # The sample has the usual number of rows, or fewer of a wide table, to fit in 32 MB.
 USUAL_SAMPLE_ROWS, MIN_SAMPLE_ROWS = 20_000, 500
 SAMPLE_VALUES = 2**22
-RULES = Stage("rules", 5, Rules)
+RULES = Stage("rules", Rules)
 # Some blocks' sampled rows, and the summary of all their rows.
 Evidence = tuple[Any, Any]
 # The `extreme_dates` of each column.

@@ -44,7 +44,7 @@ class Task:
         return self.name == CLASSIFICATION
 
 
-TASK = Stage("task", 1, Task)
+TASK = Stage("task", Task)
 
 
 def find_task(

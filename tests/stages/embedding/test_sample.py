@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from dmelm import ManifoldELM
 from dmelm.engine.rows import as_rows
-from dmelm.kernels.embedding.columns import TableColumn
+from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.randomness import sample_positions
 from dmelm.stages.embedding.sample import draw_sample
 from dmelm.stages.embedding.spec import ManifoldSpec
@@ -65,6 +65,6 @@ def test_the_added_rows_are_the_same_for_any_blocks_and_for_sparse_rows():
 
 @pytest.mark.parametrize(("kind", "n_added"), [("number", 8), ("labels", 0)])
 def test_in_a_balanced_table_any_step_of_a_number_counts(kind, n_added):
-    columns = (TableColumn("others", "vector", 6), TableColumn("rare", kind))
+    columns = (FeatureGroup("others", "vector", 6), FeatureGroup("rare", kind))
     sample = drawn(with_rare_column(1e-3), standardize=None, columns=columns)
     assert len(sample.positions) == SIZE + n_added

@@ -13,9 +13,9 @@ from dmelm.kernels.regions import build_index
 from dmelm.stages.embedding.context import Context
 from dmelm.storage.work import Stage, Work
 
-POINTS = Stage("landmarks", 3, Landmarks)
-INDEXED = Stage("indexed", 2, Landmarks)
-GRAPH = Stage("neighbors", 2, Neighbors)
+POINTS = Stage("landmarks", Landmarks)
+INDEXED = Stage("indexed", Landmarks)
+GRAPH = Stage("neighbors", Neighbors)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from dmelm.stages.embedding.landmarks.rows import gather_rows
 from dmelm.storage.work import Stage, Work
 
 log = logging.getLogger(__name__)
-REGIONS = Stage("regions", 1, RegionIndex)
-SUMS = Stage("sums", 1, RegionSums)
-MEANS = Stage("means", 2, Landmarks)
+REGIONS = Stage("regions", RegionIndex)
+SUMS = Stage("sums", RegionSums)
+MEANS = Stage("means", Landmarks)
 # After one, the width of a long roll can still come out bent.
 LLOYD_PASSES = 2
 

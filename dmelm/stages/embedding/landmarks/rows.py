@@ -15,8 +15,8 @@ from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import INDEXED, LandmarkSet, finished_sets
 from dmelm.storage.work import Stage, Work
 
-NOVELTY = Stage("novelty", 1, Novelty)
-GATHER = Stage("gather", 1, Gathered)
+NOVELTY = Stage("novelty", Novelty)
+GATHER = Stage("gather", Gathered)
 
 
 def gathered_landmarks(context: Context, count: int) -> LandmarkSet:

@@ -9,7 +9,7 @@ from dmelm.stages.embedding.landmarks.base import LandmarkSet
 from dmelm.stages.embedding.spec import LayoutTraits
 from dmelm.storage.work import Stage, Work
 
-CANDIDATES = Stage("layouts", 3, Layouts)
+CANDIDATES = Stage("layouts", Layouts)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from dmelm.stages.embedding.landmarks.base import LandmarkSet, with_index
 from dmelm.stages.embedding.layouts.base import CANDIDATES, Attempt, Layout
 from dmelm.storage.work import Stage, Work
 
-AFFINITIES = Stage("affinities", 1, Affinities)
+AFFINITIES = Stage("affinities", Affinities)
 SCORED_PATCHES = 2000
 
 

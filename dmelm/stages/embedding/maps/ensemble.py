@@ -29,10 +29,10 @@ from dmelm.stages.embedding.maps.base import Backward, Forward, MapFitter
 from dmelm.stages.embedding.search import Entry
 from dmelm.storage.work import Stage, Work
 
-PLACEMENT = Stage("placement", 3, TrainingSet)
-TUNING = Stage("tuning", 1, Hyperparameters)
-INVERSE = Stage("inverse", 2, TrustAndInverse)
-MEMBER = Stage("member", 1, Member)
+PLACEMENT = Stage("placement", TrainingSet)
+TUNING = Stage("tuning", Hyperparameters)
+INVERSE = Stage("inverse", TrustAndInverse)
+MEMBER = Stage("member", Member)
 # The mean of this many sample rows' coordinates becomes zero.
 ORIGIN_ROWS = 20_000
 
