@@ -13,6 +13,8 @@ MAX_ISOMETRIC_DISTORTION = 0.1
 FOLD_MARGIN = 0.003
 # What a layout must gain in trustworthiness, or in recall, if it keeps no distances.
 TRUSTWORTHINESS_MARGIN, RECALL_MARGIN = 0.02, 0.3
+# Distances that are off by over half say no more than those of a layout that keeps none.
+MEANINGLESS_DISTORTION = 0.5
 # A fold would halve the recall among landmarks.
 MIN_UNFOLDED_RECALL = 0.7
 # A layout with more may still hold a bridge between layers, which finer regions would not.
@@ -53,6 +55,7 @@ def choose(candidates: Sequence[Candidate]) -> int:
     # Distances between components are lost too, so more components pay more of the margin.
     lost = np.where(keeps_distances, 1 - 1 / n_parts, 1)
     best = first_near_minimum(TRUSTWORTHINESS_MARGIN * lost - scores, tolerance=1e-9)
+    lost = np.where(distortions > MEANINGLESS_DISTORTION, 1, lost)
     finalists = [best, *np.flatnonzero(keeps_distances == 0)]
     return int(max(finalists, key=lambda index: _fidelity(candidates[index]) - lost[index]))
 
