@@ -39,7 +39,7 @@ def quickly():
     """Run tasks in a fixed order, wait for no retry, and draw no report, which reads nothing."""
     with pytest.MonkeyPatch.context() as patch, dask.config.set(scheduler="synchronous"):
         patch.setattr(retries, "FIRST_WAIT_SECONDS", 0)
-        patch.setattr("dmelm.jobs.embed.embedding_report", lambda *_, **__: "report")
+        patch.setattr("dmelm.jobs.embed.report_page", lambda *_, **__: "report")
         patch.setattr("dmelm.jobs.fit.prediction_report", lambda *_, **__: "report")
         yield patch
 
