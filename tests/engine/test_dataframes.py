@@ -33,14 +33,18 @@ def table(rng, n_rows=600):
 def merge(frame, rng):
     name = f"joined{len(frame.columns)}"
     other = pd.DataFrame({"key": rng.integers(0, 40, 50), name: rng.random(50)})
-    return frame.merge(dd.from_pandas(other, npartitions=int(rng.integers(1, 5))), on="key")
+    lazy = dd.from_pandas(other, npartitions=int(rng.integers(1, 5)))
+    return frame.merge(other if isinstance(frame, pd.DataFrame) else lazy, on="key")
 
 
 def shuffle(frame, rng):
+    column = str(rng.choice(["key", "rank"]))
+    if isinstance(frame, pd.DataFrame):
+        return frame
     # Otherwise dask computes an earlier sort's divisions in a way that can hang beside a Client.
     with dask.config.set({"optimization.tune.active": False}):
         partitions._count_partitions(frame.expr, set())
-    return frame.shuffle(str(rng.choice(["key", "rank"])))
+    return frame.shuffle(column)
 
 
 def set_index(frame, _rng):
@@ -52,13 +56,17 @@ def filter_rows(frame, rng):
 
 
 def repartition(frame, rng):
-    return frame.repartition(npartitions=int(rng.integers(1, 9)))
+    count = int(rng.integers(1, 9))
+    return frame if isinstance(frame, pd.DataFrame) else frame.repartition(npartitions=count)
 
 
-def random_pipeline(seed, folder):
+def random_pipeline(seed, folder=None):
+    """The seed's steps in dask, or with no folder in pandas."""
     rng = np.random.default_rng(seed)
-    frame = dd.from_pandas(table(rng), npartitions=int(rng.integers(3, 9)))
-    if seed % 2:
+    frame, n_partitions = table(rng), int(rng.integers(3, 9))
+    if folder:
+        frame = dd.from_pandas(frame, npartitions=n_partitions)
+    if folder and seed % 2:
         frame.to_parquet(folder, write_index=False)
         frame = dd.read_parquet(folder)
     shuffles = [merge, shuffle, set_index]
@@ -85,10 +93,8 @@ def scheduler(request):
 def test_a_random_pipeline_gives_the_model_of_the_same_rows_in_pandas(seed, tmp_path):
     frame = random_pipeline(seed, tmp_path)
     found = model().fit(frame[FEATURES], frame.y, sample_weight=frame.weight)
-    # dask itself fails on some of these pipelines with tuning, and hangs on some with a Client.
-    plainly = {"scheduler": "threads", "dataframe.shuffle.method": "tasks"}
-    with dask.config.set(plainly | {"optimization.tune.active": False}):
-        rows = frame.compute()
+    # dask's own `compute` is no reference: it can move a filter by a mean to before a merge.
+    rows = random_pipeline(seed)
     expected = model().fit(rows[FEATURES], rows.y, sample_weight=rows.weight)
     assert_same(expected.predict(rows[FEATURES]), found.predict(rows[FEATURES]))
 
