@@ -219,7 +219,8 @@ def _local(cluster: Cluster) -> Iterator[Any]:
             # dask fails an assertion when it ends a worker that hangs while starting.
             except (RuntimeError, TimeoutError, AssertionError) as error:
                 raise WorkerError(
-                    f"the local workers did not start ({_first_cause(error)}); {LOCAL_ADVICE}"
+                    f"the local workers did not start ({_first_cause(error)}); if they are only "
+                    f"slow, raise --worker-wait; otherwise {LOCAL_ADVICE}"
                 ) from error
             stack.enter_context(running)
             stack.push(lambda failure, *_: _end_workers(running) if failure else None)

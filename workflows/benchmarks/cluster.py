@@ -114,7 +114,8 @@ def replayed(passes, n_workers, n_blocks_of):
     """Return each pass's ledger on workers that only wait. Results keep their real size."""
     print(f"  replaying on {n_workers} workers", flush=True)
     ledgers = []
-    with connected(Cluster(workers=n_workers, memory_limit="2GB")) as client:
+    # On a few cores, so many workers take minutes to start.
+    with connected(Cluster(workers=n_workers, memory_limit="2GB", worker_wait=900)) as client:
         # Real workers have long since imported what the tasks need.
         client.run(exec, "import dmelm.engine.passes")
         for item in passes:

@@ -160,8 +160,18 @@ def seconds_and_peak(checkout, arguments, folder):
     return time.perf_counter() - began, max(others)
 
 
-def beside_another():
-    """embed and fit of 20 million x 32 rows on 2 workers, beside the checkout in DMELM_OTHER."""
+def embed_beside_another():
+    """embed of 20 million x 32 rows on 2 workers, beside the checkout in DMELM_OTHER."""
+    beside_another("embed")
+
+
+def fit_beside_another():
+    """The same for a fit of 1,024 units in float32."""
+    flags = ("--target", "y", "--model", "elm", "--hidden", 1024, "--set", "dtype=float32")
+    beside_another("fit", *flags)
+
+
+def beside_another(command, *flags):
     if "DMELM_OTHER" not in os.environ:
         print("  skipped: set DMELM_OTHER to a checkout of another commit")
         return
@@ -169,22 +179,17 @@ def beside_another():
         "other": Path(os.environ["DMELM_OTHER"]).resolve(),
         "this": Path(__file__).resolve().parents[2],
     }
-    commands = {
-        "embed": (),
-        "fit": ("--target", "y", "--model", "elm", "--hidden", 1024, "--set", "dtype=float32"),
-    }
     n_rows = int(float(os.environ.get("ROWS", "2e7")))
     with tempfile.TemporaryDirectory() as folder:
         data = stored_roll(Path(folder, "roll.zarr"), n_rows, 32)
-        for command, flags in commands.items():
-            found = {}
-            for name, checkout in checkouts.items():
-                arguments = (command, data, *flags, "--out", f"{command}-{name}")
-                arguments += ("--workers", 2, "--memory-limit", "4GB")
-                seconds, peak = found[name] = seconds_and_peak(checkout, arguments, folder)
-                print(f"  {command}, {name}: {seconds:.0f} s, {peak / 1e6:.0f} MB", flush=True)
-            of_time, of_memory = np.divide(found["this"], found["other"])
-            print(f"  {command}: {of_time:.2f} of the time, {of_memory:.2f} of the memory")
+        found = {}
+        for name, checkout in checkouts.items():
+            arguments = (command, data, *flags, "--out", f"{command}-{name}")
+            arguments += ("--workers", 2, "--memory-limit", "4GB")
+            seconds, peak = found[name] = seconds_and_peak(checkout, arguments, folder)
+            print(f"  {command}, {name}: {seconds:.0f} s, {peak / 1e6:.0f} MB", flush=True)
+        of_time, of_memory = np.divide(found["this"], found["other"])
+        print(f"  {command}: {of_time:.2f} of the time, {of_memory:.2f} of the memory")
 
 
 def plain_scan(queries, probes, table, starts, count):
@@ -241,4 +246,13 @@ def search_kernel():
 
 
 if __name__ == "__main__":
-    run_cases(billion, billion_fit, wide, tables, plan, beside_another, search_kernel)
+    run_cases(
+        billion,
+        billion_fit,
+        wide,
+        tables,
+        plan,
+        embed_beside_another,
+        fit_beside_another,
+        search_kernel,
+    )
