@@ -41,7 +41,7 @@ def test_labels_stay_text_in_the_report_and_in_every_output(data, tmp_path):
     assert (summary["estimator"], len(summary["member_weights"])) == ("EnsembleClassifier", 2)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;" in page
-    assert page.count("<b>") == page.count("</b>")
+    assert "<b>" not in page
     assert "<script" not in page
     for suffix in ("csv", "npy", "parquet"):
         summary_of("apply", run, data, "--out", tmp_path / f"out.{suffix}", "--workers", 0)

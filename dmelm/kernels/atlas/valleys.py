@@ -42,7 +42,8 @@ def joined(graph: sparse.csr_array, labels: Array, log_radii: Array, valley: Val
     )
     targets = np.arange(moments.shape[1])
     strongest = (moments[0] - np.diag(moments[0].diagonal())).max(axis=1)
-    weakest = min(valley.weak * np.median(strongest), 1)
+    # Where all clusters lie apart, the usual boundary is a stray edge, and no measure of a cut.
+    weakest = min(valley.weak * max(np.median(strongest), 1), 1)
     while True:
         weights, sums, _ = moments
         totals = moments.sum(axis=2)
