@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import estimator_checks
 
 import dmelm
@@ -35,7 +35,11 @@ def test_columns_are_found_by_name(estimator, rng):
     model = clone(estimator).fit(frame, frame["a"] > 0)
     answer = getattr(model, "transform", None) or model.predict
     assert list(model.feature_names_in_) == ["a", "b", "c"]
-    np.testing.assert_array_equal(answer(frame[["c", "a", "b"]].assign(more=1)), answer(frame))
+    reordered = frame[["c", "a", "b"]].assign(more=1)
+    if is_classifier(model):
+        answer = model.predict_proba
+    # Picked columns lie otherwise in memory, where BLAS may round otherwise.
+    np.testing.assert_allclose(answer(reordered), answer(frame), rtol=0, atol=1e-12)
     for wrong in (frame[["a", "b"]], frame.add_prefix("other_")):
         with pytest.raises(ValueError, match="is not a column of the input"):
             answer(wrong)
