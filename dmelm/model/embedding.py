@@ -8,6 +8,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
 from dmelm.kernels.embedding.members import Network
+from dmelm.kernels.embedding.trust import TrustFunction
 from dmelm.kernels.layers import RandomUnits
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.readout import Readout
@@ -21,15 +22,6 @@ class PointMap(Protocol):
     def width(self) -> int: ...
 
     def __call__(self, points: Array) -> Array: ...
-
-
-class TrustFunction(Protocol):
-    """Each input row's trust, from 0 to 1, measured among the points of `projection`."""
-
-    @property
-    def projection(self) -> Projection: ...
-
-    def __call__(self, rows: Array) -> Array: ...
 
 
 @dataclass(frozen=True)

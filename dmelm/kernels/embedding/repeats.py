@@ -1,11 +1,12 @@
 """Rows that the training data repeats, which are trusted however far they lie from the others."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.embedding.trust import TrustFunction
 from dmelm.kernels.neighbors import nearest
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.randomness import generator
@@ -34,15 +35,6 @@ def repeated_rows(rows: Any, centred: Projection, radius: float) -> RepeatedRows
     return RepeatedRows(directions, centred.uncentred(rows) @ directions, 1e-6 * radius)
 
 
-class RowTrust(Protocol):
-    """Each input row's trust, measured among the points of `projection`."""
-
-    @property
-    def projection(self) -> Projection: ...
-
-    def __call__(self, rows: Array) -> Array: ...
-
-
 @dataclass(frozen=True)
 class TrustWithRepeats:
     """A trust of 1 for the `repeated` rows, and that of `others` for any other row.
@@ -50,7 +42,7 @@ class TrustWithRepeats:
     Landmarks are distinct rows, so among them a repeated row looks as lonely as a single one.
     """
 
-    others: RowTrust
+    others: TrustFunction
     repeated: RepeatedRows
 
     @property

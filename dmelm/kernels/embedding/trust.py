@@ -1,6 +1,7 @@
 """Trust on a sheet: how near a row lies to it, ranked among the training rows."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -19,6 +20,15 @@ PRIOR_ROWS = 2
 def share_above(values: Array, quantiles: Array) -> Array:
     """Return the share of a distribution, given by even `quantiles`, that lies above each value."""
     return np.asarray(1 - np.interp(values, quantiles, np.linspace(0, 1, len(quantiles))))
+
+
+class TrustFunction(Protocol):
+    """Each input row's trust, from 0 to 1, measured among the points of `projection`."""
+
+    @property
+    def projection(self) -> Projection: ...
+
+    def __call__(self, rows: Array) -> Array: ...
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from dask.delayed import Delayed
 
 from dmelm.kernels.arrays import Array
-from dmelm.model.embedding import PointMap, TrustFunction
+from dmelm.kernels.embedding.trust import TrustFunction
+from dmelm.model.embedding import PointMap
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.search import Entry
 
