@@ -1,1 +1,1 @@
-"""The mathematics of a table's model: its variables, the additive layer and the experts above it."""
+"""The mathematics of a table's model: its variables, the additive layer and the experts."""
