@@ -12,12 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from dmelm.model.schema import embedding, estimator, prediction, preprocessing
+from dmelm.model.schema import embedding, estimator, prediction, preprocessing, tables
 
 FORMAT_VERSION = 3
 
 # Each record's tag, its class, and its fields with their types. docs/formats.md explains the types.
-SCHEMA = estimator.RECORDS | embedding.RECORDS | prediction.RECORDS | preprocessing.RECORDS
+SCHEMA = (
+    estimator.RECORDS
+    | embedding.RECORDS
+    | prediction.RECORDS
+    | preprocessing.RECORDS
+    | tables.RECORDS
+)
 
 TAGS = {kind: tag for tag, (kind, _) in SCHEMA.items()}
 SCALARS: dict[str, Any] = {

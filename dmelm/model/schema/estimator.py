@@ -7,7 +7,8 @@ from dmelm.model.estimator import SavedEstimator
 
 RECORDS: dict[str, tuple[type, str]] = {
     "estimator": (SavedEstimator, "name: str; parameters: map; n_features: int | none; "
-        "feature_names: str list | none; state: manifold | ltsa | predictor | preprocessor | none; "
+        "feature_names: str list | none; "
+        "state: manifold | ltsa | predictor | table_model | preprocessor | none; "
         "axes: axis list; preprocessor: estimator | none; output: str | none; "
         "batch_column: str | none"),
     "axis": (Axis, "name: str; labels: str list"),

@@ -1,0 +1,1 @@
+"""The fit of the model of a table, as passes and tasks."""
