@@ -40,20 +40,24 @@ class Need:
 
 @dataclass(frozen=True)
 class Blocks:
-    """The features as a pass sees them. `reading_bytes` is what making one block takes."""
+    """The features as a pass sees them. `reading_bytes` is what making one block takes.
+
+    Sparse rows have `values_per_row`, the numbers that an average one takes.
+    """
 
     n_rows: int
     n_columns: int
     itemsize: int
     height: int
     reading_bytes: int
+    values_per_row: int | None = None
 
     @property
     def count(self) -> int:
         return math.ceil(self.n_rows / self.height)
 
     def bytes_of(self, n_rows: int) -> int:
-        return min(n_rows, self.n_rows) * self.n_columns * self.itemsize
+        return min(n_rows, self.n_rows) * (self.values_per_row or self.n_columns) * self.itemsize
 
     def sampling(self, stage: str, size: int) -> Need:
         """Return the need of drawing a sample, of which joining holds up to three copies."""

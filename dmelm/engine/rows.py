@@ -3,7 +3,7 @@
 import sys
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -18,10 +18,18 @@ from dask.task_spec import Task, TaskRef
 from scipy import sparse
 
 from dmelm.engine.partitions import frame_values
-from dmelm.engine.running import Runner, shared, task_name
+from dmelm.engine.running import Runner, task_name
 from dmelm.engine.shuffles import check_same_order, in_fixed_order
+from dmelm.engine.sparse_arrays import (
+    blocks_in_memory,
+    canonical_blocks,
+    densified,
+    estimated_values_per_row,
+    is_sparse,
+)
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array, dense, masking_rows, spans
+from dmelm.kernels.arrays import Array, dense, masking_rows
+from dmelm.kernels.sparse_rows import row_of_entry
 from dmelm.storage.inputs.source import block_rows, check_width, lazy_blocks
 
 # Blocks in memory are views, so they are cut small enough to share out among threads.
@@ -34,7 +42,8 @@ class Rows:
     """A matrix in blocks of whole rows, of known sizes, that are checked as they are read.
 
     `fingerprint` identifies the content, where that is possible without reading it.
-    With `values_per_row`, the blocks are CSR arrays whose rows take that many numbers on average.
+    With `values_per_row`, the blocks are canonical CSR arrays, whose rows take that many numbers on
+    average.
     """
 
     array: da.Array
@@ -47,6 +56,10 @@ class Rows:
     @property
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.n_columns
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.values_per_row is not None
 
     @property
     def n_rows(self) -> int:
@@ -79,45 +92,35 @@ def as_rows(data: Any, skipping: bool = False, keep_sparse: bool = False) -> Row
     With `keep_sparse`, the blocks of a sparse array are sparse.
     """
     if isinstance(data, Rows):
+        if data.is_sparse and not keep_sparse:
+            return replace(data, array=densified(data.array), values_per_row=None)
         return data
-    if keep_sparse and sparse.issparse(data):
-        return _sparse_rows(sparse.csr_array(data))
-    array = as_matrix(data)
+    array, runner = as_matrix(data, keep_sparse), Runner(in_process=not is_lazy(data))
+    if is_sparse(array):
+        size = estimated_values_per_row(array if is_lazy(data) else data)
+        return Rows(checked_blocks(array), runner, values_per_row=size)
+    return Rows(checked_blocks(array, skipping), runner)
+
+
+def checked_blocks(array: da.Array, skipping: bool = False) -> da.Array:
+    """Return the same blocks, which raise when they are read if a value is not finite."""
+    if is_sparse(array):
+        return map_with_starts(_checked_sparse, array)
     skipping = skipping and may_skip(array)
     like = (np.ma.empty if skipping else np.empty)((0, array.shape[1]), array.dtype)
-    blocks = map_with_starts(partial(checked, skipping=skipping), array, like=like)
-    return Rows(blocks, Runner(in_process=not is_lazy(data)))
+    return map_with_starts(partial(checked, skipping=skipping), array, like=like)
 
 
-def _sparse_rows(matrix: Any) -> Rows:
-    as_matrix(matrix)
-    # Each entry has a value and a column.
-    values_per_row = min(2 * matrix.nnz // matrix.shape[0] + 1, matrix.shape[1])
-    height = min(
-        block_rows((matrix.shape[0], max(values_per_row, 64))),
-        max(matrix.shape[0] // MIN_BLOCKS_IN_MEMORY, MIN_BLOCK_ROWS),
-    )
-    heights = tuple(span.stop - span.start for span in spans(matrix.shape[0], height))
-    blocks = map_with_starts(
-        _sparse_block,
-        row_placeholder(heights),
-        shared(matrix),
-        like=np.empty((0, matrix.shape[1]), matrix.dtype),
-    )
-    return Rows(blocks, Runner(in_process=True), values_per_row=values_per_row)
-
-
-def _sparse_block(start: int, places: Array, matrix: Any) -> Any:
-    block = matrix[start : start + len(places)]
-    for entry in np.flatnonzero(~np.isfinite(block.data))[:1]:
-        row = int(np.searchsorted(block.indptr, entry, "right")) - 1
+def _checked_sparse(start: int, block: Any) -> Any:
+    if block.dtype.kind == "f" and not np.isfinite(block.data).all():
+        row = row_of_entry(block, int(np.argmin(np.isfinite(block.data))))
         checked(start + row, block[row : row + 1])
     return block
 
 
-def as_matrix(data: Any) -> da.Array:
+def as_matrix(data: Any, keep_sparse: bool = False) -> da.Array:
     """Return row blocks of real numbers, whose values are not checked."""
-    array = as_blocks(data)
+    array = _sparse_blocks(data) if keep_sparse and is_sparse(data) else as_blocks(data)
     if array.ndim != 2:
         raise InputError(
             f"the input has shape {array.shape}, but must have two dimensions, one sample a row"
@@ -135,37 +138,42 @@ def as_blocks(data: Any, frame_dtype: str | None = "float64") -> da.Array:
 
     A dask dataframe is cast to `frame_dtype`. Separate calls on its columns agree on the row order.
     """
-    if sparse.issparse(data):
-        return lazy_blocks(_Densified(data.tocsr()), block_rows(data.shape))
+    if is_sparse(data):
+        return densified(_sparse_blocks(data))
     if isinstance(data, zarr.Array):
         return lazy_blocks(data, block_rows(data.shape, data.chunks[0]))
     if is_dask_frame(data):
         return frame_values(data, frame_dtype)
     if not isinstance(data, da.Array):
         return _views(data if np.ma.is_masked(data) else np.asarray(data))
+    data = _known_blocks(data)
+    blocks: da.Array = data.rechunk((data.chunks[0], *[-1] * (data.ndim - 1)))
+    return blocks
+
+
+def _sparse_blocks(data: Any) -> da.Array:
+    if not isinstance(data, da.Array):
+        return blocks_in_memory(data, _thread_share(data.shape[0]))
+    return canonical_blocks(_known_blocks(data))
+
+
+def _known_blocks(data: da.Array) -> da.Array:
+    """Return the array in a fixed order of rows, and in blocks of known heights above 0."""
     data = in_fixed_order(data)
     if np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
     if not all(data.chunks[0]):
         data = data.blocks[np.flatnonzero(data.chunks[0]).tolist() or [0]]
-    blocks: da.Array = data.rechunk((data.chunks[0], *[-1] * (data.ndim - 1)))
-    return blocks
+    return data
 
 
-class _Densified:
-    """A sparse matrix whose slices are dense."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self.shape, self.dtype, self.ndim = matrix, matrix.shape, matrix.dtype, 2
-
-    def __getitem__(self, index: tuple[slice, slice]) -> Array:
-        return np.asarray(self.matrix[index].toarray())
+def _thread_share(n_rows: int) -> int:
+    return max(-(-n_rows // MIN_BLOCKS_IN_MEMORY), MIN_BLOCK_ROWS)
 
 
 def _views(values: Array) -> da.Array:
     """Return blocks that are views, since `da.from_array` would copy the whole array."""
-    share = max(-(-len(values) // MIN_BLOCKS_IN_MEMORY), MIN_BLOCK_ROWS)
-    step = min(block_rows(values.shape), share)
+    step = min(block_rows(values.shape), _thread_share(len(values)))
     blocks = [values[start : start + step] for start in range(0, max(len(values), 1), step)]
     name = f"rows-{uuid.uuid4().hex}"
     graph = {(name, index, *[0] * (values.ndim - 1)): block for index, block in enumerate(blocks)}
@@ -205,7 +213,7 @@ def map_with_starts(
     """
     check_same_order([item for item in (array, *others) if isinstance(item, da.Array)])
     heights = array.chunks[0]
-    like = np.empty((0, *array.shape[1:]), array.dtype) if like is None else like
+    like = empty_block(array) if like is None else like
     inputs = [
         item.rechunk((heights, *[-1] * (item.ndim - 1))) if isinstance(item, da.Array) else item
         for item in (array, *others)
@@ -218,6 +226,13 @@ def map_with_starts(
     lazy: list[Any] = [item for item in inputs if isinstance(item, da.Array | Delayed)]
     graph = HighLevelGraph.from_collections(name, layer, dependencies=lazy)
     return da.Array(graph, name, (heights, *((size,) for size in like.shape[1:])), meta=like)
+
+
+def empty_block(array: da.Array) -> Array:
+    """Return a block of no rows with the array's type and columns, which is sparse if it is."""
+    make = sparse.csr_array if is_sparse(array) else np.empty
+    block: Array = make((0, *array.shape[1:]), dtype=array.dtype)
+    return block
 
 
 def _argument(item: Any, place: int) -> Any:

@@ -1,14 +1,15 @@
 """Leaving out rows that are wholly masked, or whose target is missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from scipy import sparse
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.rows import Rows, map_with_starts, may_skip, row_placeholder
+from dmelm.engine.rows import Rows, empty_block, map_with_starts, may_skip, row_placeholder
 from dmelm.engine.running import shared
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
@@ -58,7 +59,7 @@ def complete_rows(
     is_used = map_with_starts(_is_used, row_placeholder(heights), *deciding)
 
     def subset(array: da.Array) -> da.Array:
-        like = np.empty((0, *array.shape[1:]), array.dtype)
+        like = empty_block(array)
         if not census.counts.any() and not may_skip(array):
             return array
         taken = map_with_starts(_taken, is_used, array, like=like)
@@ -68,7 +69,7 @@ def complete_rows(
         return filled
 
     others = [None if array is None else subset(array) for array in beside]
-    return Rows(subset(rows.array), rows.runner, rows.fingerprint), others, census
+    return replace(rows, array=subset(rows.array)), others, census
 
 
 def _unusable(places: Array, rows: Array | None, targets: Array | None) -> tuple[Array, Array]:
@@ -91,4 +92,5 @@ def _is_used(_start: int, *blocks: Any) -> Array:
 
 
 def _taken(_start: int, is_used: Array, block: Array) -> Array:
-    return np.asarray(block if is_used.all() else block[is_used])
+    taken = block if is_used.all() else block[is_used]
+    return taken if sparse.issparse(taken) else np.asarray(taken)

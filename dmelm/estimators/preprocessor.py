@@ -5,16 +5,24 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import get_config
 
 from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
 from dmelm.estimators import base, parameters
 from dmelm.estimators.base import Fitted
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import NORMALIZATIONS, Rules
-from dmelm.stages.dataset import ArrayDataset, Dataset, as_dataset, feature_axes_of, is_table
+from dmelm.stages.dataset import (
+    ArrayDataset,
+    Dataset,
+    as_dataset,
+    feature_axes_of,
+    is_table,
+    matrix_of,
+)
 from dmelm.stages.prediction.table import beside_rows
 from dmelm.stages.preprocessing.columns import ModelColumns
 from dmelm.stages.preprocessing.fit import fit_features
@@ -103,28 +111,33 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         return self._returned(X, self._fit(X, y, groups))
 
     def transform(self, X: Any) -> Any:
-        """Return the features in float64. A lazy input gives a lazy dask array."""
+        """Return the features in float64. A lazy input gives a lazy dask array.
+
+        Sparse rows stay sparse, unless the fit met gaps.
+        """
         rules = self._fitted
         # Where columns were left out, an array may hold the rest alone.
         is_narrowed = getattr(X, "shape", ())[1:] == (rules.n_numbers,) != (rules.n_inputs,)
         has_names = isinstance(X, Dataset) or is_table(X) or feature_axes_of(X)
         if not (has_names or is_narrowed or rules.columns):
-            X = self._checked(X, reset=False)
+            X = self._checked(matrix_of(X), reset=False)
         return self._returned(X, self._columns().features(as_dataset(X)))
 
     def _returned(self, X: Any, features: ArrayDataset) -> Any:
         values = base.in_form_of(X, features)
+        is_frame = (self._output or get_config()["transform_output"]) != "default"
+        if sparse.issparse(values):
+            return (dense(values) if is_frame else values).astype(np.float64, copy=False)
         if not isinstance(values, np.ndarray):
             return values
         # A dataframe has no mask, so it gets the filled values of the rows that are mostly gaps.
-        is_frame = (self._output or get_config()["transform_output"]) != "default"
         return (np.ma.getdata(values) if is_frame else values).astype(np.float64, copy=False)
 
     def _fit(self, X: Any, y: Any, groups: Any) -> ArrayDataset:
         """Fit, and return the features of the training rows."""
         options = preprocessor_options(self)
         has_names = isinstance(X, Dataset) or is_table(X) or feature_axes_of(X)
-        dataset = as_dataset(X if has_names else self._checked(X, reset=True))
+        dataset = as_dataset(X if has_names else self._checked(matrix_of(X), reset=True))
         supervise = None if y is None else partial(self._supervision, dataset, y, groups)
         features = fit_features(dataset, options, supervise)
         assert features.rules is not None

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.preprocessing.values import (
     Spelling,
     has_words,
@@ -24,7 +24,8 @@ from dmelm.kernels.preprocessing.values import (
 from dmelm.model.preprocessing import Numbers
 from dmelm.storage.exports import arrow_columns
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.source import BLOCK_VALUES, Source
+from dmelm.storage.inputs.sparse_blocks import sparse_heights
 from dmelm.storage.inputs.typed_cells import as_written
 
 # The length of a column's lists is taken from this many rows at its start.
@@ -56,10 +57,14 @@ class ArrayColumn:
         return self.kept() if self.is_numeric else map_with_starts(_composed_labels, self.kept())
 
     def read(self, rows: slice) -> Array:
-        return _array_values(0, self.source[rows], self.index)
+        return _array_values(0, self.source.as_stored(rows), self.index)
 
     def kept(self) -> da.Array:
-        blocks = self.source.lazy()
+        source = self.source
+        if source.is_sparse and self.index is not None:
+            blocks = source.lazy_sparse(sparse_heights(source.count_entries(), BLOCK_VALUES))
+        else:
+            blocks = source.lazy()
         return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))
 
     def kept_cells(self, rows: slice) -> dict[str, Any]:
@@ -68,7 +73,7 @@ class ArrayColumn:
 
 def _array_values(_start: int, block: Array, index: int | None) -> Array:
     """Return the block or its column `index`, with text as Python strings of any length."""
-    values = block if index is None else block[:, index].copy()
+    values = dense(block) if index is None else dense(block[:, [index]])[:, 0]
     return values.astype("T").astype(object) if values.dtype.kind in "SUT" else values
 
 

@@ -28,7 +28,7 @@ from dmelm.notices import collecting_notices
 from dmelm.persistence import load, steps_of
 from dmelm.stages.atlas.applying import corrected
 from dmelm.stages.dataset import ArrayDataset, TableDataset, as_dataset
-from dmelm.stages.preprocessing.columns import number_blocks
+from dmelm.stages.preprocessing.columns import columns_at, number_blocks
 from dmelm.stages.preprocessing.inference import Options
 from dmelm.stages.preprocessing.matching import are_comparable
 from dmelm.storage.work import WorkStore
@@ -158,5 +158,7 @@ def _taken(dataset: TableDataset | ArrayDataset, places: list[int]) -> ArrayData
     if isinstance(dataset, TableDataset):
         width = sum(dataset.widths.get(dataset.names[place], 1) for place in places)
         return dataset.as_array(partial(number_blocks, dataset, places), width)
-    narrowed = dataset.as_array(lambda: dataset.read()[:, places], len(places))
+    narrowed = dataset.as_array(
+        lambda: columns_at(dataset.read(), places), len(places), dataset.values_per_row
+    )
     return replace(narrowed, has_gaps=dataset.has_gaps)

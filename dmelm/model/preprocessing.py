@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, dense, tiles
 from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.labels import labels_of, meanings
@@ -18,6 +19,13 @@ from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.text_vectors import text_as_vectors
 from dmelm.kernels.preprocessing.values import Spelling, composed, is_text, vectors
+from dmelm.kernels.sparse_rows import (
+    moved_columns,
+    row_of_entry,
+    row_sums,
+    scaled_rows,
+    with_values,
+)
 
 NORMALIZATIONS = ("l2", "log1p")
 # What `log1p` scales each row's counts to, as is usual for single cells.
@@ -94,6 +102,11 @@ class Rules:
         return any(rule.width for rule in self.numbers)
 
     @property
+    def keeps_sparse(self) -> bool:
+        """Whether the features of sparse rows are sparse: zeros stay, and no row is masked."""
+        return not (self.columns or self.skips or self.spelling.missing)
+
+    @property
     def n_numbers(self) -> int:
         return sum(rule.width or 1 for rule in self.numbers) or len(self.places)
 
@@ -166,6 +179,8 @@ class Rules:
 
     def __call__(self, start: int, block: Any) -> Array:
         """Return the features of an Arrow table or an array, whose first row is row `start`."""
+        if sparse.issparse(block):
+            return self._sparse_features(start, block)
         values = self.numbers_of(start, block)
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
@@ -191,6 +206,16 @@ class Rules:
             return values
         # A scikit-learn transformer drops the mask, and then needs the filled values beneath it.
         return np.ma.MaskedArray(values, np.repeat(is_skipped[:, None], values.shape[1], axis=1))
+
+    def _sparse_features(self, start: int, block: Any) -> Any:
+        self.check_array(block.shape[1])
+        if block.dtype.kind == "f" and not np.isfinite(block.data).all():
+            # Filling a gap, or naming a bad value, takes dense rows.
+            parts = (self(start + rows.start, dense(block[rows])) for rows in tiles(*block.shape))
+            return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
+        if block.shape[1] != self.n_numbers:
+            block = moved_columns(block, self.places, np.arange(self.n_numbers), self.n_numbers)
+        return _normalized_sparse(block, self.normalize, start)
 
     def numbers_of(self, start: int, block: Any) -> Array:
         """Return the number columns as float64, with NaN for a gap."""
@@ -234,12 +259,29 @@ def _columns(table: Any, names: list[str]) -> list[Any]:
     return list(table.select(places).columns)
 
 
+def _negative_count(row: int) -> InputError:
+    return InputError(f"log1p needs counts, but row {row + 1:,} (counting from 1) has a negative")
+
+
+def _normalized_sparse(rows: sparse.csr_array, how: str | None, start: int) -> sparse.csr_array:
+    values = rows.data.astype(np.float64, copy=False)
+    rows = with_values(rows, values)
+    if how is None:
+        return rows
+    if how == "l2":
+        return scaled_rows(rows, np.sqrt(row_sums(rows, values**2)))
+    if values.min(initial=0) < 0:
+        raise _negative_count(start + row_of_entry(rows, int(np.argmax(values < 0))))
+    scaled = scaled_rows(rows, row_sums(rows, values) / COUNT_TOTAL)
+    np.log1p(scaled.data, out=scaled.data)
+    return scaled
+
+
 def _normalized(values: Array, how: str | None, start: int) -> Array:
     if how is None:
         return values
     if how == "log1p" and (values < 0).any():
-        row = start + np.argwhere(values < 0)[0, 0] + 1
-        raise InputError(f"log1p needs counts, but row {row:,} (counting from 1) has a negative")
+        raise _negative_count(start + np.argwhere(values < 0)[0, 0])
     sizes = np.linalg.norm(values, axis=1) if how == "l2" else values.sum(axis=1) / COUNT_TOTAL
     scaled = values / np.where(sizes > 0, sizes, 1)[:, None]
     return np.asarray(scaled if how == "l2" else np.log1p(scaled, out=scaled))

@@ -9,8 +9,9 @@ import dask.array as da
 import numpy as np
 
 from dmelm.engine.frames import frame_blocks
-from dmelm.engine.rows import Rows, as_matrix, as_rows, is_lazy
+from dmelm.engine.rows import Rows, as_matrix, checked_blocks, is_lazy
 from dmelm.engine.running import Runner
+from dmelm.engine.sparse_arrays import densified, estimated_values_per_row, is_sparse
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import numbered
 from dmelm.kernels.preprocessing.values import Spelling
@@ -40,7 +41,9 @@ class Dataset:
     fingerprint: str | None = None
     split_keys: da.Array | None = None
 
-    def as_array(self, read: Callable[[], da.Array], n_columns: int) -> "ArrayDataset":
+    def as_array(
+        self, read: Callable[[], da.Array], n_columns: int, values_per_row: int | None = None
+    ) -> "ArrayDataset":
         """Return the dataset of other columns for the same rows, which `read` makes."""
         return ArrayDataset(
             names=numbered(n_columns),
@@ -49,6 +52,7 @@ class Dataset:
             fingerprint=self.fingerprint,
             split_keys=self.split_keys,
             read=read,
+            values_per_row=values_per_row and min(values_per_row, n_columns),
         )
 
 
@@ -93,6 +97,8 @@ class ArrayDataset(Dataset):
         Whether NaN is a fault unless gaps are declared, as it is in a file.
     rules
         Those that made it, if it is the features of another dataset.
+    values_per_row
+        If the blocks are sparse, the numbers that an average row takes.
     """
 
     read: Callable[[], da.Array]
@@ -100,6 +106,7 @@ class ArrayDataset(Dataset):
     has_gaps: bool = False
     is_strict: bool = False
     rules: Rules | None = None
+    values_per_row: int | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -108,8 +115,14 @@ class ArrayDataset(Dataset):
 
     def rows(self) -> Rows:
         """Return the checked blocks, in which a row that is left out is wholly masked."""
-        checked = as_rows(self.read(), skipping=True)
-        return replace(checked, runner=self.runner, fingerprint=self.fingerprint)
+        blocks = self.read()
+        if self.values_per_row is None:
+            return Rows(checked_blocks(as_matrix(blocks), True), self.runner, self.fingerprint)
+        return Rows(checked_blocks(blocks), self.runner, self.fingerprint, self.values_per_row)
+
+    def densified(self) -> "ArrayDataset":
+        """Return the same dataset with dense blocks."""
+        return replace(self, read=lambda: densified(self.read()), values_per_row=None)
 
     def axes_of(self, places: Sequence[int]) -> tuple[Axis, ...]:
         """Return the axes that a model of these columns looks for in a later input."""
@@ -132,17 +145,22 @@ def as_dataset(data: Any) -> TableDataset | ArrayDataset:
         runner = Runner(in_process=not is_lazy(data))
         return TableDataset(names=names, runner=runner, select=partial(frame_blocks, data))
     values = matrix_of(data)
-    blocks = as_matrix(values)
+    blocks, size = as_matrix(values, keep_sparse=True), None
+    if is_sparse(blocks):
+        size = estimated_values_per_row(blocks if is_lazy(values) else values)
     return ArrayDataset(
         names=numbered(blocks.shape[1]),
         runner=Runner(in_process=not is_lazy(values)),
         read=lambda: blocks,
         axes=feature_axes_of(data),
+        values_per_row=size,
     )
 
 
 def matrix_of(data: Any) -> Any:
-    """Return the values of an AnnData or an xarray, and any other array as it is."""
+    """Return the values of an AnnData, an xarray or a result of `read`, or else `data` itself."""
+    if getattr(data, "sparse_blocks", None) is not None:
+        return data.sparse_blocks
     if hasattr(data, "var_names"):
         return data.X
     return data.data if hasattr(data, "dims") else data

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
+import dask.array as da
 import pyarrow as pa
 
 from dmelm.engine.memory import Blocks
@@ -11,6 +13,7 @@ from dmelm.errors import InputError
 from dmelm.jobs import settings
 from dmelm.jobs.columns import ArrayColumn
 from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, OpenInput
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered
 from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
@@ -19,7 +22,8 @@ from dmelm.stages.dataset import ArrayDataset
 from dmelm.storage.inputs.coordinates import coordinates_along, row_names_among
 from dmelm.storage.inputs.files import Files, has_known_suffix
 from dmelm.storage.inputs.opening import open_array
-from dmelm.storage.inputs.source import Source, block_rows
+from dmelm.storage.inputs.source import Source, block_rows, lazy_blocks
+from dmelm.storage.inputs.sparse_blocks import sparse_heights, values_per_row
 from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
 from dmelm.storage.outputs import ROW_AXIS, Grid
 
@@ -47,7 +51,7 @@ class ArrayInput(OpenInput):
             self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
         self.row_axes = self._row_axes(cube)
         self.source = self.features = flattened(cube, self.row_axes)
-        self.names = numbered(as_matrix(self.source.lazy()).shape[1])
+        self.names = numbered(as_matrix(lazy_blocks(self.source, -1)).shape[1])
         self._axes = {at: cube.axis(at) for at in range(cube.ndim) if at not in self.row_axes}
         first, *others = self._axes.values()
         # Numbers that label an axis would be taken for the columns' positions.
@@ -112,6 +116,21 @@ class ArrayInput(OpenInput):
         return self.source.shape[0]
 
     @property
+    def n_values(self) -> int:
+        return self.n_rows * (self.values_per_row or len(self.names))
+
+    @property
+    def values_per_row(self) -> int | None:
+        """The numbers that an average row takes, if the rows are sparse."""
+        if not self.features.is_sparse:
+            return None
+        return values_per_row(int(self._row_sizes.sum()), self.features.shape)
+
+    @cached_property
+    def _row_sizes(self) -> Array:
+        return self.features.count_entries()
+
+    @property
     def grid(self) -> Grid:
         sides = tuple(self.cube.shape[axis] for axis in self.row_axes)
         if len(sides) == 1:
@@ -146,16 +165,29 @@ class ArrayInput(OpenInput):
     def dataset(self) -> ArrayDataset:
         return ArrayDataset(
             names=numbered(self.features.shape[1]) if self._is_arranged else tuple(self.names),
-            read=lambda: self.features.lazy(self.block_values),
+            read=self._blocks,
             axes=() if self._is_arranged else tuple(self._axes.values()),
             has_gaps=self.source.has_gaps,
             is_strict=True,
+            values_per_row=self.values_per_row,
         )
+
+    def _blocks(self) -> da.Array:
+        if self.features.is_sparse:
+            return self.features.lazy_sparse(sparse_heights(self._row_sizes, self.block_values))
+        return self.features.lazy(self.block_values)
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
         source = self.source
-        height = min(block_rows(source.shape, source.chunk_rows, self.block_values), self.n_rows)
         itemsize = 8 if is_prepared else source.dtype.itemsize
         copies = PREPARING_COPIES if is_prepared else READING_COPIES
+        if size := self.values_per_row:
+            # A non-zero's column takes 4 bytes, however small its value is.
+            itemsize = max(itemsize, 4)
+            height = max(sparse_heights(self._row_sizes, self.block_values))
+            block_values = min(self.block_values, size * self.n_rows)
+            reading = source.stored_bytes + copies * itemsize * block_values
+            return Blocks(self.n_rows, width, itemsize, height, reading, min(size, width))
+        height = min(block_rows(source.shape, source.chunk_rows, self.block_values), self.n_rows)
         reading = source.stored_bytes + copies * itemsize * height * source.shape[1]
         return Blocks(self.n_rows, width, itemsize, height, reading)

@@ -8,12 +8,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from dmelm.engine.rows import map_with_starts, may_skip
 from dmelm.engine.running import shared
+from dmelm.engine.sparse_arrays import in_shorter_blocks, is_sparse
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.dates import ISO
 from dmelm.kernels.preprocessing.values import Spelling
+from dmelm.kernels.sparse_rows import moved_columns, with_constants
 from dmelm.model.preprocessing import Numbers, Rules
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
@@ -26,6 +29,8 @@ from dmelm.stages.preprocessing.matching import (
 )
 from dmelm.stages.preprocessing.rules import prepared, with_date_layouts
 from dmelm.stages.preprocessing.unseen import unseen_notices
+from dmelm.storage.inputs.source import block_rows
+from dmelm.storage.inputs.sparse_blocks import VALUES_PER_ENTRY, sparse_like
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,14 @@ class ModelColumns:
         """Return the step's output if it is a preprocessor, and else the matrix that it takes."""
         match, rules = self.match(dataset), self.rules
         notify(*match.notices if match else ())
+        values_per_row = None
         if isinstance(dataset, ArrayDataset):
             rules = replace(rules, skips=rules.skips or dataset.has_gaps)
+            if not rules.keeps_sparse:
+                dataset = dataset.densified()
+            elif dataset.values_per_row and match and match.absent:
+                dataset = self._with_room_to_fill(dataset, np.array(match.absent))
+            values_per_row = dataset.values_per_row
         elif rules.columns:
             assert match is not None
             rules = replace(rules, spelling=dataset.spelling or rules.spelling)
@@ -81,7 +92,19 @@ class ModelColumns:
                 texts = _text_blocks(rules, rules.text_columns, dataset, match)
                 notify(*unseen_notices(dataset.runner, rules, texts))
         read = partial(self._blocks, rules, dataset, match)
-        return replace(dataset.as_array(read, rules.width), rules=rules)
+        return replace(dataset.as_array(read, rules.width, values_per_row), rules=rules)
+
+    def _with_room_to_fill(self, dataset: ArrayDataset, absent: Array) -> ArrayDataset:
+        """Return sparse rows in blocks that keep the usual size when absent columns are filled."""
+        substitutes = self.substitutes()
+        assert substitutes is not None
+        filled = absent if self.rules.imputer else substitutes.needed(absent)
+        added = VALUES_PER_ENTRY * len(filled)
+        return replace(
+            dataset,
+            read=lambda: in_shorter_blocks(dataset.read(), block_rows((0, added))),
+            values_per_row=(dataset.values_per_row or 0) + added,
+        )
 
     def _with_layouts_of(self, rules: Rules, table: TableDataset, match: Match) -> Rules:
         """Return the rules for dates as this table writes them."""
@@ -114,7 +137,7 @@ class ModelColumns:
         if not absent:
             return blocks
         dtype = np.result_type(blocks.dtype, np.float32)
-        like = (np.ma.empty if may_skip(blocks) else np.empty)((0, rules.width), dtype)
+        like = _block_like(blocks, rules.width, dtype)
         return map_with_starts(_filled, blocks, shared((self.substitutes(), features)), like=like)
 
     def _shares(self) -> Array | None:
@@ -133,6 +156,13 @@ class ModelColumns:
 def plain_rules(n_columns: int) -> Rules:
     """Return the rules that pass this many columns of numbers on as they are."""
     return Rules(n_columns, np.arange(n_columns), (), (), (), Spelling())
+
+
+def _block_like(blocks: da.Array, n_columns: int, dtype: np.dtype[Any]) -> Any:
+    """Return an empty block that is sparse, masked or plain, as `blocks` are."""
+    if is_sparse(blocks):
+        return sparse_like(n_columns, dtype)
+    return (np.ma.empty if may_skip(blocks) else np.empty)((0, n_columns), dtype)
 
 
 def _changes_nothing(rules: Rules, row_shape: tuple[int, ...]) -> bool:
@@ -164,11 +194,18 @@ def _matrix(dataset: TableDataset | ArrayDataset, match: Match | None, typical: 
     if match is None or (not match.absent and taken == list(range(blocks.shape[1]))):
         return blocks
     dtype = np.result_type(blocks.dtype, np.float32) if match.absent else blocks.dtype
-    like = (np.ma.empty if may_skip(blocks) else np.empty)((0, len(match.places)), dtype)
+    like = _block_like(blocks, len(match.places), dtype)
     order = np.zeros(len(match.places), np.intp)
     order[np.delete(np.arange(len(order)), match.absent)] = taken
     arrangement = shared((order, np.array(match.absent, np.intp), typical))
     return map_with_starts(partial(_arranged, dtype), blocks, arrangement, like=like)
+
+
+def columns_at(blocks: da.Array, places: Sequence[int]) -> da.Array:
+    """Return these columns of dense or sparse blocks."""
+    arrangement = shared((np.array(places, np.intp), np.empty(0, np.intp), np.empty(0)))
+    like = _block_like(blocks, len(places), blocks.dtype)
+    return map_with_starts(partial(_arranged, blocks.dtype), blocks, arrangement, like=like)
 
 
 def number_blocks(table: TableDataset, places: Sequence[int]) -> da.Array:
@@ -190,8 +227,12 @@ def _renamed(names: Sequence[str], added: dict[str, float], _start: int, table: 
 
 def _arranged(
     dtype: np.dtype[Any], _start: int, block: Array, arrangement: tuple[Array, Array, Array]
-) -> Array:
+) -> Any:
     order, absent, typical = arrangement
+    if sparse.issparse(block):
+        present = np.delete(np.arange(len(order)), absent)
+        moved = moved_columns(block, order[present], present, len(order))
+        return with_constants(moved, absent, typical).astype(dtype, copy=False)
     arranged = block.take(order, axis=1).astype(dtype, copy=False)
     np.ma.getdata(arranged)[:, absent] = typical
     return arranged

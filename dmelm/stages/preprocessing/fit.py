@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
+from dmelm.engine.passes import Pass
 from dmelm.errors import InputError
 from dmelm.kernels.preprocessing.names import listed, require_places
 from dmelm.model.preprocessing import Rules
@@ -32,8 +34,11 @@ def fit_features(
     """
     places = options.chosen(dataset.names)
     if isinstance(dataset, ArrayDataset):
-        rules = _array_rules(dataset, places, options)
-        features = dataset.as_array(lambda: prepared(rules, dataset.read()), rules.width)
+        array = dataset.densified() if _has_sparse_gaps(dataset, options) else dataset
+        rules = _array_rules(array, places, options)
+        features = array.as_array(
+            lambda: prepared(rules, array.read()), rules.width, array.values_per_row
+        )
     else:
         rules, features = _table_features(dataset, places, options, supervise)
     notify(*rules_notices(rules))
@@ -57,9 +62,23 @@ def narrowed_options(table: TableDataset, places: Sequence[int], options: Option
     )
 
 
+def _has_sparse_gaps(array: ArrayDataset, options: Options) -> bool:
+    """Return whether the rows are sparse and need the rules for gaps, which take dense rows."""
+    if array.values_per_row is None:
+        return False
+    if options.spelling.missing or options.categorical:
+        return True
+    return not array.is_strict and any(Pass(_has_nan, array.read()).each(array.runner, "columns"))
+
+
+def _has_nan(_start: int, block: Any) -> bool:
+    return bool(np.isnan(block.data).any())
+
+
 def _array_rules(array: ArrayDataset, places: Sequence[int], options: Options) -> Rules:
     n_inputs = len(array.names)
-    if array.is_strict and not (options.spelling.missing or options.categorical):
+    is_complete = array.is_strict or array.values_per_row is not None
+    if is_complete and not (options.spelling.missing or options.categorical):
         # With no gaps to fill there is nothing to learn.
         spelling, normalize = options.spelling, options.normalize
         return Rules(n_inputs, np.array(places), (), (), (), spelling, None, normalize)

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import hint, listed, numbered, places_of
 from dmelm.kernels.preprocessing.values import is_number
+from dmelm.kernels.sparse_rows import row_sums, with_constants
 
 # Absent columns may carry this share of the signal: a twentieth of the genes, with room to spare.
 MAX_ABSENT_SHARE = 0.2
@@ -37,11 +40,24 @@ class Substitutes:
     def filled(self, features: Array, absent: Array) -> Array:
         """Return the rows with the means in their `absent` columns. Masked rows stay masked."""
         features = features.astype(np.result_type(features.dtype, np.float32))
+        if sparse.issparse(features):
+            return self._filled_sparse(features, absent)
         values = np.ma.getdata(features)
         values[:, absent] = 0
         lengths = np.linalg.norm(values, axis=1, keepdims=True) if self.has_unit_rows else 1
         values[:, absent] = lengths * self.means[absent]
         return features
+
+    def needed(self, absent: Array) -> Array:
+        """Return those of the `absent` features whose values can change the model's answer."""
+        return absent if self.has_unit_rows else absent[self.shares[absent] > 0]
+
+    def _filled_sparse(self, rows: Any, absent: Array) -> Any:
+        rows.data[np.isin(rows.indices, absent)] = 0
+        rows.eliminate_zeros()
+        lengths = np.sqrt(row_sums(rows, rows.data**2)) if self.has_unit_rows else None
+        needed = self.needed(absent)
+        return with_constants(rows, needed, self.means[needed], lengths).astype(rows.dtype)
 
 
 @dataclass(frozen=True)

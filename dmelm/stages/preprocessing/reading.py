@@ -21,7 +21,8 @@ from dmelm.stages.preprocessing.parsing import load_table
 from dmelm.storage.inputs.files import find_files
 from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.source import Source
+from dmelm.storage.inputs.source import BLOCK_VALUES, Source
+from dmelm.storage.inputs.sparse_blocks import sparse_heights
 from dmelm.storage.inputs.text_layout import Dialect
 from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.inputs.views import flattened, row_axes_of
@@ -30,9 +31,14 @@ from dmelm.storage.work import WorkStore
 
 
 class LabeledArray(da.Array):
-    """A dask array that knows its features' names. An array that is derived from it does not."""
+    """A dask array that knows its features' names. An array that is derived from it does not.
+
+    Its blocks are dense, so that all of dask's functions work. If the file's matrix is sparse,
+    the estimators read `sparse_blocks` instead.
+    """
 
     feature_axes: tuple[Axis, ...] = ()
+    sparse_blocks: da.Array | None = None
 
 
 def read(
@@ -113,12 +119,16 @@ def read(
 
 
 def _labeled_rows(cube: Source, row_axes: tuple[int, ...]) -> da.Array:
-    rows = flattened(cube, row_axes).lazy()
-    if not any(cube.axes):
+    matrix = flattened(cube, row_axes)
+    rows = matrix.lazy()
+    if not (any(cube.axes) or matrix.is_sparse):
         return rows
     meta = np.empty((0, 0), rows.dtype)
     labeled = LabeledArray(rows.dask, rows.name, rows.chunks, meta=meta)  # type: ignore[no-untyped-call]
-    places = (place for place in range(cube.ndim) if place not in row_axes)
+    if matrix.is_sparse:
+        heights = sparse_heights(matrix.count_entries(), BLOCK_VALUES)
+        labeled.sparse_blocks = matrix.lazy_sparse(heights)
+    places = (place for place in range(cube.ndim) if place not in row_axes and any(cube.axes))
     # Times are taken by position, so that a model applies to next year's file.
     labeled.feature_axes = tuple(cube.axis(at, has_labels=not cube.is_time(at)) for at in places)
     return labeled

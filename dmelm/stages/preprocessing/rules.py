@@ -11,6 +11,7 @@ import pyarrow as pa
 from dmelm.engine.passes import Pass, total
 from dmelm.engine.rows import map_with_starts
 from dmelm.engine.running import Runner, shared, task
+from dmelm.engine.sparse_arrays import is_sparse
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, stacked
 from dmelm.kernels.preprocessing import date_layouts
@@ -19,6 +20,7 @@ from dmelm.kernels.preprocessing.values import Spelling, joined_tables, matches
 from dmelm.kernels.randomness import sample_positions
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.inference import Options, learn_rules, summary_of
+from dmelm.storage.inputs.sparse_blocks import sparse_like
 from dmelm.storage.work import Stage, WorkStore
 
 # The sample has the usual number of rows, or fewer of a wide table, to fit in 32 MB.
@@ -85,6 +87,8 @@ def with_date_layouts(
 def prepared(rules: Rules, blocks: da.Array) -> da.Array:
     """Return the lazy features of blocks whose dates are written as the rules say."""
     like = (np.ma.empty if rules.skips else np.empty)((0, rules.width))
+    if is_sparse(blocks):
+        like = sparse_like(rules.width)
     return map_with_starts(_prepare, blocks, shared(rules), like=like)
 
 

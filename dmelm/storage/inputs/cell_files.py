@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from upath import UPath
 
 from dmelm.errors import optional_library
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import listed
-from dmelm.storage.inputs.source import Index, Source
+from dmelm.storage.inputs.compressed_matrices import CompressedMatrix, sparse_dtype
+from dmelm.storage.inputs.source import Index, Source, chunked
 
 # Opens the group or array of a name, in an HDF5 file or a zarr store.
 OpenNode = Callable[[UPath, str], AbstractContextManager[Any]]
@@ -34,9 +34,9 @@ def arrays_and_elements(open_node: OpenNode, path: UPath, nodes: dict[str, Any])
     for name, node in nodes.items():
         if not (hasattr(node, "dtype") or name.startswith("uns/")):
             if all(f"{name}/{part}" in nodes for part in TEN_X):
-                shape = _shape(node["shape"][:][::-1])
-                read = partial(_read_ten_x, open_node, path, name, shape[1])
-                elements[name] = Source(path, name, shape, node["data"].dtype, read)
+                # The file has a CSC matrix of genes by cells, which is CSR of cells by genes.
+                shape = node["shape"][:][::-1]
+                elements[name] = _sparse_matrix(open_node, path, name, node, shape, True)
             elif name.startswith(("obsm/", "varm/")) and "column-order" in node.attrs:
                 elements[name] = _dataframe(open_node, path, name, node)
             elif element := _element(open_node, path, name, node):
@@ -55,11 +55,8 @@ def _shape(shape: Any) -> tuple[int, ...]:
 def _element(open_node: OpenNode, path: UPath, name: str, node: Any) -> Source | None:
     kind = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
     if kind in ("csr_matrix", "csc_matrix"):
-        matrix = anndata().sparse_dataset(node)
-        # Rows of a matrix that is stored by columns can only be had by reading it all.
-        whole = 3 * (node["data"].nbytes + node["indices"].nbytes) if kind == "csc_matrix" else 0
-        read = partial(_read_sparse, open_node, path, name)
-        return Source(path, name, _shape(matrix.shape), matrix.dtype, read, stored_bytes=whole)
+        shape = node.attrs["shape" if "shape" in node.attrs else "h5sparse_shape"]
+        return _sparse_matrix(open_node, path, name, node, shape, kind == "csr_matrix")
     if kind not in CODED:
         return None
     shape = node["codes" if kind == "categorical" else "values"].shape
@@ -145,17 +142,12 @@ def _read_coded(open_node: OpenNode, path: UPath, name: str, index: Index) -> Ar
         return _values(anndata().read_elem(node))[index]
 
 
-def _read_sparse(open_node: OpenNode, path: UPath, name: str, index: Index) -> Array:
-    with open_node(path, name) as node:
-        return np.asarray(anndata().sparse_dataset(node)[index].toarray())
-
-
-def _read_ten_x(open_node: OpenNode, path: UPath, name: str, width: int, index: Index) -> Array:
-    """Return cells as rows. They are stored as the columns of a CSC matrix."""
-    with open_node(path, name) as node:
-        ends = node["indptr"][index[0].start : index[0].stop + 1]
-        parts = (*(node[part][ends[0] : ends[-1]] for part in ("data", "indices")), ends - ends[0])
-    return np.asarray(sparse.csr_array(parts, (len(ends) - 1, width))[:, index[1]].toarray())
+def _sparse_matrix(
+    open_node: OpenNode, path: UPath, name: str, node: Any, shape: Any, is_by_rows: bool
+) -> Source:
+    values, opener = node["data"], partial(open_node, path, name)
+    matrix = CompressedMatrix(opener, _shape(shape), sparse_dtype(values.dtype), is_by_rows)
+    return matrix.source(path, name, chunked(values.chunks, values.dtype)["stored_bytes"])
 
 
 def axes_of(source: Source, nodes: dict[str, Any]) -> dict[str, str]:

@@ -2,7 +2,10 @@
 
 import math
 import struct
+import threading
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import IO, Any
@@ -14,12 +17,15 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
+from dmelm.storage.inputs.compressed_matrices import CompressedMatrix, sparse_dtype
 from dmelm.storage.inputs.files import stamp
 from dmelm.storage.inputs.source import DEFAULT_ARRAY, Index, Source, pick_array
 from dmelm.storage.paths import is_url
 
 # Rows of a Fortran-ordered file at a URL span nearly all of it, which each task would fetch.
 MAX_FETCHED_BYTES = 2**29
+SPARSE_ARRAYS = ("indptr", "indices", "data")
+_LOADING = threading.Lock()
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
 
@@ -37,10 +43,7 @@ def open_npz(path: UPath, name: str | None) -> Source:
         headers = {key: _header(archive.open(item)) for key, item in members.items()}
         if {"format", "shape", "data"} <= members.keys() and not headers["format"][0]:
             pick_array(path, {DEFAULT_ARRAY: 2}, name)
-            shape = tuple(np.load(archive.open(members["shape"])).tolist())
-            memory = 3 * sum(item.file_size for item in members.values())
-            read = partial(_read_sparse, path, stamp(path))
-            return Source(path, "", shape, headers["data"][2], read, stored_bytes=memory)
+            return _open_sparse(path, stream, archive, members)
         name = pick_array(path, {key: len(header[0]) for key, header in headers.items()}, name)
         member = members[name]
         if member.compress_type != zipfile.ZIP_STORED:
@@ -51,10 +54,32 @@ def open_npz(path: UPath, name: str | None) -> Source:
             return replace(
                 source, read=read, chunk_rows=height, stored_bytes=memory, is_read_whole=True
             )
-        # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
-        stream.seek(member.header_offset + 26)
-        start = stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
-        return _open_raw(path, name, stream, end=start + member.file_size)
+        return _open_member(path, name, stream, member)
+
+
+def _open_member(path: UPath, name: str, stream: IO[bytes], member: zipfile.ZipInfo) -> Source:
+    """Return an array of an archive that is not compressed, and so can be read in parts."""
+    # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
+    stream.seek(member.header_offset + 26)
+    start = stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
+    return _open_raw(path, name, stream, end=start + member.file_size)
+
+
+def _open_sparse(
+    path: UPath, stream: IO[bytes], archive: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]
+) -> Source:
+    """Return what `scipy.sparse.save_npz` wrote. Only plain CSR and CSC can be read in parts."""
+    shape = tuple(np.load(archive.open(members["shape"])).tolist())
+    layout = np.load(archive.open(members["format"])).astype(str).item()
+    dtype = sparse_dtype(_header(archive.open(members["data"]))[2])
+    if len(shape) != 2:
+        raise InputError(f"{path} has shape {shape}, but must have two dimensions")
+    if layout in ("csr", "csc") and members["data"].compress_type == zipfile.ZIP_STORED:
+        arrays = {key: _open_member(path, key, stream, members[key]) for key in SPARSE_ARRAYS}
+        matrix = CompressedMatrix(partial(nullcontext, arrays), shape, dtype, layout == "csr")
+        return matrix.source(path, "")
+    matrix = CompressedMatrix(partial(_loaded_arrays, path, stamp(path)), shape, dtype, True)
+    return matrix.source(path, "", 2 * sum(item.file_size for item in members.values()))
 
 
 def _header(stream: IO[bytes]) -> Header:
@@ -102,12 +127,19 @@ def _read_deflated(path: UPath, name: str, index: Index) -> Array:
         return np.array(archive[name][index])
 
 
-def _read_sparse(path: UPath, file_stamp: str, index: Index) -> Array:
-    return np.asarray(_sparse_rows(path, file_stamp)[index].toarray())
+@contextmanager
+def _loaded_arrays(path: UPath, file_stamp: str) -> Iterator[dict[str, Array]]:
+    # The lock makes the threads share one copy.
+    with _LOADING:
+        matrix = _sparse_rows(path, file_stamp)
+    yield {key: getattr(matrix, key) for key in SPARSE_ARRAYS}
 
 
 @lru_cache(maxsize=1)
 def _sparse_rows(path: UPath, _stamp: str) -> Any:
     """Return the whole matrix. The stamp keeps a changed file from being found in the cache."""
     with path.open("rb") as stream:
-        return sparse.load_npz(stream).tocsr()
+        matrix = sparse.load_npz(stream)
+    if matrix.format in ("csr", "csc", "bsr"):
+        matrix.check_format()
+    return matrix.tocsr()

@@ -1,19 +1,23 @@
 """An array in a file that can be sliced, and its lazy blocks of rows."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from scipy import sparse
 from upath import UPath
 
 from dmelm.errors import InputError
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered, places_of
+from dmelm.kernels.sparse_rows import canonical
 from dmelm.storage.inputs.failures import reading
+from dmelm.storage.inputs.sparse_blocks import lazy_sparse_blocks, sparse_like
 from dmelm.storage.retries import reread
 
 DEFAULT_ARRAY = "X"
@@ -48,13 +52,16 @@ class Source:
     `has_gaps` says that the file declares missing values, which read as NaN. `linked` are other
     files that hold its values, and `doubts` what the user should be told of them. `order` has the
     labels of an ordered categorical.
+
+    A sparse matrix has `row_sizes`, which counts each row's non-zeros, and its `read` gives sparse
+    blocks. If it is not stored by rows, `pieces` yields matrices that add up to it, in one pass.
     """
 
     path: UPath
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[Index], Array]
+    read: Callable[[Index], Any]
     chunk_rows: int = 1
     stored_bytes: int = 0
     is_read_whole: bool = False
@@ -67,6 +74,8 @@ class Source:
     linked: tuple[UPath, ...] = ()
     doubts: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
+    row_sizes: Callable[[], Array] | None = None
+    pieces: Callable[[], Iterator[sparse.coo_array]] | None = None
 
     def __post_init__(self) -> None:
         # Arrow, numba and SciPy's sparse arrays refuse numbers in the other byte order.
@@ -77,7 +86,15 @@ class Source:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.row_sizes is not None
+
     def __getitem__(self, index: slice | Index) -> Array:
+        return dense(self.as_stored(index))
+
+    def as_stored(self, index: slice | Index) -> Any:
+        """Return a slice, which is sparse if the source is."""
         given = index if isinstance(index, tuple) else (index,)
         spans = zip((*given, *[slice(None)] * self.ndim), self.shape, strict=False)
         with reading(self.path):
@@ -88,6 +105,17 @@ class Source:
         height = block_rows(self.shape, 1 if self.is_read_whole else self.chunk_rows, block_values)
         blocks: da.Array = lazy_blocks(self, -1 if self.is_read_whole else height)
         return blocks.rechunk({0: height}) if self.is_read_whole else blocks
+
+    def count_entries(self) -> Array:
+        """Return the count of non-zeros in each row of a sparse matrix."""
+        assert self.row_sizes is not None
+        with reading(self.path):
+            return reread(self.path, self.row_sizes)
+
+    def lazy_sparse(self, heights: tuple[int, ...]) -> da.Array:
+        """Return a sparse matrix as canonical CSR blocks of these heights."""
+        like = sparse_like(self.shape[1], self.dtype)
+        return lazy_sparse_blocks(partial(_sparse_block, self), heights, like)
 
     def is_time(self, place: int) -> bool:
         """Return whether an axis has a coordinate with CF's units of time."""
@@ -137,6 +165,10 @@ def lazy_blocks(array: Any, height: int) -> da.Array:
 
 def _block(array: Any, index: Index) -> Any:
     return reread(getattr(array, "path", "the input"), array.__getitem__, index)
+
+
+def _sparse_block(source: Source, rows: slice) -> sparse.csr_array:
+    return canonical(reread(source.path, source.as_stored, rows))
 
 
 def pick_array(path: UPath, ranks: dict[str, int], name: str | None) -> str:

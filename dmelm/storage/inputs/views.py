@@ -8,6 +8,7 @@ from functools import partial
 from itertools import accumulate
 
 import numpy as np
+from scipy import sparse
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
@@ -54,7 +55,9 @@ def flattened(cube: Source, row_axes: tuple[int, ...]) -> Source:
     shape = (math.prod(sides), math.prod(others)) if others else (math.prod(sides),)
     chunk_rows = max(math.prod(sides[1:]), 1) * (cube.chunk_rows if row_axes[0] == 0 else 1)
     read = partial(_read_rows, cube, row_axes, shape[1:])
-    return replace(cube, shape=shape, read=read, chunk_rows=chunk_rows, axes=())
+    return replace(
+        cube, shape=shape, read=read, chunk_rows=chunk_rows, axes=(), row_sizes=None, pieces=None
+    )
 
 
 def _read_rows(cube: Source, row_axes: Sequence[int], row: Sequence[int], index: Index) -> Array:
@@ -120,13 +123,28 @@ def _picked(source: Source, order: list[int], picks: Mapping[int, Array]) -> Sou
     if not picks and order == sorted(order):
         return source
     shape = (len(picks[at]) if at in picks else source.shape[axis] for at, axis in enumerate(order))
+    if source.is_sparse and order == [0, 1] and picks.keys() == {1}:
+        read = partial(_read_sparse_columns, source, picks[1])
+        pieces = partial(_picked_pieces, source, picks[1]) if source.pieces else None
+        return replace(source, shape=tuple(shape), read=read, pieces=pieces)
     return replace(
         source,
         shape=tuple(shape),
         read=partial(_read_picked, source, order, picks),
+        row_sizes=None,
+        pieces=None,
         chunk_rows=1 if order[0] else source.chunk_rows,
         axes=source.axes and tuple(source.axes[axis] for axis in order),
     )
+
+
+def _read_sparse_columns(source: Source, columns: Array, index: Index) -> sparse.csr_array:
+    return source.as_stored(index[0])[:, columns[index[1]]]
+
+
+def _picked_pieces(source: Source, columns: Array) -> Iterator[sparse.coo_array]:
+    assert source.pieces is not None
+    return (piece.tocsr()[:, columns].tocoo() for piece in source.pieces())
 
 
 def _read_picked(
@@ -198,12 +216,15 @@ def _auxiliaries(parts: Sequence[Source], joined: Collection[str]) -> dict[str, 
 
 def _joined(parts: Sequence[Source]) -> Source:
     dtype = np.result_type(*{part.dtype for part in parts})
+    is_sparse = all(part.is_sparse for part in parts)
     return replace(
         parts[0],
         name=", ".join(dict.fromkeys(part.name for part in parts)),
         shape=(sum(part.shape[0] for part in parts), *parts[0].shape[1:]),
         dtype=dtype,
-        read=partial(_read_joined, parts, dtype),
+        read=partial(_read_joined_sparse if is_sparse else _read_joined, parts, dtype),
+        row_sizes=partial(_joined_row_sizes, parts) if is_sparse else None,
+        pieces=None,
         stored_bytes=max(part.stored_bytes for part in parts),
         is_read_whole=False,
         has_gaps=any(part.has_gaps for part in parts),
@@ -216,6 +237,16 @@ def _read_joined(parts: Sequence[Source], dtype: np.dtype, index: Index) -> Arra
     spans = overlaps([part.shape[0] for part in parts], index[0])
     blocks = [parts[place][span, *index[1:]] for place, span in spans]
     return np.concatenate(blocks or [parts[0][0:0, *index[1:]]], dtype=dtype)
+
+
+def _read_joined_sparse(parts: Sequence[Source], dtype: np.dtype, index: Index) -> sparse.csr_array:
+    spans = list(overlaps([part.shape[0] for part in parts], index[0])) or [(0, slice(0, 0))]
+    blocks = [parts[place].as_stored((span, index[1])) for place, span in spans]
+    return sparse.vstack(blocks, "csr", dtype)
+
+
+def _joined_row_sizes(parts: Sequence[Source]) -> Array:
+    return np.concatenate([part.count_entries() for part in parts])
 
 
 def overlaps(heights: Sequence[int], rows: slice) -> Iterator[tuple[int, slice]]:
