@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.moments import Moments
+from dmelm.kernels.prediction.decisions import (
+    DecisionCounts,
+    by_class,
+    by_threshold,
+    count_decisions,
+)
 from dmelm.kernels.prediction.scoring import measure_errors, scores_of
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
 
@@ -15,8 +22,8 @@ LEAST_PROBABILITY = 1e-15
 # AUC comes from histograms of the log odds, in which a bin's rows count as tied.
 MAX_LOG_ODDS = 20.0
 MOST_BINS, FEWEST_BINS, BIN_VALUES = 2**14, 2**8, 2**17
-# A point of the reliability curve with fewer rows would be mostly noise.
-MIN_GROUP_ROWS = 30
+# A point of the calibration curve spans these log odds, or more: fewer rows would be mostly noise.
+GROUP_LOG_ODDS, MIN_GROUP_ROWS = 0.5, 50
 
 # A regressor's one matrix of values, or a classifier's probabilities for each output.
 Answers = Sequence[Array]
@@ -24,7 +31,7 @@ Answers = Sequence[Array]
 
 @dataclass(frozen=True)
 class Errors:
-    """The moments of errors and, for classes, the summed log loss and each output's histograms.
+    """The moments of errors and, for classes, the summed log loss and each output's counts.
 
     A histogram has the axes class, whether the row is of that class, and bin.
     """
@@ -32,10 +39,12 @@ class Errors:
     moments: Moments
     loss: float = 0.0
     histograms: tuple[Array, ...] = ()
+    decisions: tuple[DecisionCounts, ...] = ()
 
     def __add__(self, other: "Errors") -> "Errors":
         histograms = tuple(map(np.add, self.histograms, other.histograms))
-        return Errors(self.moments + other.moments, self.loss + other.loss, histograms)
+        decisions = tuple(map(DecisionCounts.__add__, self.decisions, other.decisions))
+        return Errors(self.moments + other.moments, self.loss + other.loss, histograms, decisions)
 
 
 def predictions_of(answers: Answers, targets: Values | Labels) -> Array:
@@ -53,13 +62,14 @@ def errors_of(truth: Array, answers: Answers, weights: Array, targets: Values | 
         truth, predicted = truth / targets.spreads, predicted / targets.spreads
         return Errors(measure_errors(truth, predicted, weights, has_labels=False))
     moments = measure_errors(truth, predicted, weights, has_labels=True)
-    loss, histograms = 0.0, []
+    loss, histograms, decisions = 0.0, [], []
     for labels, classes, probabilities in zip(truth.T, targets.outputs, answers, strict=True):
         is_of_class = places_of_labels(labels, classes)[:, None] == np.arange(len(classes.labels))
         chances = np.maximum((probabilities * is_of_class).sum(axis=1), LEAST_PROBABILITY)
         loss -= weights @ np.log(chances) / len(answers)
         histograms.append(_histograms(probabilities, is_of_class, weights))
-    return Errors(moments, float(loss), tuple(histograms))
+        decisions.append(count_decisions(probabilities, is_of_class, weights))
+    return Errors(moments, float(loss), tuple(histograms), tuple(decisions))
 
 
 def places_of_labels(labels: Array, classes: Classes) -> Array:
@@ -85,23 +95,59 @@ def scores_from(errors: Errors, targets: Values | Labels) -> dict[str, float]:
     return {name: value for name, value in scores.items() if np.isfinite(value)}
 
 
-def reliability(errors: Errors) -> Array:
-    """Return rows of a stated probability and how often it came true, for the first output.
+def decisions_from(errors: Errors, targets: Values | Labels) -> dict[str, list[dict[str, Any]]]:
+    """Return a classifier's tables `by_class`, `thresholds` and `calibration`, as JSON values.
 
-    Of two classes it is the second's, and of more they are pooled.
+    With several outputs, each row has the number of its `output`.
     """
+    if isinstance(targets, Values):
+        return {}
+    tables: dict[str, list[dict[str, Any]]] = {"by_class": [], "thresholds": [], "calibration": []}
+    for output, classes in enumerate(targets.outputs):
+        counts = errors.decisions[output]
+        found = (
+            by_class(counts, classes),
+            by_threshold(counts, classes),
+            _calibration(errors.histograms[output], counts),
+        )
+        number = {"output": output} if targets.n_outputs > 1 else {}
+        for table, rows in zip(tables.values(), found, strict=True):
+            table += [number | row for row in rows]
+    return {name: table for name, table in tables.items() if table}
+
+
+def reliability(errors: Errors) -> Array:
+    """Return rows of a stated probability and how often it came true, for the first output."""
     if not errors.histograms:
         return np.empty((0, 2))
-    by_class = errors.histograms[0]
-    negatives, positives = by_class[1] if len(by_class) == 2 else by_class.sum(axis=0)
+    groups = _calibration(errors.histograms[0], errors.decisions[0])
+    return np.reshape([[group["stated"], group["observed"]] for group in groups], (-1, 2))
+
+
+def _calibration(histograms: Array, counts: DecisionCounts) -> list[dict[str, Any]]:
+    """Return groups of similar probabilities, with their mean and how often they came true.
+
+    Of two classes they are the second's, and of more they are those of all classes.
+    """
+    negatives, positives = histograms[1] if len(histograms) == 2 else histograms.sum(axis=0)
     log_odds = ((np.arange(len(positives)) + 0.5) / len(positives) - 0.5) * 2 * MAX_LOG_ODDS
-    groups = (2 * (log_odds + MAX_LOG_ODDS)).astype(np.intp)
-    stated = (negatives + positives) / (1 + np.exp(-log_odds))
-    counts, *sums = (
-        np.bincount(groups, weights) for weights in (negatives + positives, stated, positives)
-    )
-    is_shown = counts >= MIN_GROUP_ROWS
-    return np.asarray(np.column_stack(sums)[is_shown] / counts[is_shown, None])
+    weights = negatives + positives
+    places = ((log_odds + MAX_LOG_ODDS) / GROUP_LOG_ODDS).astype(np.intp)
+    columns = (weights, weights / (1 + np.exp(-log_odds)), positives)
+    sums = np.column_stack([np.bincount(places, column) for column in columns])
+    row_weight = counts.weight / max(counts.n_rows.sum(), 1)
+    groups, pending = [], np.zeros(3)
+    for narrow in sums[sums[:, 0] > 0]:
+        pending = pending + narrow
+        if pending[0] >= MIN_GROUP_ROWS * row_weight:
+            groups.append(pending)
+            pending = np.zeros(3)
+    if groups:
+        groups[-1] = groups[-1] + pending
+    return [
+        {"stated": stated / weight, "observed": true / weight, "n_rows": round(weight / row_weight)}
+        for weight, stated, true in np.array(groups).tolist()
+    ]
 
 
 def _histograms(probabilities: Array, is_of_class: Array, weights: Array) -> Array:
