@@ -1,7 +1,7 @@
-"""A predictor's scores on all held-out rows, or on a table, beside those of simple guesses."""
+"""A model's scores on all held-out rows, or on a table, beside those of simple baselines."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,26 +11,27 @@ from dmelm.engine.running import shared
 from dmelm.engine.sample import gather_sample
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, tiles
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.calibration import Link
 from dmelm.kernels.prediction.measures import (
     Answers,
     Errors,
     errors_of,
-    places_of_labels,
     predictions_of,
     reliability,
     scores_from,
 )
-from dmelm.kernels.prediction.stack import Stack
-from dmelm.kernels.prediction.targets import Labels, Values
+from dmelm.kernels.prediction.scaling import fit_scaling
+from dmelm.kernels.prediction.targets import Coding, Labels, Values
 from dmelm.kernels.randomness import uniform_at
-from dmelm.kernels.readout import Readout
-from dmelm.kernels.ridge import ReadoutSpec, solve_examples, validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.model.prediction import Predictor
-from dmelm.stages.prediction.evidence import fit_links, without_drift
+from dmelm.model.tables import TableModel
+from dmelm.stages.prediction.baselines import Constant, Ridge, decoded, fit_constant, fit_ridge
 from dmelm.stages.prediction.fit import PredictorFit
 from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.stages.tables.fit import TableFit
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, WorkStore
 
@@ -38,33 +39,26 @@ from dmelm.storage.work import Stage, WorkStore
 DRAWN_ROWS = 100_000
 # Enough rows to find the mean target, or each class's share.
 CONSTANT_ROWS = 100_000
+# The losses that have a deviance, with the power of the mean that their variance follows.
+DEVIANCE_POWERS = {"poisson": 1.0, "tweedie": 1.5}
 
-
-@dataclass(frozen=True)
-class Constant:
-    """The guess that ignores the features: the mean target, or each class's share."""
-
-    answers: tuple[Array, ...]
-
-
-@dataclass(frozen=True)
-class Ridge:
-    """The guess that is linear in the features."""
-
-    stack: Stack
-    readout: Readout
-    links: tuple[Link, ...]
-
-    def scores(self, rows: Array) -> Array:
-        return self.readout.predict(self.stack, rows, "float64")
+Model = Predictor | TableModel
+AnyFit = PredictorFit | TableFit
+Guesser = Model | Ridge | Constant
+# By the prefix of their scores' names, with the model first and the constant last.
+Guessers = Mapping[str, Guesser]
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Each guesser's errors on `n_rows`, and the truth and the model's predictions for some."""
+    """Each guesser's errors on `n_rows`, and the truth and the model's predictions for some.
+
+    `deviances` are weighted sums, with NaN for a guesser that has none.
+    """
 
     n_rows: int
     errors: tuple[Errors, ...]
+    deviances: Array
     truth: Array
     predicted: Array
 
@@ -72,6 +66,7 @@ class Measured:
         return Measured(
             self.n_rows + other.n_rows,
             tuple(map(total, self.errors, other.errors)),
+            self.deviances + other.deviances,
             np.concatenate([self.truth, other.truth]),
             np.concatenate([self.predicted, other.predicted]),
         )
@@ -88,42 +83,71 @@ class Validation:
     reliability: Array
 
 
-Guesser = Predictor | Ridge | Constant
-# By the prefix of their scores' names, with the model first and the constant last.
-Guessers = Mapping[str, Guesser]
 HELD_OUT = Stage("held_out", Measured)
 
 
-def validate(fit: PredictorFit, store: WorkStore) -> Validation:
+def model_of(fit: AnyFit) -> Model:
+    return fit.model if isinstance(fit, TableFit) else fit.predictor
+
+
+def links_of(guesser: Model | Ridge) -> tuple[Link, ...]:
+    """Return what turns scores into probabilities. A table's model gives those itself."""
+    return () if isinstance(guesser, TableModel) else guesser.links
+
+
+def uncoded(examples: Examples, coding: Coding) -> tuple[Array, Array]:
+    """Return the targets as they were given, by output, and the weights without the classes'."""
+    truth = np.reshape(coding.targets.decode(examples.targets), (len(examples), -1))
+    return truth, examples.weights / coding.weigh(truth, np.ones(len(examples)))
+
+
+def validate(fit: AnyFit, store: WorkStore) -> Validation:
     """Return the scores of every held-out row. Class weights steer a fit, and count in no score."""
-    predictor, sample, coded = fit.predictor, fit.sample, fit.coded
-    targets, (ridge, ridge_scores) = predictor.targets, _ridge(fit)
-    labels = np.reshape(targets.decode(sample.targets), (len(sample), -1))
-    weights = sample.weights / coded.coding.weigh(labels, np.ones(len(sample)))
+    model, sample, coded = model_of(fit), fit.sample, fit.coded
+    ridge, ridge_scores = _ridge(fit)
+    truth, weights = uncoded(sample, coded.coding)
     is_kept = ~sample.is_validation if sample.has_fold else np.ones(len(sample), bool)
-    constant = _constant(labels[is_kept], weights[is_kept], targets)
-    if fit.trial is None:
-        answers = {
-            "": _decoded(fit.scores, predictor.links, targets),
-            "ridge_": _decoded(ridge_scores, ridge.links, targets),
-            "constant_": _answers(constant, sample.rows, targets),
-        }
-        errors = tuple(errors_of(labels, one, weights, targets) for one in answers.values())
-        predicted = predictions_of(answers[""], targets)
-        return _validation(Measured(fit.n_rows, errors, labels, predicted), answers, targets)
-    guessers: Guessers = {"": fit.trial, "ridge_": ridge, "constant_": constant}
-    return _measure(guessers, coded.table, coded.splitter, coded.threshold, store)
+    constant = fit_constant(truth[is_kept], weights[is_kept], model.targets)
+    if fit.trial is not None:
+        guessers: Guessers = {"": fit.trial, "ridge_": ridge, "constant_": constant}
+        return _measure(guessers, coded.table, coded.splitter, coded.threshold, store)
+    answers = {
+        "": decoded(fit.scores, links_of(model), model.targets),
+        "ridge_": decoded(ridge_scores, ridge.links, model.targets),
+        "constant_": constant.for_rows(len(sample)),
+    }
+    return replace(validate_answers(model, answers, truth, weights), n_rows=fit.n_rows)
 
 
-def evaluate(predictor: Predictor, table: Table) -> Validation:
+def evaluate(model: Model, table: Table) -> Validation:
     """Return the scores of all of a table's rows, beside the best constant guess for them."""
-    runner, targets = table.rows.runner, predictor.targets
+    runner, targets = table.rows.runner, model.targets
     [some] = runner.fetch(gather_sample(runner, "sample", table.targets, CONSTANT_ROWS, 0).rows)
     some = some.reshape(len(some), -1)
     if some.shape[1] != targets.n_outputs:
         raise InputError(f"the target has {some.shape[1]} columns, not {targets.n_outputs}")
-    guessers: Guessers = {"": predictor, "constant_": _constant(some, np.ones(len(some)), targets)}
+    guessers: Guessers = {"": model, "constant_": fit_constant(some, np.ones(len(some)), targets)}
     return _measure(guessers, table, Splitter(True, table.rows.n_rows, 0, 0), 0.0, WorkStore())
+
+
+def validate_answers(
+    model: Model, answers: Mapping[str, Answers], truth: Array, weights: Array
+) -> Validation:
+    """Return the scores of answers in memory, which are keyed as `Guessers` are."""
+    measured = _measured(model, answers, truth, weights, np.ones(len(truth), bool))
+    return _validation(measured, answers, model.targets)
+
+
+def _ridge(fit: AnyFit) -> tuple[Ridge, Array]:
+    sample = fit.sample
+    if isinstance(fit, TableFit):
+        # A table of texts alone has no plain feature, and a ridge needs a column.
+        sample = replace(sample, rows=sample.rows[:, : max(fit.model.n_plain, 1)])
+        extent = Extent.of(sample.rows)
+        scaling = fit_scaling(sample.rows, sample.weights, extent.high - extent.low)
+    else:
+        scaling = fit.predictor.machines[0].design.stack.scaling
+    return fit_ridge(sample, scaling, fit.coded.coding.targets, fit.coded.splitter.by_time)
 
 
 def _measure(
@@ -131,10 +155,9 @@ def _measure(
 ) -> Validation:
     """Return the scores of the rows whose split key is at least `threshold`, in one pass."""
     model = guessers[""]
-    assert isinstance(model, Predictor)
-    share = DRAWN_ROWS / table.rows.n_rows
-    function = partial(_errors, targets=model.targets, threshold=threshold, drawn_share=share)
-    measuring = table.per_batch(function, splitter, shared(tuple(guessers.values())))
+    assert isinstance(model, Model)
+    function = partial(_errors, threshold=threshold, drawn_share=DRAWN_ROWS / table.rows.n_rows)
+    measuring = table.per_batch(function, splitter, shared(guessers))
     about = (digest(guessers) if store.path else None, splitter, threshold)
     work = measuring.stored(table.rows, store, HELD_OUT, about, title="score")
     [measured] = table.rows.runner.fetch(work.value)
@@ -143,79 +166,68 @@ def _measure(
 
 
 def _errors(
-    _start: int,
-    batch: Sample,
-    guessers: tuple[Guesser, ...],
-    targets: Values | Labels,
-    threshold: float,
-    drawn_share: float,
+    _start: int, batch: Sample, guessers: Guessers, threshold: float, drawn_share: float
 ) -> Measured:
+    model, constant = guessers[""], guessers["constant_"]
+    assert isinstance(model, Model)
+    assert isinstance(constant, Constant)
+
     def measured(index: Array, weights: Array) -> Measured:
-        rows, truth = batch.rows[index], batch.targets[index]
-        answers = [_answers(guesser, rows, targets) for guesser in guessers]
-        errors = tuple(errors_of(truth, one, weights, targets) for one in answers)
+        rows = batch.rows[index]
+        answers = {name: _answers(one, rows, model.targets) for name, one in guessers.items()}
         is_drawn = (uniform_at(batch.positions[index], 0) < drawn_share) & (weights > 0)
-        shown = (truth[is_drawn], predictions_of(answers[0], targets)[is_drawn])
-        kind = object if isinstance(targets, Labels) else np.float64
-        return Measured(int((weights > 0).sum()), errors, *(one.astype(kind) for one in shown))
+        return _measured(model, answers, batch.targets[index], weights, is_drawn)
 
     index = np.flatnonzero(batch.split_keys >= threshold)
     if not len(index):
         # One row of no weight gives errors of the right shapes.
         return measured(np.zeros(1, np.intp), np.zeros(1))
-    width = sum(answer.shape[1] for answer in _answers(guessers[-1], batch.rows[:1], targets))
-    parts = (index[span] for span in tiles(len(index), width, min_rows=1024))
-    first = next(parts)
-    result = measured(first, batch.weights[first])
-    return sum((measured(part, batch.weights[part]) for part in parts), result)
+    width = sum(map(len, constant.answers))
+    parts = [index[span] for span in tiles(len(index), width, min_rows=1024)]
+    first = measured(parts[0], batch.weights[parts[0]])
+    return sum((measured(part, batch.weights[part]) for part in parts[1:]), first)
+
+
+def _answers(guesser: Guesser, rows: Array, targets: Values | Labels) -> Answers:
+    if isinstance(guesser, Constant):
+        return guesser.for_rows(rows.shape[0])
+    return decoded(guesser.scores(rows), links_of(guesser), targets)
+
+
+def _measured(
+    model: Model, answers: Mapping[str, Answers], truth: Array, weights: Array, is_drawn: Array
+) -> Measured:
+    targets = model.targets
+    errors = tuple(errors_of(truth, one, weights, targets) for one in answers.values())
+    deviances = np.full(len(answers), np.nan)
+    if isinstance(model, TableModel) and model.loss in DEVIANCE_POWERS:
+        for place, (name, [means]) in enumerate(answers.items()):
+            # A ridge may predict a negative mean, which has no deviance.
+            if name != "ridge_":
+                deviances[place] = weights @ _deviances(truth, means, DEVIANCE_POWERS[model.loss])
+    kind = object if isinstance(targets, Labels) else np.float64
+    drawn = (one[is_drawn].astype(kind) for one in (truth, predictions_of(answers[""], targets)))
+    return Measured(int((weights > 0).sum()), errors, deviances, *drawn)
+
+
+def _deviances(truth: Array, means: Array, power: float) -> Array:
+    """Return each row's Tweedie deviance, averaged over outputs. A negative target gives NaN."""
+    truth, means = np.where(truth < 0, np.nan, truth), np.maximum(means, 1e-300)
+    if power == 1:
+        halves = truth * np.log(np.where(truth > 0, truth, means) / means) - truth + means
+    else:
+        low, high = 1 - power, 2 - power
+        halves = truth**high / (low * high) - truth * means**low / low + means**high / high
+    return np.asarray(2 * halves.mean(axis=1))
 
 
 def _validation(
     measured: Measured, guessers: Mapping[str, object], targets: Values | Labels
 ) -> Validation:
-    scores = {
-        prefix + name: value
-        for prefix, errors in zip(guessers, measured.errors, strict=True)
-        for name, value in scores_from(errors, targets).items()
-    }
+    scores = {}
+    for prefix, errors, deviance in zip(guessers, measured.errors, measured.deviances, strict=True):
+        scores |= {prefix + name: value for name, value in scores_from(errors, targets).items()}
+        if np.isfinite(deviance):
+            scores[prefix + "deviance"] = float(deviance / errors.moments.weight)
     curve = reliability(measured.errors[0])
     return Validation(measured.n_rows, scores, measured.truth, measured.predicted, curve)
-
-
-def _constant(truth: Array, weights: Array, targets: Values | Labels) -> Constant:
-    if isinstance(targets, Values):
-        return Constant(((weights / weights.sum()) @ truth.astype(np.float64),))
-    pairs = zip(truth.T, targets.outputs, strict=True)
-    # Half a row for each class keeps one that the sample lacks from being impossible.
-    counts = [
-        np.bincount(places_of_labels(labels, classes) + 1, weights, len(classes.labels) + 1)[1:]
-        + 0.5
-        for labels, classes in pairs
-    ]
-    return Constant(tuple(count / count.sum() for count in counts))
-
-
-def _ridge(fit: PredictorFit) -> tuple[Ridge, Array]:
-    """Return linear ridge on the sample's kept rows, and its scores for the validation rows."""
-    targets, rows = fit.predictor.targets, validation_part(fit.sample)
-    stack = Stack(fit.predictor.machines[0].design.stack.scaling, None, (), direct_links=True)
-    solved = solve_examples(stack, fit.sample, ReadoutSpec(None, True, "float64"))
-    links: tuple[Link, ...] = ()
-    if isinstance(targets, Labels):
-        found = solved.predictions
-        found = without_drift(found, rows) if fit.coded.splitter.by_time else found
-        links = fit_links(targets, found, rows)
-    return Ridge(stack, solved.trial or solved.readout, links), solved.predictions
-
-
-def _answers(guesser: Guesser, rows: Array, targets: Values | Labels) -> Answers:
-    if isinstance(guesser, Constant):
-        return [np.tile(answer, (len(rows), 1)) for answer in guesser.answers]
-    return _decoded(guesser.scores(rows), guesser.links, targets)
-
-
-def _decoded(scores: Array, links: Sequence[Link], targets: Values | Labels) -> Answers:
-    if isinstance(targets, Values):
-        return [np.reshape(targets.decode(scores), scores.shape)]
-    pairs = zip(links, targets.split(scores), strict=True)
-    return [np.exp(link.log_probabilities(part)) for link, part in pairs]
