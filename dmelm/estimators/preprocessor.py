@@ -58,11 +58,12 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         The decimal mark of numbers that are held as text.
     date_format : str or None, default=None
         The `strftime` pattern of dates that are held as text, where day and month are in doubt.
-    encoding : {"onehot", "auto"}, default="onehot"
+    encoding : {"onehot", "auto", "layers"}, default="onehot"
         With "auto", a date becomes a trend and cycles. Given `y`, a column of over 64 labels
         becomes its labels' shrunken mean targets, as do the dates' grains and the pairs of columns
         that help. `fit_transform` then cross-fits them, so that no row sees its own target: train
-        on its result, and not on that of `transform`.
+        on its result, and not on that of `transform`. "layers" adds the flags, codes and words
+        that only `Regressor` and `Classifier` read.
     split : {"random", "time"}, default="random"
         With "time", the folds of that cross-fitting are runs of rows.
     task : {"auto", "regression", "classification"}, default="auto"
@@ -213,15 +214,16 @@ def preprocessor_options(model: Preprocessor) -> Options:
     spelling = Spelling(markers(model.missing), model.decimal)
     parameters.one_of("split", model.split, ("random", "time"))
     parameters.one_of("task", model.task, ("auto", REGRESSION, CLASSIFICATION))
-    encodes = parameters.one_of("encoding", model.encoding, ("onehot", "auto")) == "auto"
+    encoding = parameters.one_of("encoding", model.encoding, ("onehot", "auto", "layers"))
     return Options(
         columns,
         drop,
         categorical,
         spelling,
         model.normalize,
-        encodes=encodes,
+        encodes=encoding != "onehot",
         date_format=model.date_format,
+        for_layers=encoding == "layers",
     )
 
 

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, dense, tiles
 from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
-from dmelm.kernels.preprocessing.labels import labels_of, meanings
-from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.labels import label_codes
+from dmelm.kernels.preprocessing.names import listed, require_places
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.text_vectors import text_as_vectors
-from dmelm.kernels.preprocessing.values import Spelling, composed, is_text, vectors
+from dmelm.kernels.preprocessing.values import Spelling, is_text, vectors
 from dmelm.kernels.sparse_rows import (
     moved_columns,
     row_of_entry,
@@ -26,10 +25,14 @@ from dmelm.kernels.sparse_rows import (
     scaled_rows,
     with_values,
 )
+from dmelm.kernels.tables.variables import Variable
+from dmelm.model.layer_inputs import Codes, FeatureLayout, LayerInputs
 
 NORMALIZATIONS = ("l2", "log1p")
 # What `log1p` scales each row's counts to, as is usual for single cells.
 COUNT_TOTAL = 10_000
+# The reason for leaving out a column that target means may yet find a use for.
+AN_ID = "an id"
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,8 @@ class Categories:
     labels: tuple[str, ...]
 
     def read(self, cells: Any, spelling: Spelling) -> Array:
-        known = meanings(self.labels)
-        labels, stored = labels_of(cells, spelling, known), pa.array(known, pa.string())
-        codes = pc.coalesce(
-            # An older model may keep two spellings of one label apart.
-            pc.index_in(spelling.words(cells), composed(pa.array(self.labels, pa.string()))),
-            pc.index_in(labels, stored),
-            pc.index_in(pc.utf8_lower(labels), pc.utf8_lower(stored)),
-        )
-        return np.asarray(np.asarray(codes.fill_null(-1))[:, None] == np.arange(len(known)))
+        codes, _ = label_codes(cells, spelling, self.labels)
+        return np.asarray(codes[:, None] == np.arange(len(self.labels)))
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,8 @@ class Rules:
     """Rules that make features: numbers, filled and normalised; categories; dates; means.
 
     `places` are those of the number columns among the fit's `n_inputs`. Rules from an array have
-    no named columns. With `skips`, a row that is mostly gaps comes out wholly masked.
+    no named columns. With `skips`, a row that is mostly gaps comes out wholly masked. Any
+    `layer_inputs` make further features, which only `Regressor` and `Classifier` read.
     """
 
     n_inputs: int
@@ -86,6 +83,7 @@ class Rules:
     skips: bool = False
     dates: tuple[Dates, ...] = ()
     means: TargetMeans | None = None
+    layer_inputs: LayerInputs | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -94,7 +92,11 @@ class Rules:
 
     @property
     def text_columns(self) -> list[str]:
-        rules: Any = (*self.categories, *self.dates, *(self.means.factors if self.means else ()))
+        rules: list[Any] = [*self.categories, *self.dates]
+        if self.means:
+            rules += self.means.factors
+        if self.layer_inputs:
+            rules += [*self.layer_inputs.codes, *self.layer_inputs.words]
         return list(dict.fromkeys(rule.name for rule in rules))
 
     @property
@@ -104,35 +106,62 @@ class Rules:
     @property
     def keeps_sparse(self) -> bool:
         """Whether the features of sparse rows are sparse: zeros stay, and no row is masked."""
-        return not (self.columns or self.skips or self.spelling.missing)
+        return not (
+            self.columns or self.skips or self.spelling.missing or self.width > self.n_plain
+        )
 
     @property
     def n_numbers(self) -> int:
         return sum(rule.width or 1 for rule in self.numbers) or len(self.places)
 
     @property
-    def width(self) -> int:
+    def n_plain(self) -> int:
+        """The number of features that any estimator can take, which come first."""
         n_labels = sum(len(rule.labels) for rule in self.categories)
         n_dated = sum(len(rule.feature_names) for rule in self.dates)
         return self.n_numbers + n_labels + n_dated + (self.means.width if self.means else 0)
 
     @property
+    def width(self) -> int:
+        return self.n_plain + (len(self._layout().names) if self.layer_inputs else 0)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The views of the columns that the layers of a table's model take."""
+        return tuple(self._layout().variables)
+
+    @property
     def feature_names(self) -> list[str]:
-        names = [] if self.columns else [f"x{place}" for place in self.places]
-        for rule in self.numbers:
-            names += [f"{rule.name}[{at}]" for at in numbered(rule.width or 0)] or [rule.name]
+        names = [name for name, _ in self._number_features()]
         names += [f"{rule.name}={label}" for rule in self.categories for label in rule.labels]
         names += [name for rule in self.dates for name in rule.feature_names]
-        return names + (self.means.feature_names if self.means else [])
+        names += self.means.feature_names if self.means else []
+        return names + (self._layout().names if self.layer_inputs else [])
 
     @property
     def sources(self) -> list[tuple[str, ...]]:
         """The columns that each feature is made from."""
-        names = [] if self.columns else list(map(str, self.places))
-        names += [rule.name for rule in self.numbers for _ in range(rule.width or 1)]
+        names = [column for _, column in self._number_features()]
         names += [rule.name for rule in self.categories for _ in rule.labels]
         names += [rule.name for rule in self.dates for _ in rule.feature_names]
-        return [(name,) for name in names] + (self.means.sources if self.means else [])
+        sources = [(name,) for name in names] + (self.means.sources if self.means else [])
+        return sources + [(name,) for name in (self._layout().columns if self.layer_inputs else ())]
+
+    def _number_features(self) -> list[tuple[str, str]]:
+        """Return the name of each number feature, and that of its column."""
+        if not self.columns:
+            return [(f"x{place}", str(place)) for place in self.places]
+        return [
+            (f"{rule.name}[{at}]" if rule.width else rule.name, rule.name)
+            for rule in self.numbers
+            for at in range(rule.width or 1)
+        ]
+
+    def _layout(self) -> FeatureLayout:
+        inputs = self.layer_inputs or LayerInputs(np.zeros(self.n_numbers, bool))
+        with_trend = (rule.name for rule in self.dates if rule.has_trend)
+        trends = dict(zip(with_trend, self.trend_places, strict=True))
+        return inputs.layout(self.n_plain, self._number_features(), trends, self.means)
 
     @property
     def trend_places(self) -> list[int]:
@@ -150,12 +179,14 @@ class Rules:
         if (is_kept := ~is_dropped[: self.n_numbers]).all():
             return rules
         left_out = tuple((rule.name, reason) for rule in compress(self.numbers, ~is_kept))
+        inputs = self.layer_inputs
         return replace(
             rules,
             places=self.places[is_kept],
             numbers=tuple(compress(self.numbers, is_kept)),
             imputer=self.imputer.of_columns(is_kept) if self.imputer else None,
             left_out=self.left_out + left_out,
+            layer_inputs=replace(inputs, has_gaps=inputs.has_gaps[is_kept]) if inputs else None,
         )
 
     def renamed(self, names: Mapping[str, str]) -> "Rules":
@@ -166,7 +197,11 @@ class Rules:
 
         means = replace(self.means, factors=each(self.means.factors)) if self.means else None
         numbers, categories, dates = map(each, (self.numbers, self.categories, self.dates))
-        return replace(self, numbers=numbers, categories=categories, dates=dates, means=means)
+        rules = replace(self, numbers=numbers, categories=categories, dates=dates, means=means)
+        if inputs := self.layer_inputs:
+            renamed = map(each, (inputs.codes, inputs.calendars, inputs.words))
+            return replace(rules, layer_inputs=LayerInputs(inputs.has_gaps, *renamed))
+        return rules
 
     def with_layouts(self, layouts: Mapping[str, str]) -> "Rules":
         """Return the rules for a table that writes the dates of each column in these layouts."""
@@ -177,8 +212,11 @@ class Rules:
             means = replace(means, factors=tuple(factors))
         return replace(self, dates=tuple(dates.values()), means=means)
 
-    def __call__(self, start: int, block: Any) -> Array:
-        """Return the features of an Arrow table or an array, whose first row is row `start`."""
+    def __call__(self, start: int, block: Any, means: Array | None = None) -> Array:
+        """Return the features of an Arrow table or an array, whose first row is row `start`.
+
+        Training rows bring their own target `means`, which are cross-fitted.
+        """
         if sparse.issparse(block):
             return self._sparse_features(start, block)
         values = self.numbers_of(start, block)
@@ -189,19 +227,22 @@ class Rules:
                 "(counting from 1); correct it, or make it a gap with --missing inf"
             )
         is_skipped = mostly_gaps(values) & self.skips
-        values = self.imputer(values) if self.imputer else values
-        values = _normalized(values, self.normalize, start)
-        if self.categories:
-            cells = _columns(block, [rule.name for rule in self.categories])
-            pairs = zip(self.categories, cells, strict=True)
-            values = np.hstack([values, *(rule.read(text, self.spelling) for rule, text in pairs)])
-        if self.dates:
-            cells = _columns(block, [rule.name for rule in self.dates])
-            dated = zip(self.dates, cells, strict=True)
-            parts = (rule.read(text, self.spelling, start + 1) for rule, text in dated)
-            values = np.hstack([values, *parts])
+        filled = self.imputer(values) if self.imputer else values
+        parts = [_normalized(filled, self.normalize, start)]
+        names, spelling = self.text_columns, self.spelling
+        cells = dict(zip(names, _columns(block, names), strict=True)) if names else {}
+        seconds = {
+            rule.name: rule.seconds(cells[rule.name], spelling, start + 1) for rule in self.dates
+        }
+        parts += [rule.read(cells[rule.name], spelling) for rule in self.categories]
+        parts += [rule.features(seconds[rule.name]) for rule in self.dates]
         if self.means:
-            values = np.hstack([values, self.means.read(block, self.spelling, start + 1)])
+            means = self.means.read(block, spelling, start + 1) if means is None else means
+            parts.append(means)
+        if self.layer_inputs:
+            by_column = self.means.by_column(means) if self.means and means is not None else {}
+            parts += self.layer_inputs.read(values, cells, seconds, by_column, spelling)
+        values = np.hstack(parts) if len(parts) > 1 else parts[0]
         if not is_skipped.any():
             return values
         # A scikit-learn transformer drops the mask, and then needs the filled values beneath it.
@@ -216,6 +257,25 @@ class Rules:
         if block.shape[1] != self.n_numbers:
             block = moved_columns(block, self.places, np.arange(self.n_numbers), self.n_numbers)
         return _normalized_sparse(block, self.normalize, start)
+
+    def known_labels(self, name: str, cells: Any) -> Array | None:
+        """Return which cells hold a label, or a word, that the model has something for.
+
+        The answer is None for a column that holds neither labels nor texts.
+        """
+        inputs, spelling = self.layer_inputs or LayerInputs(np.empty(0, bool)), self.spelling
+        labelled: list[Categories | Codes] = [*self.categories, *inputs.codes]
+        found = [
+            label_codes(cells, spelling, rule.labels)[0] >= 0
+            for rule in labelled
+            if rule.name == name
+        ]
+        found += [
+            rule.read(cells, spelling)[:, 0] >= 0 for rule in inputs.words if rule.name == name
+        ]
+        if self.means and (has_mean := self.means.has_mean(name, cells, spelling)) is not None:
+            found.append(has_mean)
+        return np.any(found, axis=0) if found else None
 
     def numbers_of(self, start: int, block: Any) -> Array:
         """Return the number columns as float64, with NaN for a gap."""

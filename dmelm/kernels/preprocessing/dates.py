@@ -78,8 +78,7 @@ class Dates:
             )
         return seconds
 
-    def read(self, cells: Any, spelling: Spelling, first_row: int) -> Array:
-        seconds = self.seconds(cells, spelling, first_row)
+    def features(self, seconds: Array) -> Array:
         angles = [2 * np.pi * (seconds % cycle / cycle) for cycle in self.cycles]
         waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
         features = np.nan_to_num(np.column_stack([(seconds - self.origin) / DAY, *waves]))

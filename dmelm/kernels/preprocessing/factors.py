@@ -8,7 +8,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.dates import DAY, HOUR, WEEK, Dates
-from dmelm.kernels.preprocessing.labels import labels_of, text_hashes, words_in_full
+from dmelm.kernels.preprocessing.labels import distinct_cells, labels_of, text_hashes, words_in_full
 from dmelm.kernels.preprocessing.names import require_places
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.kernels.randomness import mixed
@@ -64,7 +64,8 @@ def hashes_of(
     seconds, hashes = dict[int, Array](), []
     for factor, place in zip(factors, places, strict=True):
         if factor.dates is None:
-            hashes.append(text_hashes(_words(factor, table[place], spelling)))
+            distinct, positions = distinct_cells(table[place])
+            hashes.append(text_hashes(_words(factor, distinct, spelling))[positions])
             continue
         if place not in seconds:
             seconds[place] = factor.dates.seconds(table[place], spelling, first_row)

@@ -43,6 +43,34 @@ def labels_of(cells: Any, spelling: Spelling, known: Sequence[str] = ()) -> Any:
     return labels.take(pc.index_in(words, distinct))
 
 
+def label_codes(cells: Any, spelling: Spelling, labels: Sequence[str]) -> tuple[Array, Array]:
+    """Return each cell's position among `labels`, or -1, and which cells are gaps."""
+    distinct, positions = distinct_cells(cells)
+    known = meanings(labels)
+    found, stored = labels_of(distinct, spelling, known), pa.array(known, pa.string())
+    codes = pc.coalesce(
+        # An older model may keep two spellings of one label apart.
+        pc.index_in(spelling.words(distinct), composed(pa.array(labels, pa.string()))),
+        pc.index_in(found, stored),
+        pc.index_in(pc.utf8_lower(found), pc.utf8_lower(stored)),
+    )
+    return np.asarray(codes.fill_null(-1))[positions], np.asarray(found.is_null())[positions]
+
+
+def distinct_cells(cells: Any) -> tuple[Any, Array]:
+    """Return a column's distinct cells, null among them, and each row's position among those.
+
+    Spelling a label takes several patterns, so it is done once for each and not for each row.
+    """
+    cells = decoded(cells)
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+    elif pa.types.is_null(cells.type) or pa.types.is_string_view(cells.type):
+        cells = as_text(cells)
+    distinct = cells.unique()
+    return distinct, np.asarray(pc.index_in(cells, distinct))
+
+
 def words_in_full(cells: Any, spelling: Spelling) -> Any:
     """Return the cells as words, with whole floats written as integers and NaN as a gap."""
     words = spelling.words(cells)

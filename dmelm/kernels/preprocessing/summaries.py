@@ -1,5 +1,6 @@
 """What all the rows of a table show about its columns, in a bounded form that blocks add up to."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
 from dmelm.kernels.preprocessing.date_layouts import extreme_dates, joined_extremes, typed_seconds
-from dmelm.kernels.preprocessing.labels import labels_of
+from dmelm.kernels.preprocessing.labels import TRUTH_DIGITS, labels_of
 from dmelm.kernels.preprocessing.ranges import Ranges
 from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vectors
 from dmelm.kernels.preprocessing.values import Spelling
@@ -48,6 +49,18 @@ class LabelCounts:
     def n_distinct(self) -> float:
         return len(self.labels) / self.share
 
+    def commonest(self, sample: Any, spelling: Spelling, min_count: int = 1) -> list[str]:
+        """Return the labels, commonest first: those of a `sample`, if not all were counted."""
+        counts = Counter(labels_of(sample, spelling).drop_null().to_pylist())
+        if self.share == 1 or not counts:
+            counts |= dict(zip(self.labels.to_pylist(), self.counts.tolist(), strict=True))
+        ranked = sorted(counts, key=lambda label: (-counts[label], label))
+        labels = [label for label in ranked if counts[label] >= min_count]
+        truths = {digit: truth for truth, digit in TRUTH_DIGITS.items()}
+        if {*labels} <= {*truths, *truths.values()} and not {*labels} <= {*truths}:
+            return list(dict.fromkeys(truths.get(label, label) for label in labels))
+        return labels
+
     def __add__(self, other: "LabelCounts") -> "LabelCounts":
         labels = pa.concat_arrays([self.labels, other.labels])
         counts = np.concatenate([self.counts, other.counts])
@@ -77,7 +90,7 @@ class Summary:
 
     `numbers` are the cells that are single numbers. A column `is_rising` if each row's number is
     above the last one's. `times` holds the ends of typed dates, and `dates` the `extreme_dates`
-    of text.
+    of text. `n_nulls` counts the cells that Arrow holds as null.
     """
 
     numbers: Ranges
@@ -87,6 +100,7 @@ class Summary:
     vectors: dict[int, Ranges]
     times: dict[int, Array]
     dates: dict[int, tuple[str, ...]]
+    n_nulls: Array
 
     def __add__(self, later: "Summary") -> "Summary":
         return Summary(
@@ -97,6 +111,7 @@ class Summary:
             _merged(self.vectors, later.vectors, _added_vectors),
             _merged(self.times, later.times, lambda *parts: _ends(np.concatenate(parts))),
             _merged(self.dates, later.dates, joined_extremes),
+            self.n_nulls + later.n_nulls,
         )
 
 
@@ -138,7 +153,8 @@ def summarize(
     is_whole = (np.isnan(values) | (np.isfinite(values) & (values == np.floor(values)))).all(axis=1)
     is_rising = (values[:, 1:] > values[:, :-1]).all(axis=1) & ~np.isnan(values[:, :1]).any(axis=1)
     numbers = Ranges.of(values.T)
-    return Summary(numbers, is_whole, np.asarray(is_rising), labels, vectors, times, dates)
+    n_nulls = np.array([cells.null_count for cells in columns])
+    return Summary(numbers, is_whole, np.asarray(is_rising), labels, vectors, times, dates, n_nulls)
 
 
 def _ends(seconds: Array) -> Array:

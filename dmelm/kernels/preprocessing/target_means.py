@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.factors import Factor, Term, hashes_of, places_in, term_keys
@@ -43,6 +44,24 @@ class TargetMeans:
         """The columns that each feature is made from."""
         names = [tuple(self.factors[place].name for place in term) for term in self.terms]
         return [columns for columns in names for _ in range(self.means.shape[1])]
+
+    def by_column(self, features: Array) -> dict[str, Array]:
+        """Return these means' features for each column of labels that is a term by itself."""
+        by_term = np.split(features, len(self.terms), axis=1)
+        return {
+            self.factors[term[0]].name: part
+            for term, part in zip(self.terms, by_term, strict=True)
+            if len(term) == 1 and not self.factors[term[0]].dates
+        }
+
+    def has_mean(self, name: str, cells: Any, spelling: Spelling) -> Array | None:
+        """Return which of a column's labels have a mean, or None if it is no term by itself."""
+        for number, (first, *others) in enumerate(self.terms):
+            factor = self.factors[first]
+            if factor.name == name and not (others or factor.dates):
+                hashes = hashes_of([factor], pa.table({name: cells}), spelling, 1)
+                return places_in(self.keys, term_keys(hashes, (0,), number)) >= 0
+        return None
 
     def places(self, table: Any, spelling: Spelling, first_row: int) -> Array:
         """Return the place among `keys` of each row's label in each term, or -1."""

@@ -111,7 +111,7 @@ def encoding_needs(blocks: Blocks, n_factors: int) -> list[Need]:
 
 
 def _sum(start: int, block: Any, targets: Array, keys: Array, choice: ChosenTerms) -> LabelSums:
-    rules, is_used = choice.plain, has_target(targets)
+    rules, is_used = replace(choice.plain, layer_inputs=None), has_target(targets)
     residuals = choice.baseline.residuals(rules(start, block)[is_used], targets[is_used])
     all_hashes = hashes_of(choice.factors, block, rules.spelling, start + 1)
     hashes = [column[is_used] for column in all_hashes]
@@ -135,4 +135,4 @@ def _encoded(sums: LabelSums, choice: ChosenTerms) -> Encoded:
 def _cross_fit(plain: Rules, start: int, block: Any, keys: Array, encoded: Encoded) -> Array:
     places = encoded.means.places(block, plain.spelling, start + 1)
     means = encoded.by_fold[places, folds_of(keys)[:, None]]
-    return np.hstack([plain(start, block), or_prior(means, places)])
+    return replace(plain, means=encoded.means)(start, block, or_prior(means, places))

@@ -5,7 +5,6 @@ vary together, and the commonest of thousands of labels.
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,13 +18,14 @@ from dmelm.kernels.preprocessing import date_layouts
 from dmelm.kernels.preprocessing import values as kinds
 from dmelm.kernels.preprocessing.dates import ISO, Dates, fit_dates
 from dmelm.kernels.preprocessing.imputer import fit_imputer
-from dmelm.kernels.preprocessing.labels import TRUTH_DIGITS, labels_of
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.ranges import Ranges, side_by_side
 from dmelm.kernels.preprocessing.summaries import LabelCounts, Summary, summarize
 from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vectors
 from dmelm.kernels.preprocessing.values import Spelling
-from dmelm.model.preprocessing import Categories, Numbers, Rules, mostly_gaps
+from dmelm.model.layer_inputs import LayerInputs
+from dmelm.model.preprocessing import AN_ID, Categories, Numbers, Rules, mostly_gaps
+from dmelm.stages.preprocessing.layer_inputs import with_layer_inputs
 
 # Each label is a feature, so this bounds what one column adds to a row's width.
 MAX_CATEGORIES = 100
@@ -34,7 +34,7 @@ MIN_ID_VALUES = 20
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: 0$|^__index_level_\d+__$)|[a-z]I[dD]$"
 )
-AN_ID, A_DATE, EMPTY = "an id", "a date or time", "empty"
+A_DATE, EMPTY = "a date or time", "empty"
 # A column's rule, or else the reason why it is not a feature.
 Verdict = Numbers | Categories | Dates | str
 
@@ -45,7 +45,7 @@ class Options:
 
     With `is_typed`, a reader has found the numbers already, so text stays text. With `encodes`,
     dates are features, and ids may yet become some by their targets. `date_format` is a strftime
-    pattern, for the columns of text that it reads.
+    pattern, for the columns of text that it reads. `for_layers` asks for `LayerInputs` too.
     """
 
     columns: tuple[str, ...] = ()
@@ -56,6 +56,7 @@ class Options:
     is_typed: bool = False
     encodes: bool = False
     date_format: str | None = None
+    for_layers: bool = False
 
     def __post_init__(self) -> None:
         if self.date_format is not None:
@@ -94,11 +95,13 @@ def learn_rules(
     summary = summary or summary_of(sample, options)
     if isinstance(summary, Summary):
         rules, ranges = table_rules(sample, n_rows, options, summary)
-        rules = replace(rules, skips=rules.has_vectors and not (rules.categories or rules.dates))
+        rules = replace(rules, skips=rules.has_vectors and not rules.text_columns)
         values = _sampled_numbers(sample, rules)
     else:
         rules, ranges = _array_rules(sample.shape[1], options), summary
         rules = replace(rules, skips=bool(options.spelling.missing or ranges.n_gaps.any()))
+        if options.for_layers:
+            rules = replace(rules, layer_inputs=LayerInputs(ranges.n_gaps > 0))
         values = rules.numbers_of(0, sample)
     if rules.skips and not ranges.count.any() and ranges.n_gaps.any():
         raise InputError("every row is mostly gaps; is the marker of gaps right?")
@@ -138,6 +141,11 @@ def table_rules(
         options.spelling,
         dates=tuple(rule for rule in found.values() if isinstance(rule, Dates)),
     )
+    ranges = side_by_side(
+        [summary.vectors[at] if at in vectors else summary.numbers[at : at + 1] for at in numbers]
+    )
+    if options.for_layers:
+        rules = with_layer_inputs(rules, ranges, sample, summary, n_rows, labelled)
     if options.date_format and options.encodes:
         as_dates = [at for at in summary.dates if isinstance(found[at], Dates)]
         date_layouts.require_use(
@@ -145,10 +153,7 @@ def table_rules(
         )
     if not (options.encodes and AN_ID in found.values()):
         require_features(rules)
-    ranges = [
-        summary.vectors[at] if at in vectors else summary.numbers[at : at + 1] for at in numbers
-    ]
-    return rules, side_by_side(ranges)
+    return rules, ranges
 
 
 def _table_summary(table: Any, options: Options) -> Summary:
@@ -287,11 +292,5 @@ class _Column:
         return EMPTY if np.isnan(seconds).all() else fit_dates(self.name, layout, seconds)
 
     def _categories(self, counted: LabelCounts) -> Verdict:
-        counts = Counter(labels_of(self.cells, self.options.spelling).drop_null().to_pylist())
-        if counted.share == 1 or not counts:
-            counts |= dict(zip(counted.labels.to_pylist(), counted.counts.tolist(), strict=True))
-        commonest = sorted(counts, key=lambda label: (-counts[label], label))[:MAX_CATEGORIES]
-        truths = {digit: truth for truth, digit in TRUTH_DIGITS.items()}
-        if {*commonest} <= {*truths, *truths.values()} and not {*commonest} <= {*truths}:
-            commonest = [truths.get(label, label) for label in commonest]
-        return Categories(self.name, tuple(sorted({*commonest}))) if commonest else EMPTY
+        commonest = counted.commonest(self.cells, self.options.spelling)[:MAX_CATEGORIES]
+        return Categories(self.name, tuple(sorted(commonest))) if commonest else EMPTY

@@ -23,9 +23,8 @@ from dmelm.kernels.preprocessing.factors import Factor, Term, grains_of, hashes_
 from dmelm.kernels.preprocessing.label_sums import N_FOLDS
 from dmelm.kernels.preprocessing.selection import choose_terms
 from dmelm.kernels.randomness import sample_positions
-from dmelm.model.preprocessing import Categories, Rules
+from dmelm.model.preprocessing import AN_ID, Categories, Rules
 from dmelm.stages.preprocessing.folds import folds_of, has_target
-from dmelm.stages.preprocessing.inference import AN_ID
 
 # Beyond this, one target mean serves a network better than a feature for each label.
 MAX_ONE_HOT = 64
@@ -89,12 +88,11 @@ def choosing(
     )
     plain = replace(rules, categories=few, left_out=rules.left_out + many)
     factors = (*map(_factor, few), *candidates(rules))
-    size = sample_size(plain.width + len(factors))
+    size = sample_size(plain.n_plain + len(factors))
     positions = task(sample_positions, n_rows=len(blocks), size=size, seed=0)
     arrays = (blocks, supervision.targets, supervision.split_keys)
-    drawn = Pass(partial(_draw, plain, factors), *arrays, positions).reduce(
-        runner, "terms", concatenated
-    )
+    draw = partial(_draw, replace(plain, layer_inputs=None), factors)
+    drawn = Pass(draw, *arrays, positions).reduce(runner, "terms", concatenated)
     kinds = {"has_labels": supervision.has_labels, "by_time": supervision.by_time}
     return task(_choose, drawn, plain=plain, factors=factors, is_named=is_named, **kinds)
 
@@ -140,7 +138,7 @@ def _choose(
     residuals = baseline.residuals(features, targets)[some]
     hashes, one_hot = list(np.ascontiguousarray(all_hashes[some].T)), range(len(plain.categories))
     terms = choose_terms(factors, hashes, one_hot, folds[some], residuals, by_time)
-    if not terms and not plain.width and UNINFORMATIVE in dict(plain.left_out).values():
+    if not terms and not plain.n_plain and UNINFORMATIVE in dict(plain.left_out).values():
         # A fit that reports no signal is more useful than a refusal.
         terms = [(0,)]
 
@@ -151,7 +149,7 @@ def _choose(
         for number, term in enumerate(terms)
     ]
     return ChosenTerms(
-        replace(plain, left_out=tuple(pair for pair in plain.left_out if pair[0] not in names)),
+        _using(plain, names),
         tuple(factors[place] for place in used),
         tuple(tuple(map(used.index, term)) for term in terms),
         baseline,
@@ -160,14 +158,24 @@ def _choose(
     )
 
 
+def _using(plain: Rules, names: set[str]) -> Rules:
+    """Return the rules once these columns have target means. Any other id loses its codes."""
+    if inputs := plain.layer_inputs:
+        ids = {name for name, reason in plain.left_out if reason == AN_ID} - names
+        codes = tuple(rule for rule in inputs.codes if rule.name not in ids)
+        plain = replace(plain, layer_inputs=replace(inputs, codes=codes))
+    used = names | set(plain.columns)
+    return replace(plain, left_out=tuple(pair for pair in plain.left_out if pair[0] not in used))
+
+
 def _useless_clocks(
     plain: Rules, features: Array, targets: Array, folds: Array, code: TargetCode, is_named: bool
 ) -> Array:
     """Return which features are trends or numbers that only rise with time, if no drift lasts."""
-    may_drop = np.zeros(plain.width, bool)
+    may_drop = np.zeros(plain.n_plain, bool)
     may_drop[: plain.n_numbers] = not (is_named or plain.has_vectors or plain.normalize)
     may_drop[plain.trend_places] = True
-    is_clock = np.zeros(plain.width, bool)
+    is_clock = np.zeros(plain.n_plain, bool)
     is_clock[may_drop] = find_clocks(features[:, may_drop], folds)
     others = features[:, ~is_clock]
     residuals = fit_baseline(others, targets, code).residuals(others, targets)

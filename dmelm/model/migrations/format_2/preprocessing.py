@@ -6,4 +6,6 @@ from typing import Any
 def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind == "factor":
         fields["labels"] = None
+    if kind == "preprocessor":
+        fields["layer_inputs"] = None
     return kind, fields

@@ -1,0 +1,83 @@
+"""Learning the codes, date parts and words that the layers of a table's model take."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dmelm.kernels.preprocessing.calendar import Calendar, fit_calendar
+from dmelm.kernels.preprocessing.date_layouts import parse_seconds, typed_seconds
+from dmelm.kernels.preprocessing.dates import Dates
+from dmelm.kernels.preprocessing.ranges import Ranges
+from dmelm.kernels.preprocessing.summaries import COUNTED_LABELS, LabelCounts, Summary
+from dmelm.kernels.preprocessing.values import Spelling, decoded, is_text
+from dmelm.kernels.preprocessing.words import are_texts, fit_words
+from dmelm.model.layer_inputs import Codes, LayerInputs
+from dmelm.model.preprocessing import AN_ID, Rules
+
+# Each label is a unit of the additive layer. Up to this many, all rows' labels are counted exactly.
+MAX_CODES = COUNTED_LABELS
+# Fewer different texts than this are labels, each of which can be learnt by itself.
+MIN_TEXTS = 50
+
+
+def with_layer_inputs(
+    rules: Rules,
+    ranges: Ranges,
+    sample: Any,
+    summary: Summary,
+    n_rows: int,
+    categorical: Collection[int],
+) -> Rules:
+    """Return a table's rules with their `LayerInputs`. `ranges` are those of its numbers.
+
+    An id gets codes for its values that repeat, until the targets show whether they matter.
+    """
+    spelling, places = rules.spelling, {name: at for at, name in enumerate(sample.column_names)}
+    ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
+    codes, words, texts = [], [], set[str]()
+    for name in [*(rule.name for rule in rules.categories), *ids]:
+        place = places[name]
+        cells = decoded(sample[place])
+        counted = summary.labels.get(place) or LabelCounts.of(cells, spelling)
+        is_varied = name in ids or counted.n_distinct >= MIN_TEXTS
+        if is_text(cells.type) and place not in categorical and is_varied:
+            distinct = spelling.words(cells).drop_null().unique()
+            if are_texts(distinct):
+                words.append(fit_words(name, distinct))
+                if 2 * counted.n_distinct > counted.n_filled:
+                    texts.add(name)
+                    continue
+        labels = counted.commonest(cells, spelling, min_count=2 if name in ids else 1)[:MAX_CODES]
+        if labels:
+            has_gaps = counted.n_filled < (n_rows if place in summary.labels else len(cells))
+            codes.append(Codes(name, tuple(labels), has_gaps, len(labels) < counted.n_distinct))
+    calendars = tuple(
+        _calendar(rule, sample[places[rule.name]], places[rule.name], summary, n_rows, spelling)
+        for rule in rules.dates
+    )
+    # A vector is absent as a whole, so a flag for each of its numbers would say one thing.
+    widths = [rule.width or 1 for rule in rules.numbers]
+    is_single = np.repeat(np.equal(widths, 1), np.array(widths, int))
+    inputs = LayerInputs((ranges.n_gaps > 0) & is_single, tuple(codes), calendars, tuple(words))
+    return replace(
+        rules,
+        categories=tuple(rule for rule in rules.categories if rule.name not in texts),
+        left_out=tuple(pair for pair in rules.left_out if pair[0] not in texts),
+        layer_inputs=inputs,
+    )
+
+
+def _calendar(
+    rule: Dates, cells: Any, place: int, summary: Summary, n_rows: int, spelling: Spelling
+) -> Calendar:
+    """Return the calendar of a column, from its sampled `cells` and the ends of all its dates."""
+    if pa.types.is_temporal(cells.type):
+        seconds = np.append(typed_seconds(cells), summary.times[place])
+        return fit_calendar(rule.name, seconds, bool(summary.n_nulls[place]))
+    texts = (spelling.words(cells), pa.array(summary.dates.get(place, ()), pa.string()))
+    seconds = np.concatenate([parse_seconds(words, rule.layout) for words in texts])
+    has_gaps = place in summary.labels and summary.labels[place].n_filled < n_rows
+    return fit_calendar(rule.name, seconds, has_gaps)
