@@ -1,0 +1,124 @@
+"""Newton's equations ``(H.T C H + inverse(K)) step = residual``, by conjugate gradients.
+
+K is the prior covariance, and is never inverted: every array of heights travels with its duals,
+``inverse(K) @ heights``. Arrays over units have the shape (n_units, n_systems, n_scores), so
+several systems share each product with H.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.tables.additive.priors import Prior
+from dmelm.kernels.tables.losses import consecutive
+
+
+def times(matrix: Any, values: Array) -> Array:
+    """Return a sparse matrix times an array, along the array's first axis."""
+    product = matrix @ values.reshape(len(values), -1)
+    return np.asarray(product.reshape(len(product), *values.shape[1:]))
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """C, the curvature of each row's loss in its scores.
+
+    It is the `diagonal` alone, or for a softmax ``weights * (diag(p) - outer(p, p))``.
+    """
+
+    diagonal: Array
+    weights: Array
+    probabilities: Array | None
+
+    def times(self, scores: Array) -> Array:
+        if (p := self.probabilities) is None:
+            return np.asarray(scores * self.diagonal[:, None])
+        centred = scores - np.einsum("nsk,nk->ns", scores, p)[..., None]
+        centred *= (self.weights[:, None] * p)[:, None]
+        return np.asarray(centred)
+
+    def noise(self, white: Array) -> Array:
+        """Return noise with this covariance, from noise of unit variance."""
+        if (p := self.probabilities) is None:
+            return np.asarray(white * np.sqrt(self.diagonal)[:, None])
+        scaled = white * np.sqrt(self.weights[:, None] * p)[:, None]
+        return np.asarray(scaled - p[:, None] * scaled.sum(axis=2, keepdims=True))
+
+
+class Preconditioner:
+    """The exact solve for each term alone, with ``H.T C H`` lumped onto its diagonal `masses`."""
+
+    def __init__(self, priors: Sequence[Prior], roots: Sequence[Array], masses: Array) -> None:
+        self.masses = masses.copy()
+        self.variances = np.zeros_like(masses)
+        self._blocks: list[tuple[slice, Array]] = []
+        spans = consecutive([prior.n_blocks * prior.block_size for prior in priors])
+        for prior, root, span in zip(priors, roots, spans, strict=True):
+            covariance = root @ root.T
+            if prior.block_size == 1:
+                self.variances[span] = covariance / (1 + covariance * masses[span])
+                continue
+            # The scores share one inverse, or many classes would need too much time and memory.
+            self.masses[span] = shared = masses[span].mean(axis=1, keepdims=True)
+            scaled = covariance * shared.reshape(prior.n_blocks, 1, -1)
+            inverse = np.linalg.solve(np.eye(prior.block_size) + scaled, covariance[None])
+            self.variances[span] = np.diagonal(inverse, axis1=1, axis2=2).reshape(-1, 1)
+            self._blocks.append((span, inverse))
+
+    def __call__(self, residuals: Array) -> tuple[Array, Array]:
+        """Return the heights that solve each term's equations, and their duals."""
+        heights = residuals * self.variances[:, None]
+        for span, inverse in self._blocks:
+            shape = (*inverse.shape[:2], -1)
+            np.matmul(inverse, residuals[span].reshape(shape), out=heights[span].reshape(shape))
+        duals = residuals - self.masses[:, None] * heights
+        if heights.shape[2] > 1:
+            # A softmax ignores what all its scores share, so the prior holds that at 0.
+            heights -= heights.mean(axis=2, keepdims=True)
+            duals -= duals.mean(axis=2, keepdims=True)
+        return heights, duals
+
+
+def conjugate_gradients(
+    matrix: Any,
+    curvature: Curvature,
+    precondition: Preconditioner,
+    residuals: Array,
+    n_steps: int,
+    extra: Array | None = None,
+) -> tuple[Array, Array]:
+    """Return the step in the heights and in their duals. `extra` adds to the diagonal."""
+    heights, duals = np.zeros_like(residuals), np.zeros_like(residuals)
+    direction, dual_direction, last = heights.copy(), duals.copy(), np.zeros((1, 1))
+    transposed, residuals = matrix.T, residuals.copy()
+    for _ in range(n_steps):
+        guess, dual_guess = precondition(residuals)
+        size = _dots(residuals, guess)
+        if size.max() < CONVERGED:
+            break
+        carried = _ratios(size, last)
+        direction = guess + carried * direction
+        dual_direction = dual_guess + carried * dual_direction
+        product = times(transposed, curvature.times(times(matrix, direction))) + dual_direction
+        if extra is not None:
+            product += extra[:, None] * direction
+        length, last = _ratios(size, _dots(direction, product)), size
+        heights += length * direction
+        duals += length * dual_direction
+        residuals -= length * product
+    return heights, duals
+
+
+# About twice the log posterior that is still to be gained.
+CONVERGED = 1e-3
+
+
+def _dots(first: Array, second: Array) -> Array:
+    return np.asarray(np.einsum("usk,usk->s", first, second)[:, None])
+
+
+def _ratios(top: Array, bottom: Array) -> Array:
+    return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
