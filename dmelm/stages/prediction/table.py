@@ -41,7 +41,11 @@ class Splitter:
 
 @dataclass(frozen=True)
 class Table:
-    """Aligned blocks. Any `split_keys` take the place of a `Splitter`'s, and ask for a fold."""
+    """Aligned blocks. Any `split_keys` take the place of a `Splitter`'s, and ask for a fold.
+
+    `sources` numbers the input column behind each feature, for the search for near-copies.
+    `n_copies` counts those that were merged into other rows, and is None before that search.
+    """
 
     rows: Rows
     targets: da.Array
@@ -49,6 +53,8 @@ class Table:
     groups: da.Array | None
     has_labels: bool
     split_keys: da.Array | None = None
+    sources: Array | None = None
+    n_copies: int | None = None
 
     @property
     def has_own_split(self) -> bool:

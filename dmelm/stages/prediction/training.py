@@ -18,6 +18,7 @@ from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.ridge import AnyStatistics, ReadoutSpec, sufficient_statistics
 from dmelm.kernels.sample import Sample
 from dmelm.kernels.sketching import Draw, Guess, Sums, sums_at
+from dmelm.stages.prediction.copies import merge_copies
 from dmelm.stages.prediction.memory import statistics_bytes
 from dmelm.stages.prediction.plan import PredictorPlan
 from dmelm.stages.prediction.spec import PredictorSpec
@@ -99,6 +100,11 @@ class Training:
         return len(self.sample) if self.is_whole else self.coded.table.rows.n_rows
 
     @property
+    def n_copies(self) -> int:
+        """The number of near-copies that were merged into their originals."""
+        return self.coded.table.n_copies or 0
+
+    @property
     def n_targets(self) -> int:
         """The number of coded targets: one for each output, or for each label of each."""
         return int(self.sample.targets.shape[1])
@@ -107,8 +113,11 @@ class Training:
 def prepare_training(
     table: Table, spec: PredictorSpec, plan: PredictorPlan, store: WorkStore
 ) -> Training:
-    """Survey the table in one pass, and choose its coding and its held-out fold."""
-    runner, size = table.rows.runner, plan.sample_size
+    """Survey the table in one pass, and choose its coding and its held-out fold.
+
+    If it has near-copies, two more passes merge them, and the result's table has fewer rows.
+    """
+    runner, size = table.rows.runner, min(plan.sample_size, table.rows.n_rows)
     is_whole = size == table.rows.n_rows
     splitter = Splitter(spec.by_time, table.rows.n_rows, 0, spec.seed)
     # There is no leave-one-out formula without a ridge, nor for a network with experts.
@@ -116,6 +125,10 @@ def prepare_training(
     surveyed = survey(table, splitter, size, store)
     [found] = runner.fetch(surveyed.value)
     coding = found.coding(table.targets.ndim == 1, spec.class_weight, not spec.expects_more)
+    if table.n_copies is None:
+        table = merge_copies(table, splitter, KEPT_SHARE, found, surveyed.key, store)
+        if table.n_copies:
+            return prepare_training(table, spec, plan, store)
     threshold = _threshold(table, splitter, found.sample, coding, is_whole, needs_fold)
     sample = _sample_of(found, coding, threshold)
     if not is_whole and not sample.has_fold:

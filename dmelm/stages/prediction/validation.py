@@ -74,13 +74,17 @@ class Measured:
 
 @dataclass(frozen=True)
 class Validation:
-    """The scores of `n_rows`, and some of their true and predicted targets, by output."""
+    """The scores of `n_rows`, some of their true and predicted targets, and the model's errors."""
 
     n_rows: int
     scores: dict[str, float]
     truth: Array
     predicted: Array
-    reliability: Array
+    errors: Errors
+
+    @property
+    def reliability(self) -> Array:
+        return reliability(self.errors)
 
 
 HELD_OUT = Stage("held_out", Measured)
@@ -229,5 +233,6 @@ def _validation(
         scores |= {prefix + name: value for name, value in scores_from(errors, targets).items()}
         if np.isfinite(deviance):
             scores[prefix + "deviance"] = float(deviance / errors.moments.weight)
-    curve = reliability(measured.errors[0])
-    return Validation(measured.n_rows, scores, measured.truth, measured.predicted, curve)
+    return Validation(
+        measured.n_rows, scores, measured.truth, measured.predicted, measured.errors[0]
+    )

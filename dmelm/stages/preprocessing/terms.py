@@ -44,6 +44,7 @@ class Supervision:
     split_keys: da.Array
     has_labels: bool
     by_time: bool
+    by_group: bool = False
 
 
 @dataclass(frozen=True)
