@@ -28,7 +28,7 @@ class FittedLayer:
 
     def derivatives(self, scores: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """Return the gradient and the curvature of all outputs' log likelihoods in the scores."""
-        losses = self.model.losses
+        losses = [solution.loss for solution in self.solutions]
         outputs = zip(self.solutions, score_columns(losses), target_columns(losses), strict=True)
         parts = [each.derivatives(scores[:, s], targets[:, t], weights) for each, s, t in outputs]
         return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.tables.losses import consecutive
 from dmelm.kernels.tables.variables import UNKNOWN
 
@@ -17,6 +17,8 @@ Active = tuple[Array, Array]
 # A value this near to a repeated one, as a share of the least step between two, is that value.
 # So a column still matches after it has been stored as float32.
 MATCHING_SHARE = 1e-3
+# H is made in tiles of about this many entries, but tall enough to outweigh each term's calls.
+TILE_ENTRIES, MIN_TILE_ROWS = 2**20, 1024
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class NumberUnits:
     features: tuple[int, ...]
     knots: tuple[float, ...]
     repeats: tuple[float, ...] = ()
+
+    n_slots = 2
 
     @property
     def has_gap(self) -> bool:
@@ -67,6 +71,10 @@ class LabelUnits:
     features: tuple[int, ...]
     size: int
 
+    @property
+    def n_slots(self) -> int:
+        return len(self.features)
+
     def active(self, rows: Array) -> Active:
         codes = rows[:, self.features].T.astype(np.int32)
         return np.maximum(codes, 0), (codes != UNKNOWN).astype(np.float64)
@@ -93,6 +101,11 @@ class Term:
         if self.cells is not None:
             return len(self.cells)
         return self.first.size * (1 if self.second is None else self.second.size)
+
+    @property
+    def n_slots(self) -> int:
+        """The most units that a row activates."""
+        return self.first.n_slots * (1 if self.second is None else self.second.n_slots)
 
     def products(self, first: Active, second: Active) -> Active:
         """Return a pair's active units, from those of its two variables."""
@@ -127,9 +140,15 @@ def active_units(terms: Sequence[Term], rows: Array) -> list[Active]:
 
 def unit_matrix(terms: Sequence[Term], rows: Array) -> sparse.csr_array:
     """Return H, with a column for each unit of each term, and a last column of ones."""
-    spans, found = unit_spans(terms), active_units(terms, rows)
+    height = max(TILE_ENTRIES // (1 + sum(term.n_slots for term in terms)), MIN_TILE_ROWS)
+    tiles = [_tile_matrix(terms, rows[tile]) for tile in spans(len(rows), height)]
+    return tiles[0] if len(tiles) == 1 else sparse.vstack(tiles, "csr")
+
+
+def _tile_matrix(terms: Sequence[Term], rows: Array) -> sparse.csr_array:
+    found = active_units(terms, rows)
     n_units = sum(term.size for term in terms)
-    places = [units + span.start for (units, _), span in zip(found, spans, strict=True)]
+    places = [units + span.start for (units, _), span in zip(found, unit_spans(terms), strict=True)]
     places.append(np.full((1, len(rows)), n_units, np.int32))
     columns = np.concatenate(places).T
     values = np.concatenate([*(values for _, values in found), np.ones((1, len(rows)))]).T
