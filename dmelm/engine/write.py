@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -21,11 +23,12 @@ def write_rows(
     key: str,
     has_gaps: bool = False,
     flags: Mapping[str, da.Array] | None = None,
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     """Compute the arrays into `output`, one task for each chunk, and mark it complete last.
 
     `key` identifies all that decides the results. Intact chunks from the same key are kept.
     Return the sums over all rows of `flags`, which are counted on the way and not written.
+    An array of objects among them is mostly None, and gives the list of its other entries.
     """
     results = {name: _nan_for_masked(result) for name, result in results.items()}
     coordinates = {name: item for name, item in grid.coordinates.items() if name not in results}
@@ -46,7 +49,7 @@ def write_rows(
     if flags and missing is not None:
         kept = sorted(set(range(len(chunks.heights))) - set(missing))
         counts += Pass(_count, rows, *flags.values()).each(Runner(), "count", kept)
-    return {name: np.sum([block[at] for block in counts], axis=0) for at, name in enumerate(flags)}
+    return {name: _total([block[at] for block in counts]) for at, name in enumerate(flags)}
 
 
 def faults_of(output: Output) -> list[str | None]:
@@ -62,14 +65,20 @@ def _nan_for_masked(result: da.Array) -> da.Array:
     return filled
 
 
-def _write(chunks: Chunks, start: int, _placeholder: Array, *blocks: Array) -> list[Array]:
+def _write(chunks: Chunks, start: int, _placeholder: Array, *blocks: Array) -> list[Any]:
     for name, block in zip(chunks.names, blocks, strict=False):
         chunks.write(name, start, block)
     return _count(start, _placeholder, *blocks[len(chunks.names) :])
 
 
-def _count(_start: int, _placeholder: Array, *flags: Array) -> list[Array]:
-    return [block.sum(axis=0) for block in flags]
+def _count(_start: int, _placeholder: Array, *flags: Array) -> list[Any]:
+    return [
+        list(filter(None, block)) if block.dtype == object else block.sum(axis=0) for block in flags
+    ]
+
+
+def _total(counts: list[Any]) -> Any:
+    return list(chain(*counts)) if isinstance(counts[0], list) else np.sum(counts, axis=0)
 
 
 def _check(chunks: Chunks, start: int, _placeholder: Array) -> str | None:

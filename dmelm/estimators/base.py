@@ -1,6 +1,7 @@
 """What all estimators share: one fitted record, and finding their columns in an input."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -14,6 +15,7 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import stacked
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.estimator import SavedEstimator
+from dmelm.model.profile import Profile
 from dmelm.stages.dataset import (
     ArrayDataset,
     Dataset,
@@ -22,6 +24,7 @@ from dmelm.stages.dataset import (
     is_table,
     matrix_of,
 )
+from dmelm.stages.drift.watching import watch_matrix
 from dmelm.stages.preprocessing.columns import ModelColumns, plain_rules
 from dmelm.stages.preprocessing.matching import Substitutes
 
@@ -34,13 +37,14 @@ class Estimator(BaseEstimator, Generic[State]):
 
     One that was fitted on a table also holds the `Preprocessor` that made its features, and one
     that was fitted on an array with named axes holds those. An embedding also knows which column
-    held its batches.
+    held its batches, and a predictor with no preprocessor has a profile of its columns.
     """
 
     _state: State
     _axes: tuple[Axis, ...] = ()
     _preprocessor: "Estimator[Any] | None" = None
     _batch_column: str | None = None
+    _profile: Profile | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -63,7 +67,7 @@ class Estimator(BaseEstimator, Generic[State]):
         """Return what the fit knows of its input's columns."""
         if self._preprocessor is not None:
             return self._preprocessor._columns()
-        rules = plain_rules(self.n_features_in_)
+        rules = replace(plain_rules(self.n_features_in_), profile=self._profile)
         return ModelColumns(rules, self._labels(), substitutes=self._substitutes)
 
     def _labels(self) -> tuple[str, ...]:
@@ -76,7 +80,7 @@ class Estimator(BaseEstimator, Generic[State]):
 
     def _training_input(self, X: Any) -> Any:
         """Return the rows to fit, in memory or lazy, and note their columns."""
-        self._preprocessor, self._axes = None, ()
+        self._preprocessor, self._profile, self._axes = None, None, ()
         if isinstance(X, ArrayDataset):
             note_columns(self, len(X.names), axes=X.axes_of(range(len(X.names))))
             return X.rows()
@@ -98,7 +102,10 @@ class Estimator(BaseEstimator, Generic[State]):
             if not hasattr(self, "feature_names_in_"):
                 # scikit-learn would warn of names that it has not seen.
                 X = X.to_numpy() if hasattr(X, "to_numpy") else X
-        return self._checked(matrix_of(X), reset=False)
+        matrix = self._checked(matrix_of(X), reset=False)
+        if self._profile is not None and not is_lazy(matrix):
+            watch_matrix(self._columns().rules, matrix, self._labels())
+        return matrix
 
     def _has_same_names(self, X: Any) -> bool:
         """Return whether `X` is a frame in memory that has the fit's columns in their order."""
@@ -198,6 +205,9 @@ def link(steps: Sequence[Estimator[Any]]) -> None:
     """Tell each fitted step which one takes its output, so that it can fill absent columns."""
     for step, following in pairwise(steps):
         step._precede(following)
+        if step._columns().rules.profile is not None:
+            # Drift is told in the input's own columns, and not again in their features.
+            following._profile = None
 
 
 def fitted_fields(
@@ -212,6 +222,7 @@ def fitted_fields(
         "axes": estimator._axes,
         "preprocessor": None if preprocessor is None else saved(preprocessor),
         "batch_column": estimator._batch_column,
+        "profile": estimator._profile,
         "output": getattr(estimator, "_output", None),
     }
 
@@ -221,6 +232,7 @@ def restore(
 ) -> None:
     """Give an estimator the fit that `record` holds."""
     estimator._state, estimator._batch_column = record.state, record.batch_column
+    estimator._profile = record.profile
     note_columns(estimator, record.n_features, record.feature_names, record.axes)
     if preprocessor is not None:
         attach_preprocessor(estimator, preprocessor)

@@ -70,6 +70,8 @@ class SingleMachine(Predicting):
         spec = replace(self._spec(), expects_more=True)
         if spec.class_weight == "balanced":
             raise InputError('partial_fit cannot know "balanced" class weights; give a dict')
+        # Batches may lie anywhere, so no one of them can stand for the training rows.
+        self._profile = None
         if self.__sklearn_is_fitted__():
             table = self._table(X, y, sample_weight, None, reset=False)
             self._state = take_in(self._state, self._stream(spec), table, spec)

@@ -17,6 +17,7 @@ from dmelm.kernels.prediction.targets import Labels
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
+from dmelm.model.tables import TableModel
 from dmelm.stages.atlas.applying import cluster_function
 
 TEXT_IN_NPY = "an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr"
@@ -31,13 +32,15 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"--interval needs a regressor, and {held}")
     if step.level is not None and not step.clusters:
         raise InputError("--level says which clusters to give, and needs --clusters")
-    if not isinstance(predictor := fitted_record(estimator), Predictor):
+    if not isinstance(predictor := fitted_record(estimator), Predictor | TableModel):
         if step.clusters:
             cluster_function(predictor, step.level)
         return
     if step.clusters or step.transfer:
         raise InputError(f"--clusters and --transfer need an embedding, and {held}")
-    if (step.trust and not predictor.density) or (step.interval and not predictor.intervals):
+    if isinstance(predictor, Predictor) and (
+        (step.trust and not predictor.density) or (step.interval and not predictor.intervals)
+    ):
         raise InputError(f"{step.model} was stored with no trust or intervals; fit it again")
     classes = predictor.targets.outputs if isinstance(predictor.targets, Labels) else ()
     has_text = any(output.array.dtype.kind not in "biuf" for output in classes)

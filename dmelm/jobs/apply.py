@@ -21,15 +21,17 @@ from dmelm.jobs.answers import (
     outside_notice,
     predictor_answers,
 )
+from dmelm.jobs.drift import add_drift
 from dmelm.jobs.inputs import ArrayInput
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.summary import StageTimes
 from dmelm.jobs.transfer import TrainingColumn
 from dmelm.jobs.workers import checking_workers, require_visible
-from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
+from dmelm.stages.drift.comparing import Change
+from dmelm.stages.drift.watching import deferring_drift
 from dmelm.storage.annotated import to_anndata, to_netcdf
 from dmelm.storage.exports import TABLE_SUFFIXES, check_output, export
 from dmelm.storage.inputs.files import stamp
@@ -66,7 +68,8 @@ class ApplyJob(StoredModelJob):
         flags = step.given("name", "input", "out", "model")
         labels = self.labels and self.labels.fingerprint
         self.key = digest([self.input.describe(), fitted, self.kept, flags, labels])
-        self.counts = dict[str, Array]()
+        self.counts = dict[str, Any]()
+        self.changes: list[Change] | None = None
         self.overwrite, self.publication = overwrite, Publication.of_output(self.out, self.key)
         self.publication.precheck(self._check)
 
@@ -147,7 +150,8 @@ class ApplyJob(StoredModelJob):
 
     def _write(self, store: WorkStore) -> Output:
         """Write the results as zarr, in parallel, or repair this job's earlier output in place."""
-        rows = self._features(store, (), (), self.kept)
+        with deferring_drift() as checks:
+            rows = self._features(store, (), (), self.kept)
         suffix, grid = self.out.suffix.lower(), self.input.grid
         is_table = suffix in TABLE_SUFFIXES
         grid = grid if suffix in (".zarr", ".nc") else replace(grid, coordinates={})
@@ -157,7 +161,11 @@ class ApplyJob(StoredModelJob):
         output = Output(self.out)
         output = output if output.is_for(self.key) else Output(self.publication.staged("rows.zarr"))
         flags, has_gaps = outside_flags(self.estimator, rows), may_skip(rows.array)
+        if checks:
+            flags["drift"] = checks[0].summaries()
         self.counts = write_rows(results, output, grid, self.key, has_gaps, flags)
+        if checks:
+            self.changes = checks[0].changes(self.counts["drift"])
         return output
 
     def _answers(self, rows: Rows, store: WorkStore) -> dict[str, da.Array]:
@@ -175,6 +183,8 @@ class ApplyJob(StoredModelJob):
         return dict(pair for columns in cells for pair in columns.items())
 
     def _add_counts(self, summary: dict[str, Any]) -> None:
+        if self.changes is not None:
+            add_drift(summary, self.changes)
         if (outside := self.counts.get("outside")) is None:
             return
         summary["n_rows_outside"] = int(outside[0])

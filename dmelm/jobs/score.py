@@ -18,11 +18,13 @@ from dmelm.estimators.base import fitted_record
 from dmelm.estimators.manifold import ManifoldELM
 from dmelm.jobs import settings
 from dmelm.jobs.columns import side_by_side
+from dmelm.jobs.drift import add_drift
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
 from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
+from dmelm.stages.drift.watching import deferring_drift
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import evaluate
 from dmelm.stages.preprocessing.task import spelled_as
@@ -66,7 +68,9 @@ class ScoreJob(StoredModelJob):
         found = getattr(model, "classes_", np.empty(0))
         classes: list[Any] = found if isinstance(found, list) else [found]
         has_words = classes[0].dtype.kind not in "biuf"
-        rows = self._features(WorkStore(scratch), self.targets, () if has_words else self.targets)
+        numbers = () if has_words else self.targets
+        with deferring_drift() as checks:
+            rows = self._features(WorkStore(scratch), self.targets, numbers)
         if isinstance(model, ManifoldELM):
             rows = self._corrected(rows)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
@@ -79,6 +83,8 @@ class ScoreJob(StoredModelJob):
             summary["notices"].append(
                 f"not scored: {n_left_out:,} rows that are mostly gaps or have no target"
             )
+        if checks:
+            add_drift(summary, checks[0].run())
         if isinstance(model, ManifoldELM):
             return summary | self._embedding_scores(model, rows, y)
         table = as_table(rows, y, None, None, has_labels=is_classifier(model))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dmelm.kernels.preprocessing.axes import Axis
+from dmelm.model.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,8 @@ class SavedEstimator:
     """An estimator's parameters, and its fitted state unless it is only another's parameter.
 
     `preprocessor` is the one that it fitted on a table. `output` is its choice by `set_output`.
-    `batch_column` is the column that an embedding took its batches from.
+    `batch_column` is the column that an embedding took its batches from. `profile` summarises the
+    columns of a predictor's training rows, unless a preprocessor's rules do.
     """
 
     name: str
@@ -23,3 +25,4 @@ class SavedEstimator:
     preprocessor: "SavedEstimator | None" = None
     output: str | None = None
     batch_column: str | None = None
+    profile: Profile | None = None

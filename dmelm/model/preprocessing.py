@@ -27,6 +27,7 @@ from dmelm.kernels.sparse_rows import (
 )
 from dmelm.kernels.tables.variables import Variable
 from dmelm.model.layer_inputs import Codes, FeatureLayout, LayerInputs
+from dmelm.model.profile import Profile
 
 NORMALIZATIONS = ("l2", "log1p")
 # What `log1p` scales each row's counts to, as is usual for single cells.
@@ -69,7 +70,8 @@ class Rules:
 
     `places` are those of the number columns among the fit's `n_inputs`. Rules from an array have
     no named columns. With `skips`, a row that is mostly gaps comes out wholly masked. Any
-    `layer_inputs` make further features, which only `Regressor` and `Classifier` read.
+    `layer_inputs` make further features, which only `Regressor` and `Classifier` read. The
+    `profile` makes none: new rows are compared with it, to notice drift.
     """
 
     n_inputs: int
@@ -84,6 +86,7 @@ class Rules:
     dates: tuple[Dates, ...] = ()
     means: TargetMeans | None = None
     layer_inputs: LayerInputs | None = None
+    profile: Profile | None = None
 
     @property
     def columns(self) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dmelm.model.schema import embedding, estimator, prediction, preprocessing, tables
+from dmelm.model.schema import embedding, estimator, prediction, preprocessing, profile, tables
 
 FORMAT_VERSION = 3
 
@@ -22,6 +22,7 @@ SCHEMA = (
     | embedding.RECORDS
     | prediction.RECORDS
     | preprocessing.RECORDS
+    | profile.RECORDS
     | tables.RECORDS
 )
 

@@ -14,7 +14,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "preprocessor": (Rules, "n_inputs: int; places: int[_]; numbers: numbers list; "
         "categories: categories list; left_out: str list list; spelling: spelling; "
         "imputer: imputer | none; normalize: str | none; skips: bool; dates: dates list; "
-        "means: target_means | none; layer_inputs: layer_inputs | none"),
+        "means: target_means | none; layer_inputs: layer_inputs | none; profile: profile | none"),
     "layer_inputs": (LayerInputs, "has_gaps: bool[_]; codes: codes list; "
         "calendars: calendar list; words: words list"),
     "codes": (Codes, "name: str; labels: str list; has_gaps: bool; is_capped: bool"),

@@ -20,6 +20,7 @@ from dmelm.kernels.sparse_rows import moved_columns, with_constants
 from dmelm.model.preprocessing import Numbers, Rules
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
+from dmelm.stages.drift.watching import DriftCheck, watch_blocks
 from dmelm.stages.preprocessing.matching import (
     Match,
     Substitutes,
@@ -28,7 +29,6 @@ from dmelm.stages.preprocessing.matching import (
     match_names,
 )
 from dmelm.stages.preprocessing.rules import prepared, with_date_layouts
-from dmelm.stages.preprocessing.unseen import unseen_notices
 from dmelm.storage.inputs.source import block_rows
 from dmelm.storage.inputs.sparse_blocks import VALUES_PER_ENTRY, sparse_like
 
@@ -88,9 +88,6 @@ class ModelColumns:
             rules = replace(rules, spelling=dataset.spelling or rules.spelling)
             if rules.dates:
                 rules = self._with_layouts_of(rules, dataset, match)
-            if rules.categories or rules.means:
-                texts = _text_blocks(rules, rules.text_columns, dataset, match)
-                notify(*unseen_notices(dataset.runner, rules, texts))
         read = partial(self._blocks, rules, dataset, match)
         return replace(dataset.as_array(read, rules.width, values_per_row), rules=rules)
 
@@ -132,6 +129,8 @@ class ModelColumns:
         else:
             blocks = _matrix(dataset, match, typical)
             rules.check_array(blocks.shape[1])
+        check = DriftCheck(rules, blocks, dataset.runner, self.labels, features.tolist())
+        watch_blocks(check, is_table=isinstance(dataset, TableDataset))
         if not _changes_nothing(rules, blocks.shape[1:]):
             blocks = prepared(rules, blocks)
         if not absent:

@@ -15,6 +15,7 @@ from dmelm.kernels.preprocessing.names import listed, require_places
 from dmelm.model.preprocessing import Rules
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
+from dmelm.stages.drift.profiling import with_final_profile
 from dmelm.stages.preprocessing.encoding import cross_fitted, encode
 from dmelm.stages.preprocessing.inference import Options, require_features
 from dmelm.stages.preprocessing.remarks import rules_notices
@@ -41,6 +42,7 @@ def fit_features(
         )
     else:
         rules, features = _table_features(dataset, places, options, supervise)
+        rules = with_final_profile(rules)
     notify(*rules_notices(rules))
     fingerprint = dataset.fingerprint and digest([dataset.fingerprint, rules])
     return replace(features, rules=rules, fingerprint=fingerprint)

@@ -25,6 +25,7 @@ from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vector
 from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.model.layer_inputs import LayerInputs
 from dmelm.model.preprocessing import AN_ID, Categories, Numbers, Rules, mostly_gaps
+from dmelm.stages.drift.profiling import array_profile, table_profile
 from dmelm.stages.preprocessing.layer_inputs import with_layer_inputs
 
 # Each label is a feature, so this bounds what one column adds to a row's width.
@@ -97,12 +98,16 @@ def learn_rules(
         rules, ranges = table_rules(sample, n_rows, options, summary)
         rules = replace(rules, skips=rules.has_vectors and not rules.text_columns)
         values = _sampled_numbers(sample, rules)
+        rules = replace(rules, profile=table_profile(sample, values, rules))
     else:
         rules, ranges = _array_rules(sample.shape[1], options), summary
         rules = replace(rules, skips=bool(options.spelling.missing or ranges.n_gaps.any()))
         if options.for_layers:
             rules = replace(rules, layer_inputs=LayerInputs(ranges.n_gaps > 0))
         values = rules.numbers_of(0, sample)
+        if options.encodes:
+            # An embedding's array gets no profile: each new batch of cells would raise notices.
+            rules = replace(rules, profile=array_profile(values, list(map(str, rules.places))))
     if rules.skips and not ranges.count.any() and ranges.n_gaps.any():
         raise InputError("every row is mostly gaps; is the marker of gaps right?")
     values = values[~mostly_gaps(values)] if rules.skips else values

@@ -11,4 +11,4 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         steps = [step["fields"] for _, step in fields["parameters"]["mapping"]["steps"]]
         axes, steps[-1]["axes"] = steps[-1]["axes"], []
         steps[0]["axes"] = axes
-    return kind, fields | {"preprocessor": None, "output": None, "batch_column": None}
+    return kind, fields | dict.fromkeys(("preprocessor", "output", "batch_column", "profile"))

@@ -1,0 +1,1 @@
+"""Noticing that new rows differ from the training rows: profiling, counting and comparing."""
