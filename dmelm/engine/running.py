@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,6 +20,8 @@ from threadpoolctl import ThreadpoolController
 
 from dmelm.engine.host import memory_limit
 from dmelm.storage.work import Work
+
+TASK_THREADS = "dmelm.task-threads"
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,19 @@ class Runner:
         results = self._persist(tasks, progress.advance)
         progress.finish()
         return results
+
+
+def task_threads() -> int:
+    """Return how many threads one long task may use, when called from within that task.
+
+    On a cluster that is its worker's threads, unless dask's configuration sets `TASK_THREADS`.
+    """
+    if configured := dask.config.get(TASK_THREADS, None):
+        return int(configured)
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return int(sys.modules["distributed"].get_worker().state.nthreads)
+    return Runner(in_process=current_client() is not None).n_threads()
 
 
 def _host_memory(client: Any, worker: str) -> float:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.neighbors import MAX_TREE_COLUMNS, NeighborIndex, Neighbors, TreeIndex, nearest
+from dmelm.kernels.threads import ONE_THREAD, Threads, even_spans
 
 # Up to this many points, comparing a query with all is as quick as another level of centres.
 MAX_FLAT_POINTS = 1024
@@ -17,6 +18,8 @@ LLOYD_ROUNDS = 3
 ROWS_PER_CENTRE = 40
 # In units of the points' spread. Squares of larger values would overflow float32.
 FARTHEST = 1e12
+# Fewer queries are not worth waking a thread for.
+MIN_THREAD_QUERIES = 1024
 
 
 @dataclass(frozen=True)
@@ -36,24 +39,38 @@ class RegionIndex:
         count = min(count, len(self.points))
         if self.points.shape[1] <= MAX_TREE_COLUMNS:
             return self._tree.query(queries, count)
-        from dmelm.kernels.compiled import scan_regions
+        from dmelm.kernels.region_scan import LANES, LIST_LANES, scan_regions
 
         table, starts, positions, unit = self._table
+        scaled, sums = _in_units(queries, unit), np.empty(LANES, np.float32)
+        slots = np.zeros((len(queries), -(-count // LIST_LANES) * LIST_LANES), np.int32)
+        squares = np.full(slots.shape, np.inf, np.float32)
+
+        def scan(rows: Array, regions: Array) -> None:
+            scan_regions(scaled, rows, regions, table, starts, count, slots, squares, sums)
+
         probes = np.zeros((len(queries), 1), np.intp)
         if self.centres:
             probes = self.centres.query(queries, self.n_probes).positions
-        # Queries that share a region go together, while its points are in cache.
-        order = np.argsort(probes[:, 0], kind="stable")
-        slots, squares = scan_regions(
-            _in_units(queries[order], unit), probes[order], table, starts, count
-        )
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return Neighbors(positions[slots[back]], unit * np.sqrt(squares[back], dtype=np.float64))
+        # Each query visits its regions from the nearest on. Queries that share one go together.
+        rows = np.argsort(probes.T, axis=1)
+        scan(rows.ravel(), np.take_along_axis(probes.T, rows, 1).ravel())
+        # Where the probed regions hold too few points, the others are searched in turn.
+        short = np.arange(len(queries))
+        for region in range(len(starts) - 1):
+            short = short[squares[short, count - 1] == np.inf]
+            if not len(short):
+                break
+            rows = short[(probes[short] != region).all(axis=1)]
+            scan(rows, np.full_like(rows, region))
+        distances = unit * np.sqrt(squares[:, :count], dtype=np.float64)
+        return Neighbors(positions.take(slots[:, :count]), distances)
 
-    def region_of(self, queries: Array) -> Array:
+    def region_of(self, queries: Array, threads: Threads = ONE_THREAD) -> Array:
         """Return the position of each query's nearest point, for an index of centres."""
-        return self.query(queries, 1).positions[:, 0]
+        pieces = even_spans(len(queries), min(threads.count, len(queries) // MIN_THREAD_QUERIES))
+        found = threads.map(lambda span: self.query(queries[span], 1).positions[:, 0], pieces)
+        return np.concatenate(found)
 
     @cached_property
     def _tree(self) -> NeighborIndex:
@@ -62,7 +79,7 @@ class RegionIndex:
     @cached_property
     def _table(self) -> tuple[Array, Array, Array, float]:
         """The `table` and `starts` of `scan_regions`, the point in each slot, and the scale."""
-        from dmelm.kernels.compiled import LANES
+        from dmelm.kernels.region_scan import LANES
 
         regions = np.zeros(len(self.points), np.intp) if self.regions is None else self.regions
         sizes = np.bincount(regions, minlength=len(self.centres.points) if self.centres else 1)
@@ -91,19 +108,24 @@ def _in_units(points: Array, unit: float) -> Array:
     return np.ascontiguousarray(clipped / unit, np.float32)
 
 
-def build_index(points: Array, n_probes: int = USUAL_PROBES) -> RegionIndex:
+def build_index(
+    points: Array, n_probes: int = USUAL_PROBES, threads: Threads = ONE_THREAD
+) -> RegionIndex:
     """Return an index of `points`, which are in random order, with about 2√n regions."""
     if len(points) <= MAX_FLAT_POINTS or points.shape[1] <= MAX_TREE_COLUMNS:
         return RegionIndex(points)
-    centres = fit_regions(points, 2 * math.isqrt(len(points)))
-    return RegionIndex(points, centres.region_of(points).astype(np.int32), centres, n_probes)
+    centres = fit_regions(points, 2 * math.isqrt(len(points)), threads)
+    return RegionIndex(
+        points, centres.region_of(points, threads).astype(np.int32), centres, n_probes
+    )
 
 
-def fit_regions(points: Array, n_regions: int) -> RegionIndex:
+def fit_regions(points: Array, n_regions: int, threads: Threads = ONE_THREAD) -> RegionIndex:
     """Return the index of up to `n_regions` k-means centres of `points`, in random order."""
     centres, points = build_index(points[:n_regions]), points[: ROWS_PER_CENTRE * n_regions]
     for _ in range(LLOYD_ROUNDS):
-        means = sums_by_region(centres.region_of(points), points, len(centres.points)).means()
+        regions = centres.region_of(points, threads)
+        means = sums_by_region(regions, points, len(centres.points)).means()
         centres = build_index(means.astype(points.dtype))
     return centres
 

@@ -192,54 +192,54 @@ def beside_another(command, *flags):
         print(f"  {command}: {of_time:.2f} of the time, {of_memory:.2f} of the memory")
 
 
-def plain_scan(queries, probes, table, starts, count):
+def plain_scan(queries, rows, regions, table, starts, count, slots, squares, sums):
     """`scan_regions` as the quickest loops that were found for numba to vectorise by itself."""
-    slots = np.zeros((len(queries), count), np.intp)
-    squares = np.full((len(queries), count), np.inf, np.float32)
     _, n_columns, n_lanes = table.shape
-    sums = np.empty(n_lanes, np.float32)
-    for row in range(len(queries)):
+    for position, row in enumerate(rows):
         best, found, query = squares[row], slots[row], queries[row]
-        for region in probes[row]:
-            for block in range(starts[region], starts[region + 1]):
-                sums[:] = 0
-                for at in range(0, n_columns, 4):
-                    q0, q1, q2, q3 = query[at], query[at + 1], query[at + 2], query[at + 3]
-                    r0, r1 = table[block, at], table[block, at + 1]
-                    r2, r3 = table[block, at + 2], table[block, at + 3]
-                    for lane in range(n_lanes):
-                        a, b, c, d = r0[lane] - q0, r1[lane] - q1, r2[lane] - q2, r3[lane] - q3
-                        sums[lane] = sums[lane] + a * a + b * b + c * c + d * d
-                limit, n_nearer = best[count - 1], 0
+        for block in range(starts[regions[position]], starts[regions[position] + 1]):
+            sums[:] = 0
+            for at in range(0, n_columns, 4):
+                q0, q1, q2, q3 = query[at], query[at + 1], query[at + 2], query[at + 3]
+                r0, r1 = table[block, at], table[block, at + 1]
+                r2, r3 = table[block, at + 2], table[block, at + 3]
                 for lane in range(n_lanes):
-                    n_nearer += sums[lane] < limit
-                for lane in range(n_lanes if n_nearer else 0):
-                    at = count - 1
-                    if sums[lane] < best[at]:
-                        while at > 0 and best[at - 1] > sums[lane]:
-                            best[at], found[at] = best[at - 1], found[at - 1]
-                            at -= 1
-                        best[at], found[at] = sums[lane], block * n_lanes + lane
-    return slots, squares
+                    a, b, c, d = r0[lane] - q0, r1[lane] - q1, r2[lane] - q2, r3[lane] - q3
+                    sums[lane] = sums[lane] + a * a + b * b + c * c + d * d
+            limit, n_nearer = best[count - 1], 0
+            for lane in range(n_lanes):
+                n_nearer += sums[lane] < limit
+            for lane in range(n_lanes if n_nearer else 0):
+                at = count - 1
+                if sums[lane] < best[at]:
+                    while at > 0 and best[at - 1] > sums[lane]:
+                        best[at], found[at] = best[at - 1], found[at - 1]
+                        at -= 1
+                    best[at], found[at] = sums[lane], block * n_lanes + lane
 
 
 def search_kernel():
     """The CPU time of the neighbour search's LLVM vectors, against plain numba loops."""
     import numba
 
-    from dmelm.kernels.compiled import LANES, scan_regions
+    from dmelm.kernels.region_scan import LANES, scan_regions
 
     rng, plain = np.random.default_rng(0), numba.njit(error_model="numpy")(plain_scan)
-    for n_columns, count in ((16, 1), (16, 16), (48, 1), (48, 16)):
+    for n_columns, count in ((16, 1), (16, 32), (48, 1), (48, 32)):
         table = rng.standard_normal((400, n_columns, LANES), np.float32)
-        queries = rng.standard_normal((100_000, n_columns), np.float32)
-        probes = np.sort(rng.integers(0, 92, len(queries)))[:, None] + np.arange(8)
+        queries = rng.standard_normal((20_000, n_columns), np.float32)
+        nearest_regions = np.sort(rng.integers(0, 92, len(queries)))
+        rows = np.tile(np.arange(len(queries)), 8)
+        regions = (nearest_regions + np.arange(8)[:, None]).ravel()
         starts, seconds, results = np.arange(0, 401, 4), [], []
         for scan in (scan_regions, plain):
-            scan(queries[:1], probes[:1], table, starts, count)
+            slots = np.zeros((len(queries), max(count, 8)), np.int32)
+            outputs = (slots, np.full(slots.shape, np.inf, np.float32), np.empty(LANES, np.float32))
+            scan(queries, rows[:0], regions[:0], table, starts, count, *outputs)
             began = time.process_time()
-            results.append(scan(queries, probes, table, starts, count)[0])
+            scan(queries, rows, regions, table, starts, count, *outputs)
             seconds.append(time.process_time() - began)
+            results.append(slots[:, :count])
         assert np.array_equal(*results)
         times = f"{seconds[0]:.2f} s against {seconds[1]:.2f} s"
         print(f"  {n_columns} columns, {count} neighbours: {times}", flush=True)

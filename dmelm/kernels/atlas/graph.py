@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.embedding.tsne import conditional_affinities
+from dmelm.kernels.embedding.tsne import conditional_affinities, symmetric_sum
 from dmelm.kernels.neighbors import Neighbors
 
 # A node is not joined to a neighbour along an edge with less than this share of its weight, so a
@@ -20,13 +20,8 @@ N_SWEEPS = 3
 
 def affinity_graph(found: Neighbors) -> sparse.csr_array:
     """Return t-SNE's symmetric affinities, from each node's neighbours, itself first."""
-    count, n_neighbors = len(found.positions), found.positions.shape[1] - 1
-    weights = conditional_affinities(found, max(n_neighbors / 2, 1))
-    starts = np.arange(count + 1, dtype=np.int32) * n_neighbors
-    ends = found.positions[:, 1:].astype(np.int32).ravel()
-    directed = sparse.csr_array((weights.ravel(), ends, starts), (count, count))
-    directed.sort_indices()
-    return sparse.csr_array(directed + directed.T)
+    perplexity = max((found.positions.shape[1] - 1) / 2, 1)
+    return symmetric_sum(found.positions, conditional_affinities(found, perplexity))
 
 
 def renumbered(labels: Array) -> Array:
@@ -83,19 +78,37 @@ def leiden(graph: sparse.csr_array, resolution: float, seed: int) -> Array:
 
 def refined(graph: sparse.csr_array, labels: Array, resolution: float) -> Array:
     """Return the partition after sweeps that move each node to where it adds most modularity."""
-    degrees = graph.sum(axis=1, dtype=np.float64)
-    loops = graph.diagonal()
+    degrees, loops = _row_sums(graph, graph.data).astype(np.float64), graph.diagonal()
+    labels = labels.astype(np.int32)
+    is_inside = labels.take(graph.indices) == np.repeat(labels, np.diff(graph.indptr))
+    # An upper bound on each node's weight to other clusters.
+    outside = degrees - _row_sums(graph, graph.data * is_inside)
     for _ in range(N_SWEEPS):
-        links = graph @ _membership(labels, graph.dtype)
+        volumes, shares = np.bincount(labels, degrees), resolution * degrees / degrees.sum()
+        # Most nodes would gain more by staying even if all their other edges led to one cluster.
+        staying_gains = degrees - outside - loops - shares * (volumes[labels] - degrees)
+        nodes = np.flatnonzero(staying_gains <= outside)
+        if not len(nodes):
+            break
+        links = graph[nodes] @ _membership(labels, graph.dtype)
         rows = _row_of_each_entry(links)
-        stays = links.indices == labels[rows]
-        volumes = np.bincount(labels, degrees)[links.indices] - stays * degrees[rows]
-        expected = resolution * degrees[rows] * volumes / degrees.sum()
-        gains = links.data - stays * loops[rows] - expected
+        ends = nodes[rows]
+        stays = links.indices == labels[ends]
+        expected = shares[ends] * (volumes[links.indices] - stays * degrees[ends])
+        gains = links.data - stays * loops[ends] - expected
         is_best = gains == np.maximum.reduceat(gains, links.indptr[:-1])[rows]
-        labels = labels.copy()
-        labels[rows[is_best]] = links.indices[is_best]
+        before = labels.copy()
+        labels[ends[is_best]] = links.indices[is_best]
+        moved = np.flatnonzero(labels != before)
+        edges = graph[moved]
+        outside += np.bincount(edges.indices, edges.data, len(labels))
+        outside[moved] = degrees[moved]
     return renumbered(labels)
+
+
+def _row_sums(graph: sparse.csr_array, values: Array) -> Array:
+    """Return each node's sum of a value for each edge. Every node has an edge."""
+    return np.asarray(np.add.reduceat(values, graph.indptr[:-1]))
 
 
 def _membership(labels: Array, dtype: np.dtype) -> sparse.csr_array:

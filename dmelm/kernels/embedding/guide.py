@@ -27,11 +27,13 @@ class Guide:
 
     def weakened(self, pairs: sparse.csr_array) -> sparse.csr_array:
         """Return P with the affinities between classes scaled by ``(1 - weight)^2``."""
-        edges = pairs.tocoo()
-        first, second = self.classes[edges.row], self.classes[edges.col]
+        classes = self.classes.astype(np.int16)
+        first, second = np.repeat(classes, np.diff(pairs.indptr)), classes[pairs.indices]
         is_across = (first != second) & (np.minimum(first, second) >= 0)
-        values = edges.data * np.where(is_across, (1 - self.weight) ** 2 + 1e-6, 1)
-        return sparse.csr_array((values * (pairs.sum() / values.sum()), edges.coords), pairs.shape)
+        values = pairs.data.copy()
+        values[is_across] *= (1 - self.weight) ** 2 + 1e-6
+        values *= pairs.data.sum() / values.sum()
+        return sparse.csr_array((values, pairs.indices, pairs.indptr), pairs.shape)
 
     def pull(self, places: Array) -> Array:
         """Return the gradient of a spring from each row to the middle of its class."""
@@ -46,13 +48,12 @@ class Guide:
 def spread_labels(pairs: sparse.csr_array, labels: Array) -> Array:
     """Return a class for each row, by label propagation (Zhu and Ghahramani, 2002) from `labels`.
 
-    Both count from 0, with -1 for none. `pairs` is the upper triangle of P.
+    Both count from 0, with -1 for none. `pairs` is the symmetric P.
     """
     n_labels, is_known = int(labels.max()) + 1, labels >= 0
     if n_labels > MAX_LABELS:
         raise InputError(f"{n_labels:,} labels cannot guide a layout; the limit is {MAX_LABELS:,}")
-    walk = pairs + pairs.T
-    walk = sparse.diags_array(~is_known / walk.sum(axis=1), dtype=np.float32) @ walk
+    walk = sparse.diags_array(~is_known / pairs.sum(axis=1), dtype=np.float32) @ pairs
     classes, best = labels.copy(), is_known.astype(np.float32)
     for span in () if is_known.all() else spans(n_labels, LABELS_AT_ONCE):
         scores = seeds = (labels[:, None] == np.arange(span.start, span.stop)).astype(np.float32)

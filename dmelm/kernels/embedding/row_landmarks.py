@@ -19,6 +19,7 @@ from dmelm.kernels.regions import (
     gather_by_region,
     sums_by_region,
 )
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # The strata that landmarks are gathered in.
 UNIFORM, FAR, LABELLED = range(3)
@@ -116,7 +117,7 @@ def _label_hashes(labels: Array) -> Array:
     return np.asarray(halves * ((labels != -1) & (labels != ""))[:, None])
 
 
-def row_landmarks(gathered: Gathered) -> Landmarks:
+def row_landmarks(gathered: Gathered, threads: Threads = ONE_THREAD) -> Landmarks:
     """Return the distinct gathered rows, with their index and their labels from 0.
 
     They are in the order of their hashes. That is as good as random, and yet neither a seed nor
@@ -133,7 +134,7 @@ def row_landmarks(gathered: Gathered) -> Landmarks:
     return Landmarks(
         LandmarkPlan(len(points), "rows"),
         points,
-        build_index(points),
+        build_index(points, threads=threads),
         squared_residuals=values[:, -3].astype(np.float64) ** 2,
         labels=labels if label_hashes.any() else None,
         positions=gathered.positions[order],

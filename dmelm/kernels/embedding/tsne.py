@@ -1,23 +1,16 @@
-"""t-SNE (van der Maaten and Hinton, 2008), from a start that the data alone decides."""
+"""The affinities of t-SNE (van der Maaten and Hinton, 2008), and a start that no seed moves."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, median_radius, tiles
-from dmelm.kernels.embedding.guide import Guide
-from dmelm.kernels.embedding.tsne_schedule import Step
 from dmelm.kernels.neighbors import Neighbors
 from dmelm.kernels.randomness import generator
-from dmelm.kernels.regions import RegionIndex
 
 # Enough for the float32 in which the sharpness is held.
 BISECTIONS = 14
-# Below this, handing the attraction to a second thread costs more than it saves.
-MIN_THREADED_ROWS = 10_000
 # In median radii. A point that lies farther out counts as if it lay here.
 MAX_START_RADIUS = 5.0
 
@@ -37,25 +30,48 @@ def n_neighbors_for(perplexity: int) -> int:
 
 def conditional_affinities(found: Neighbors, perplexity: float) -> Array:
     """Return ``p(j | i)`` for each row's neighbours, of which the first is the row itself."""
-    squares = found.distances[:, 1:] ** 2 - found.distances[:, 1:2] ** 2
-    squares = (squares / np.maximum(squares.mean(axis=1, keepdims=True), 1e-300)).astype(np.float32)
-    # Each row's sharpness is bisected, by its logarithm, until the entropy is the perplexity's.
-    power = np.zeros(len(squares), np.float32)
+    count, n_others = len(found.distances), found.distances.shape[1] - 1
+    affinities = np.empty((count, n_others), np.float32)
+    for span in tiles(count, 4 * n_others):
+        # Rows go along the last axis, where NumPy's loops are long.
+        squares = np.square(found.distances[span, 1:].T, order="C")
+        squares -= squares[0].copy()
+        squares /= -np.maximum(squares.mean(axis=0), 1e-300)
+        affinities[span] = _with_entropy(squares.astype(np.float32), np.log(perplexity)).T
+    return affinities
+
+
+def _with_entropy(logits: Array, entropy: float) -> Array:
+    """Return the softmax of each column of `logits`, at the sharpness that gives this entropy."""
+    log_sharpness = np.zeros(logits.shape[1], np.float32)
+    exponents, shares = np.empty_like(logits), np.empty_like(logits)
+    # Smaller shares would be subnormal numbers, which are slow.
+    floor = np.full_like(logits, -50)
     for reach in 4 * 0.5 ** np.arange(BISECTIONS, dtype=np.float32):
-        exponents = np.minimum(np.exp(power)[:, None] * squares, 50)
-        shares = np.exp(-exponents)
-        totals = np.einsum("ij->i", shares)
-        entropy = np.log(totals) + np.einsum("ij,ij->i", shares, exponents) / totals
-        power += np.where(entropy > np.log(perplexity), reach, -reach)
-    return np.asarray(shares / totals[:, None])
+        np.maximum(np.multiply(logits, np.exp(log_sharpness), out=exponents), floor, out=exponents)
+        totals = np.exp(exponents, out=shares).sum(axis=0)
+        reached = np.log(totals) - np.einsum("ij,ij->j", shares, exponents) / totals
+        log_sharpness += np.where(reached > entropy, reach, -reach)
+    return np.asarray(shares / totals)
 
 
 def joint_affinities(positions: Array, conditional: Array) -> sparse.csr_array:
-    """Return the upper triangle of P, from each row's neighbours, of which it is the first."""
-    count, others = len(conditional), positions[:, 1:]
-    rows = np.arange(count, dtype=others.dtype)[:, None]
-    ends = (np.minimum(rows, others).ravel(), np.maximum(rows, others).ravel())
-    return sparse.csr_array((conditional.ravel() / (2 * count), ends), (count, count))
+    """Return the symmetric P, from each row's neighbours, of which it is the first."""
+    pairs = symmetric_sum(positions, conditional)
+    pairs.data /= 2 * len(conditional)
+    return pairs
+
+
+def symmetric_sum(positions: Array, conditional: Array) -> sparse.csr_array:
+    """Return the matrix of ``p(j | i) + p(i | j)``, with sorted indices."""
+    count, n_others = conditional.shape
+    index_type = sparse.get_index_dtype(maxval=2 * conditional.size)
+    starts = np.arange(count + 1, dtype=index_type) * n_others
+    others = positions[:, 1:].astype(index_type).ravel()
+    # Each transposition sorts the indices, and sorted matrices are quick to add.
+    incoming = sparse.csr_array((conditional.ravel(), others, starts), (count, count)).T.tocsr()
+    del others
+    return sparse.csr_array(incoming + incoming.T.tocsr())
 
 
 def principal_scores(points: Array, n_components: int) -> Array:
@@ -84,43 +100,3 @@ def as_start(coordinates: Array, radius: float) -> Array:
     # The jitter separates points that differ only in other directions.
     start += 1e-3 * generator(0, "start").standard_normal(start.shape)
     return np.asarray(radius * start, np.float32)
-
-
-def optimise(
-    pairs: sparse.csr_array,
-    start: Array,
-    steps: list[Step],
-    index: RegionIndex | None = None,
-    guide: Guide | None = None,
-) -> Array:
-    """Return the layout after these steps of gradient descent from `start`."""
-    from dmelm.kernels.embedding.repulsion import repulsion
-    from dmelm.kernels.embedding.sampled_repulsion import SampledRepulsion
-    from dmelm.kernels.embedding.tsne_loops import attraction, descend, wide_attraction
-
-    count, n_components = start.shape
-    order = np.arange(count)
-    if index is not None and index.regions is not None:
-        # In the order of their regions, a row's neighbours lie near it in memory.
-        order = np.argsort(index.regions, kind="stable")
-    pairs, places = pairs[order], start[order]
-    guide = guide.reordered(order) if guide else None
-    slots = np.argsort(order).astype(np.uint32)
-    edges = (pairs.indptr.astype(np.uint32), slots[pairs.indices], pairs.data.astype(np.float32))
-    attract = attraction if n_components <= 3 else wide_attraction
-    pull = partial(attract, *edges, places, (0,) * n_components)
-    sampled_repulsion = SampledRepulsion(count)
-    velocity, gains = np.zeros(places.size, np.float32), np.ones(places.size, np.float32)
-    with ThreadPoolExecutor(1) as helper:
-        for step in steps:
-            pulled = helper.submit(pull).result if count >= MIN_THREADED_ROWS else pull
-            if step.n_partners:
-                push = sampled_repulsion(places, step.n_partners, step.softening)
-            else:
-                push = repulsion(places)
-            slope = np.float32(step.exaggeration) * pulled() - push
-            if guide:
-                slope += guide.pull(places)
-            rate = step.pace * count / step.exaggeration
-            descend(places.ravel(), velocity, gains, slope.ravel(), rate, step.momentum)
-    return places[slots].astype(np.float64)

@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any
 
 from dmelm.engine.passes import Pass
+from dmelm.engine.running import task_threads
+from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.row_landmarks import (
     Novelty,
     fit_novelty,
@@ -11,6 +13,7 @@ from dmelm.kernels.embedding.row_landmarks import (
     row_landmarks,
 )
 from dmelm.kernels.regions import Gathered, gather_by_region
+from dmelm.kernels.threads import Threads
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import INDEXED, LandmarkSet, finished_sets
 from dmelm.storage.work import Stage, Work
@@ -22,8 +25,13 @@ GATHER = Stage("gather", Gathered)
 def gathered_landmarks(context: Context, count: int) -> LandmarkSet:
     """Return the distinct rows among up to `count` that one pass gathers."""
     gathered = context.once(gather_rows, count)
-    work = context.work(INDEXED, row_landmarks, gathered)
+    work = context.work(INDEXED, _row_landmarks, gathered)
     return finished_sets(context, work)[0]
+
+
+def _row_landmarks(gathered: Gathered) -> Landmarks:
+    with Threads(task_threads()) as threads:
+        return row_landmarks(gathered, threads)
 
 
 def gather_rows(context: Context, count: int) -> Work:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dmelm.engine.regions import neighbor_tasks
-from dmelm.engine.running import task
+from dmelm.engine.running import task, task_threads
 from dmelm.kernels.arrays import Array, rms_radius
 from dmelm.kernels.embedding.alignment import aligned
 from dmelm.kernels.embedding.blend import blend_of
@@ -23,11 +23,11 @@ from dmelm.kernels.embedding.tsne import (
     conditional_affinities,
     joint_affinities,
     n_neighbors_for,
-    optimise,
     principal_scores,
 )
 from dmelm.kernels.embedding.tsne_schedule import fresh_schedule, refit_schedule
 from dmelm.kernels.neighbors import Neighbors, join_neighbors
+from dmelm.kernels.threads import Threads
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.earlier import earlier_places
 from dmelm.stages.embedding.landmarks.base import LandmarkSet, with_index
@@ -91,19 +91,23 @@ def _laid_out(
     label_weight: float,
 ) -> Layouts:
     """Return the one candidate. It starts from the landmarks' `earlier` coordinates, if given."""
-    pairs = joint_affinities(affinities.neighbors.positions, affinities.conditional)
+    from dmelm.kernels.embedding.tsne_descent import optimise
+
+    count, n_threads = len(landmarks.points), task_threads()
+    schedule = (fresh_schedule if earlier is None else refit_schedule)(count, n_components)
+    with Threads(n_threads) as threads:
+        finish_start = threads.start(
+            lambda points: principal_scores(points, n_components) if earlier is None else earlier,
+            [landmarks.points],
+        )
+        pairs = joint_affinities(affinities.neighbors.positions, affinities.conditional)
+        start = as_start(finish_start()[0], schedule.radius)
     guide = None
     if landmarks.labels is not None:
         guide = Guide(spread_labels(pairs, landmarks.labels), label_weight)
         pairs = guide.weakened(pairs)
-    count = len(landmarks.points)
-    if earlier is None:
-        schedule = fresh_schedule(count, n_components)
-        start = as_start(principal_scores(landmarks.points, n_components), schedule.radius)
-    else:
-        schedule = refit_schedule(count, n_components)
-        start = as_start(earlier, schedule.radius)
-    coordinates = optimise(pairs, start, schedule.steps, landmarks.index, guide)
+    coordinates = optimise(pairs, start, schedule.steps, landmarks.index, guide, n_threads)
+    del pairs
     # The picture's own axes would turn with any small change, since it is nearly round.
     coordinates = aligned(coordinates, start - start.mean(axis=0, dtype=np.float64))
     # t-SNE has no unit of its own, so the picture is as wide as the data.
