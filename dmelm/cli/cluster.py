@@ -17,7 +17,7 @@ from dmelm.cli.messages import say
 from dmelm.cli.stopping import spawning
 from dmelm.cli.watchdog import watching_for_workers
 from dmelm.engine.host import memory_limit
-from dmelm.engine.running import Capacity, Runner
+from dmelm.engine.running import TASK_THREADS, Capacity, Runner
 from dmelm.errors import InputError, WorkerError, optional_library
 from dmelm.jobs.settings import Cluster
 
@@ -44,15 +44,17 @@ LESS_MONITORING = {
     "distributed.worker.memory.monitor-interval": "500ms",
     "distributed.worker.profile.enabled": False,
 }
-# Up to this many values, starting worker processes takes longer than they save over threads.
-MAX_SMALL_VALUES = 2**24
+# Up to these many values, starting worker processes takes longer than they save over threads.
+# Parsing and encoding a table often hold the GIL, and arithmetic on arrays seldom does.
+MAX_SMALL_TABLE_VALUES, MAX_SMALL_ARRAY_VALUES = 2**24, 2**28
 LOCAL_ADVICE = "check the memory limit and dask's configuration, or use threads with --workers 0"
 
 
-def sized_for(cluster: Cluster, n_values: int) -> Cluster:
-    """Return the settings, with no workers if they ask for no cluster and the input is small."""
+def sized_for(cluster: Cluster, table_values: int, array_values: int) -> Cluster:
+    """Return the settings, with no workers if they ask for no cluster and the inputs are small."""
     is_default = cluster.model_dump() == Cluster(worker_wait=cluster.worker_wait).model_dump()
-    return cluster.changed(workers=0) if is_default and n_values <= MAX_SMALL_VALUES else cluster
+    is_small = table_values <= MAX_SMALL_TABLE_VALUES and array_values <= MAX_SMALL_ARRAY_VALUES
+    return cluster.changed(workers=0) if is_default and is_small else cluster
 
 
 def known_capacity(cluster: Cluster) -> Capacity | None:
@@ -203,6 +205,8 @@ def _local(cluster: Cluster) -> Iterator[Any]:
         "distributed.nanny.pre-spawn-environ": environment,
         # Otherwise a worker that is restarting 15 s after a death is given up for good.
         "distributed.deploy.lost-worker-timeout": "1d",
+        # The workers share this machine, and while one lays out a map the others mostly wait.
+        TASK_THREADS: min(capacity.all_threads, CPU_COUNT),
     }
     with dask.config.set(settings), ExitStack() as stack:
         with spawning():

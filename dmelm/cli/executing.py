@@ -37,7 +37,7 @@ def run_file(path: str, cluster: Flags, how: Invocation) -> None:
 def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Flags]:
     """Return each step's summary. What cannot fit is refused before a cluster is started for it."""
     dry_run, as_json = how.dry_run, how.as_json
-    cluster = sized_for(steps.cluster, steps.n_values)
+    cluster = sized_for(steps.cluster, steps.table_values, steps.array_values)
     capacity = known_capacity(cluster)
     plans = steps.plans(capacity) if capacity else None
     summaries = {}

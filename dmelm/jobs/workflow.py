@@ -13,7 +13,7 @@ from dmelm.jobs import settings
 from dmelm.jobs.apply import ApplyJob
 from dmelm.jobs.embed import EmbedJob, embedder_for
 from dmelm.jobs.fit import FitJob, predictor_for
-from dmelm.jobs.inputs import OpenInput
+from dmelm.jobs.inputs import OpenInput, TableInput
 from dmelm.jobs.remembered import open_as_fitted
 from dmelm.jobs.score import ScoreJob
 from dmelm.jobs.settings import Apply, Embed, Fit, Score, Step, Workflow
@@ -51,7 +51,7 @@ class Steps:
     """A workflow's jobs. The constructor checks each whose input exists, and writes nothing.
 
     Paths are relative to `folder`. A workflow file also keeps receipts and scores in its `out`.
-    `n_values` is the size of the largest input.
+    `table_values` and `array_values` are the sizes of the largest input of each kind.
     """
 
     def __init__(self, workflow: Workflow, folder: UPath, overwrite: bool, is_file: bool) -> None:
@@ -59,7 +59,7 @@ class Steps:
         self._out = _within(folder, workflow.out)
         self.cluster = with_files_in(folder, workflow.cluster)
         self._steps, self._jobs = dict[str, Step](), dict[str, Job]()
-        self.n_values = 0
+        self.table_values = self.array_values = 0
         for step in workflow.steps:
             name = step.name or step.command
             if folded(name) in map(folded, self._steps):
@@ -114,7 +114,10 @@ class Steps:
             check_output(absolute(str(step.out)), ())
 
     def _count(self, source: OpenInput) -> None:
-        self.n_values = max(self.n_values, source.n_values)
+        if isinstance(source, TableInput):
+            self.table_values = max(self.table_values, source.n_values)
+        else:
+            self.array_values = max(self.array_values, source.n_values)
 
     def _paths(self, name: str, step: Step) -> dict[str, Any]:
         def as_file(path: str) -> str:

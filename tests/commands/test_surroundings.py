@@ -116,5 +116,5 @@ def test_a_small_job_starts_workers_only_if_asked(tmp_path, monkeypatch):
 
     assert not has_workers()
     assert has_workers("--workers", 1)
-    monkeypatch.setattr("dmelm.cli.cluster.MAX_SMALL_VALUES", 599)
+    monkeypatch.setattr("dmelm.cli.cluster.MAX_SMALL_ARRAY_VALUES", 599)
     assert has_workers()
