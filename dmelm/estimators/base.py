@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dmelm.engine.rows import Rows, is_lazy
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import stacked
+from dmelm.kernels.prediction.wide_layer import WideLayer
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.estimator import SavedEstimator
 from dmelm.model.profile import Profile
@@ -25,6 +26,7 @@ from dmelm.stages.dataset import (
     matrix_of,
 )
 from dmelm.stages.drift.watching import watch_matrix
+from dmelm.stages.prediction.wide import wide_features
 from dmelm.stages.preprocessing.columns import ModelColumns, plain_rules
 from dmelm.stages.preprocessing.matching import Substitutes
 
@@ -37,7 +39,8 @@ class Estimator(BaseEstimator, Generic[State]):
 
     One that was fitted on a table also holds the `Preprocessor` that made its features, and one
     that was fitted on an array with named axes holds those. An embedding also knows which column
-    held its batches, and a predictor with no preprocessor has a profile of its columns.
+    held its batches, and a predictor with no preprocessor has a profile of its columns. A predictor
+    of wide, mostly zero rows has a first layer that narrows them.
     """
 
     _state: State
@@ -45,6 +48,7 @@ class Estimator(BaseEstimator, Generic[State]):
     _preprocessor: "Estimator[Any] | None" = None
     _batch_column: str | None = None
     _profile: Profile | None = None
+    _wide_layer: WideLayer | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -81,6 +85,7 @@ class Estimator(BaseEstimator, Generic[State]):
     def _training_input(self, X: Any) -> Any:
         """Return the rows to fit, in memory or lazy, and note their columns."""
         self._preprocessor, self._profile, self._axes = None, None, ()
+        self._wide_layer = None
         if isinstance(X, ArrayDataset):
             note_columns(self, len(X.names), axes=X.axes_of(range(len(X.names))))
             return X.rows()
@@ -89,6 +94,13 @@ class Estimator(BaseEstimator, Generic[State]):
 
     def _new_input(self, X: Any) -> Any:
         """Return the features that the fitted record takes: lazy ones if `X` is lazy."""
+        rows = self._matched_input(X)
+        if self._wide_layer is None or isinstance(X, Rows):
+            return rows
+        return wide_features(self._wide_layer, rows)
+
+    def _matched_input(self, X: Any) -> Any:
+        """Return the rows of `X`, checked and prepared, with the fit's columns in their order."""
         check_is_fitted(self)
         if isinstance(X, Rows):
             return X
@@ -170,6 +182,11 @@ def feature_axes(estimator: Estimator[Any]) -> tuple[Axis, ...]:
     return estimator._axes
 
 
+def wide_layer_of(estimator: Estimator[Any]) -> WideLayer | None:
+    """Return the layer that makes a predictor's features of wide, mostly zero rows, if any."""
+    return estimator._wide_layer
+
+
 def batch_column_of(estimator: Any) -> str | None:
     """Return the name of the column that an embedding took its batches from."""
     return estimator._batch_column if isinstance(estimator, Estimator) else None
@@ -223,6 +240,7 @@ def fitted_fields(
         "preprocessor": None if preprocessor is None else saved(preprocessor),
         "batch_column": estimator._batch_column,
         "profile": estimator._profile,
+        "wide_layer": estimator._wide_layer,
         "output": getattr(estimator, "_output", None),
     }
 
@@ -232,7 +250,7 @@ def restore(
 ) -> None:
     """Give an estimator the fit that `record` holds."""
     estimator._state, estimator._batch_column = record.state, record.batch_column
-    estimator._profile = record.profile
+    estimator._profile, estimator._wide_layer = record.profile, record.wide_layer
     note_columns(estimator, record.n_features, record.feature_names, record.axes)
     if preprocessor is not None:
         attach_preprocessor(estimator, preprocessor)

@@ -15,6 +15,7 @@ from dmelm.stages.embedding.memory import embedding_needs, lighter_specs
 from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.stages.prediction.plan import TableShape, plan_predictor
 from dmelm.stages.prediction.spec import PredictorSpec
+from dmelm.stages.prediction.wide import narrowing_needs
 from dmelm.stages.preprocessing.encoding import encoding_needs
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
@@ -43,8 +44,9 @@ def prediction_plan(
     def needs(spec: PredictorSpec) -> list[Need]:
         blocks = features.blocks()
         encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
+        narrowing, blocks = narrowing_needs(blocks, n_targets)
         shape = TableShape(blocks, n_targets, has_groups)
-        return [*encoding, *plan_predictor(shape, spec, capacity).needs]
+        return [*encoding, *narrowing, *plan_predictor(shape, spec, capacity).needs]
 
     lighter = {}
     if spec.experts and spec.experts.max_units:

@@ -17,8 +17,10 @@ from dmelm.estimators.base import (
     feature_axes,
     fitted_record,
     model_columns,
+    wide_layer_of,
 )
 from dmelm.estimators.ltsa import LTSA
+from dmelm.estimators.manifold import ManifoldELM
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.jobs import settings
 from dmelm.jobs.inputs import OpenInput, TableInput
@@ -28,6 +30,7 @@ from dmelm.notices import collecting_notices
 from dmelm.persistence import load, steps_of
 from dmelm.stages.atlas.applying import corrected
 from dmelm.stages.dataset import ArrayDataset, TableDataset, as_dataset
+from dmelm.stages.prediction.wide import network_rows
 from dmelm.stages.preprocessing.columns import columns_at, number_blocks
 from dmelm.stages.preprocessing.inference import Options
 from dmelm.stages.preprocessing.matching import are_comparable
@@ -115,13 +118,18 @@ class StoredModelJob:
             numeric += filter(source.holds_numbers, self.batches)
             used = [*texts, *numeric, *beside, *self.batches]
             source.load(store, used, [*numeric, *numbers], kept)
+        else:
+            source.load(store, (), ())
         features: Any = dataset if self._in_order is None else _taken(dataset, self._in_order)
         with collecting_notices(source.notices):
             for step in self.steps[:-1]:
                 features = step.transform(features)
                 if isinstance(features, da.Array):
                     features = as_dataset(features)
-            return model_columns(self.estimator).features(features).rows()
+            rows = model_columns(self.estimator).features(features).rows()
+        if isinstance(self.estimator, ManifoldELM):
+            return rows
+        return network_rows(wide_layer_of(self.estimator), rows)
 
     def _corrected(self, rows: Rows) -> Rows:
         """Return the rows that an embedding's maps take, less the offsets of their batches."""

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.randomness import mixed
 
 
 def canonical(block: Any) -> sparse.csr_array:
@@ -62,3 +63,12 @@ def with_constants(
     entries = np.outer(np.ones(n_rows) if factors is None else factors, values).ravel()
     parts = (entries, np.tile(columns, n_rows), len(columns) * np.arange(n_rows + 1))
     return sparse.csr_array(rows + sparse.csr_array(parts, rows.shape))
+
+
+def content_hashes(rows: sparse.csr_array) -> Array:
+    """Return a 64-bit number for each row, which is equal for rows that are equal in float32."""
+    with np.errstate(over="ignore"):
+        bits = rows.data.astype(np.float32).view(np.uint32)
+    entries = (rows.indices.astype(np.uint64) << np.uint64(32)) | bits
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(entries, 0))])
+    return np.diff(totals[rows.indptr])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dmelm.kernels.prediction.wide_layer import WideLayer
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.model.profile import Profile
 
@@ -13,7 +14,8 @@ class SavedEstimator:
 
     `preprocessor` is the one that it fitted on a table. `output` is its choice by `set_output`.
     `batch_column` is the column that an embedding took its batches from. `profile` summarises the
-    columns of a predictor's training rows, unless a preprocessor's rules do.
+    columns of a predictor's training rows, unless a preprocessor's rules do. `wide_layer` makes
+    the features that a predictor's `state` takes, if its rows are wide and mostly zero.
     """
 
     name: str
@@ -26,3 +28,4 @@ class SavedEstimator:
     output: str | None = None
     batch_column: str | None = None
     profile: Profile | None = None
+    wide_layer: WideLayer | None = None

@@ -12,7 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from dmelm.model.schema import embedding, estimator, prediction, preprocessing, profile, tables
+from dmelm.model.schema import (
+    embedding,
+    estimator,
+    prediction,
+    preprocessing,
+    profile,
+    tables,
+    wide,
+)
 
 FORMAT_VERSION = 3
 
@@ -24,6 +32,7 @@ SCHEMA = (
     | preprocessing.RECORDS
     | profile.RECORDS
     | tables.RECORDS
+    | wide.RECORDS
 )
 
 TAGS = {kind: tag for tag, (kind, _) in SCHEMA.items()}

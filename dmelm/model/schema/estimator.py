@@ -10,7 +10,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "feature_names: str list | none; "
         "state: manifold | ltsa | predictor | table_model | preprocessor | none; "
         "axes: axis list; preprocessor: estimator | none; output: str | none; "
-        "batch_column: str | none; profile: profile | none"),
+        "batch_column: str | none; profile: profile | none; wide_layer: wide_layer | none"),
     "axis": (Axis, "name: str; labels: str list"),
     "random_units": (RandomUnits, "weights: float[inputs_and_bias, units]; activation: str"),
     "kernel_units": (KernelUnits, "exemplars: float[units, d]; kernel: str; centre: float[d]; "

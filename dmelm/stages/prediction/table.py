@@ -67,8 +67,10 @@ class Table:
         return Pass(call, *arrays, *others, name=task_name(function))
 
 
-def as_table(X: Any, y: Any, weights: Any, groups: Any, has_labels: bool) -> Table:
-    rows = as_rows(X, skipping=True)
+def as_table(
+    X: Any, y: Any, weights: Any, groups: Any, has_labels: bool, keep_sparse: bool = False
+) -> Table:
+    rows = as_rows(X, skipping=True, keep_sparse=keep_sparse)
     n_rows = rows.n_rows
     if has_labels and not is_lazy(y):
         y = label_array(y)
@@ -95,17 +97,18 @@ def _on_batch(
     function: Callable[..., Any], splitter: Splitter, has_labels: bool, start: int, *blocks: Any
 ) -> Any:
     rows, targets, weights, groups, split_keys, *others = blocks
-    targets = np.asarray(targets).reshape(len(rows), -1)
+    height = rows.shape[0]
+    targets = np.asarray(targets).reshape(height, -1)
     targets = _checked_labels(start, targets) if has_labels else _numbers(start, targets, "target")
     if weights is None:
-        weights = np.ones(len(rows))
+        weights = np.ones(height)
     else:
         weights = _numbers(start, weights[:, None], "sample_weight")[:, 0]
     if (weights < 0).any():
         raise InputError(f"sample_weight is negative in row {start + np.argmax(weights < 0):,}")
     if split_keys is None:
-        split_keys = splitter(start, len(rows), None if groups is None else np.asarray(groups))
-    batch = Sample(rows, start + np.arange(len(rows)), targets, weights, split_keys)
+        split_keys = splitter(start, height, None if groups is None else np.asarray(groups))
+    batch = Sample(rows, start + np.arange(height), targets, weights, split_keys)
     return function(start, batch, *others)
 
 

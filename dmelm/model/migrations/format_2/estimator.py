@@ -11,4 +11,5 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         steps = [step["fields"] for _, step in fields["parameters"]["mapping"]["steps"]]
         axes, steps[-1]["axes"] = steps[-1]["axes"], []
         steps[0]["axes"] = axes
-    return kind, fields | dict.fromkeys(("preprocessor", "output", "batch_column", "profile"))
+    added = ("preprocessor", "output", "batch_column", "profile", "wide_layer")
+    return kind, fields | dict.fromkeys(added)
