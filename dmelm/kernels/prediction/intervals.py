@@ -6,6 +6,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.curves import Curves, fit_curves, quantile_knots
+from dmelm.kernels.prediction.widening import LaterWidening, UnseenWidening
 
 # A few thousand residuals support only coarse curves, in few columns.
 MAX_COLUMNS, N_KNOTS = 32, 12
@@ -21,19 +22,29 @@ class Intervals:
 
     `log_size` takes the prediction, then the input's `columns`. `ratios` are the held-out
     residuals over their local sizes, sorted, and each covers the share of rows in `levels`.
+    Rows of an `unseen` subject, and `later` rows, may get wider intervals.
     """
 
     columns: Array
     log_size: Curves
     ratios: Array
     levels: Array
+    later: LaterWidening | None = None
+    unseen: UnseenWidening | None = None
 
     def half_widths(self, rows: Array, predicted: Array, level: float) -> Array:
         """Return each row's half-width, which is infinite if the calibration set is too small."""
         place = np.searchsorted(self.levels, level - 1e-9)
         ratio = self.ratios[place] if place < len(self.ratios) else np.inf
-        sizes = np.exp(self.log_size(np.c_[predicted, rows[:, self.columns]])[:, 0])
-        return np.asarray(ratio * sizes)
+        sizes = self.local_sizes(rows, predicted)
+        half_widths: Array = ratio * sizes
+        if self.later:
+            half_widths = self.later.widened(rows, half_widths, sizes, level)
+        return self.unseen.widened(rows, half_widths, level) if self.unseen else half_widths
+
+    def local_sizes(self, rows: Array, predicted: Array) -> Array:
+        """Return the usual size of a residual near each row."""
+        return np.asarray(np.exp(self.log_size(np.c_[predicted, rows[:, self.columns]])[:, 0]))
 
 
 def fit_intervals(rows: Array, predicted: Array, residuals: Array, weights: Array) -> Intervals:

@@ -13,6 +13,7 @@ from dmelm.kernels.prediction.rare_values import RareValues
 from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.prediction.stack import Design, Stack
 from dmelm.kernels.prediction.targets import Classes, Labels, Values
+from dmelm.kernels.prediction.widening import ErrorQuantiles, LaterWidening, UnseenWidening
 from dmelm.kernels.ridge import SufficientStatistics
 from dmelm.kernels.tsqr import TSQR
 from dmelm.model.prediction import Machine, Predictor, Stream
@@ -30,7 +31,12 @@ RECORDS: dict[str, tuple[type, str]] = {
         "trend: float[columns, outputs] | none; floor: float[outputs] | none"),
     "extent": (Extent, "low: float[d]; high: float[d]"),
     "intervals": (Intervals, "columns: int[_]; log_size: curves; ratios: float[n]; "
-        "levels: float[n]"),
+        "levels: float[n]; later: later_widening | none; unseen: unseen_widening | none"),
+    "later_widening": (LaterWidening, "feature: int; last: float; horizon: float; "
+        "errors: error_quantiles"),
+    "unseen_widening": (UnseenWidening, "features: int[d]; factors: float[d]; known: float[_]; "
+        "errors: error_quantiles"),
+    "error_quantiles": (ErrorQuantiles, "sizes: float[n]; levels: float[n]"),
     "curves": (Curves, "knots: float[d, k]; heights: float[d, k, outputs]"),
     "density": (Density, "centres: float[n, d]; quantiles: float[levels]"),
     "machine": (Machine, "design: design; readout: readout; alpha: float"),

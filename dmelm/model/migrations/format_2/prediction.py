@@ -10,4 +10,6 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         fields["is_validation"] = fields.pop("aside")
     if kind == "scaling":
         fields["rare"] = None
+    if kind == "intervals":
+        fields |= {"later": None, "unseen": None}
     return kind, fields
