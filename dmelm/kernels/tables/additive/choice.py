@@ -7,6 +7,7 @@ import numpy as np
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
+from dmelm.kernels.tables.additive.joining import left_out_pulls
 from dmelm.kernels.tables.additive.main_effects import fit_main_effects
 from dmelm.kernels.tables.additive.units import Term
 from dmelm.kernels.tables.losses import LogLink, Loss, Squared
@@ -85,7 +86,7 @@ def _error(
     solution, scores = fitter.settled(), fitter.scores()
     gradient, curvature = solution.derivatives(scores, targets, weights)
     variances = matrix @ solution.uncertainties
-    means = loss.mean(scores - variances * gradient / (1 - np.minimum(variances * curvature, 0.9)))
+    means = loss.mean(scores - variances * left_out_pulls(gradient, variances * curvature))
     means = np.maximum(means, 0.01 * np.median(targets[targets > 0]))
     errors = [(targets - means)[:, 0] ** 2, TWEEDIE.deviance(np.log(means), targets)]
     return float(np.mean(np.log(np.maximum(np.array(errors) @ weights, 1e-300))))

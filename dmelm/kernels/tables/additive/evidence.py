@@ -28,6 +28,8 @@ N_PROBES = 3
 # MacKay's update creeps where components overlap. Powers from 2 up would make it oscillate.
 UPDATE_POWER = 1.4
 MAX_UPDATE = 100.0
+# Classes that a column separates would raise its variance without end.
+MAX_LOGIT_VARIANCE = 400.0
 # A component with fewer degrees of freedom than this stops shrinking, so more rows can revive it.
 IDLE_FREEDOM = 0.02
 # The intercept's prior variance, in units of the scores' variance.
@@ -191,7 +193,9 @@ class Fitter:
             self._update_variances(duals)
             self._update_noise(scores)
             precondition = self.preconditioner(self.linearised(scores)[1])
-            scores = self._adopt_priors(precondition)
+            self._adopt_priors()
+        misfit = curvature.times(times(self.matrix, truths - heights)) + curvature.noise(white)
+        self.null_gradient = misfit[:, 0]
 
     def settled(self) -> Solution:
         """Return the solution with its units' shares of these rows, and their uncertainties."""
@@ -226,6 +230,8 @@ class Fitter:
         ratios = ((found + IDLE_FREEDOM) / (expected + IDLE_FREEDOM)) ** UPDATE_POWER
         variances = solution.variances * np.clip(ratios, 1 / MAX_UPDATE, MAX_UPDATE)
         freedoms = np.add.reduceat(expected, [part.start for part in self.components])
+        if isinstance(solution.loss, Logistic | Softmax):
+            variances = np.minimum(variances, MAX_LOGIT_VARIANCE)
         variances[-1], freedoms[-1] = solution.variances[-1], 1
         self.solution = replace(solution, variances=variances, freedoms=freedoms)
 
@@ -242,14 +248,21 @@ class Fitter:
         dispersion = max(_dispersion(gradient, curvature, self.weights) / unused, least)
         self.solution = replace(solution, dispersion=float(dispersion), limit=limit)
 
-    def _adopt_priors(self, precondition: Preconditioner) -> Array:
-        """Shrink each term as its changed prior asks, and return the new scores."""
-        solution = self.solution
-        heights, duals = precondition(
-            (precondition.masses * solution.heights + solution.duals)[:, None]
-        )
-        self.solution = replace(solution, heights=heights[:, 0], duals=duals[:, 0])
-        return self.scores()
+    def _adopt_priors(self) -> None:
+        """Give the heights the duals that they have under the changed priors."""
+        heights, duals = self.solution.heights.copy(), np.empty_like(self.solution.duals)
+        for prior, root, span in zip(self.priors, self.roots(), self.spans, strict=True):
+            # One right-hand side for each block and score.
+            blocks = heights[span].reshape(prior.n_blocks, prior.block_size, -1).swapaxes(0, 1)
+            covariance = root @ root.T
+            # A centred covariance is singular, and a smooth one nearly so.
+            ridge = (1e-12 * np.trace(covariance) or 1.0) * np.eye(prior.block_size)
+            solved = np.linalg.solve(covariance + ridge, blocks.reshape(prior.block_size, -1))
+            for array, values in ((duals, solved), (heights, covariance @ solved)):
+                array[span] = (
+                    values.reshape(blocks.shape).swapaxes(0, 1).reshape(-1, array.shape[1])
+                )
+        self.solution = replace(self.solution, heights=heights, duals=duals)
 
 
 def finished(solution: Solution, precondition: Preconditioner, observed: Array) -> Solution:

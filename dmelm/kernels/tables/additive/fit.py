@@ -94,7 +94,9 @@ def _with_pairs(
     squares = solution.shares * np.sum(solution.heights**2, axis=1)
     strengths = np.array([squares[span].sum() for span in unit_spans(solution.terms)])
     count = int(MAX_PAIRS / np.sqrt(solution.loss.n_scores))
-    chosen = choose_pairs(variables, rows, gradient, curvature.diagonal, strengths, count)
+    chosen = choose_pairs(
+        variables, rows, gradient, curvature.diagonal, fitter.null_gradient, strengths, count
+    )
     made = [(pair_term(variables, (a, b), all_rows), variance) for a, b, variance in chosen]
     terms = [term for term, _ in made if term]
     if not terms:

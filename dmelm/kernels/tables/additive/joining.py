@@ -13,7 +13,7 @@ from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import score_columns, target_columns
 
 # The approximate leverage can pass 1, where the leave-one-out formula has its pole.
-MAX_LEVERAGE = 0.9
+MAX_LEVERAGE = 0.8
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class FittedLayer:
 
     def _pulls(self, scores: Array, variances: Array, targets: Array, weights: Array) -> Array:
         gradient, curvature = self.derivatives(scores, targets, weights)
-        return np.asarray(gradient / (1 - np.minimum(variances * curvature, MAX_LEVERAGE)))
+        return left_out_pulls(gradient, variances * curvature)
 
     @cached_property
     def _uncertainty(self) -> Additive:
@@ -60,6 +60,12 @@ class FittedLayer:
         return replace(
             model, heights=heights[:-1], centres=0 * model.centres, baseline=0 * model.baseline
         )
+
+
+def left_out_pulls(gradient: Array, leverages: Array) -> Array:
+    """Return how far each row has moved its own score, for each unit of the score's variance."""
+    excess = np.maximum(leverages / MAX_LEVERAGE, 1)
+    return np.asarray(gradient / (excess - leverages))
 
 
 def all_terms(solutions: Sequence[Solution]) -> tuple[list[Term], list[Array]]:

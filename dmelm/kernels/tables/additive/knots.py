@@ -16,6 +16,8 @@ MAX_REPEATS = 64
 MIN_REPEATS = 5
 # So many rows at each end may be wild, and do not stretch the outermost knots by themselves.
 WILD_ROWS = 2
+# The knots reach at most this share of the other rows' range beyond it.
+MARGIN = 0.1
 
 
 def units_of(variable: Variable, rows: Array, n_knots: int, max_repeats: int = 0) -> Units:
@@ -59,7 +61,7 @@ def _fences(values: Array, counts: Array) -> tuple[float, float]:
     low, high = values[np.searchsorted(ends, [WILD_ROWS + 1, ends[-1] - WILD_ROWS])]
     if high <= low:
         return values[0], values[-1]
-    return low - (high - low) / 2, high + (high - low) / 2
+    return low - MARGIN * (high - low), high + MARGIN * (high - low)
 
 
 def _rounded(knots: Array, is_shared: Array) -> Array:
