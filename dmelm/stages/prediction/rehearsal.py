@@ -1,0 +1,148 @@
+"""Scoring a fitted model's recipe on rows of a kind that it has not seen, by quick refits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.examples import Examples
+from dmelm.kernels.randomness import generator
+from dmelm.kernels.tables.variables import LABEL
+from dmelm.model.preprocessing import Rules
+from dmelm.stages.prediction.baselines import decoded, fit_constant
+from dmelm.stages.prediction.column_views import ColumnView
+from dmelm.stages.prediction.refit import refit_predictor
+from dmelm.stages.prediction.validation import (
+    AnyFit,
+    Model,
+    links_of,
+    model_of,
+    uncoded,
+    validate_answers,
+)
+from dmelm.stages.tables.fit import TableFit
+from dmelm.stages.tables.refit import refit
+
+# Enough rows to score, over all folds.
+SCORED_ROWS = 4096
+# Several folds share the cost of one refit, but each keeps at least this many rows.
+MIN_TRAINING_ROWS = 1000
+# A table with more than this many rows for each in its sample is fitted better than a refit is.
+MAX_ROWS_PER_SAMPLED = 1.25
+# The errors of independent causes add up in these scores' squares.
+ROOT_SCORES = ("rmse", "mae")
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    """The scores of some `examples`, and their coded predictions and residuals."""
+
+    scores: dict[str, float]
+    examples: Examples
+    predicted: Array
+    residuals: Array
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """Refits of `fit` on parts of its sample, whose features were made by `rules`."""
+
+    fit: AnyFit
+    rules: Rules
+    views: Sequence[ColumnView]
+
+    def run(self, folds: Sequence[Array], is_later: bool = False) -> Rehearsed:
+        """Return the outcome on the rows of each fold, from a refit on the others.
+
+        A fold is a mask over the sample. A refit on the sample of a longer table errs more than
+        the model does, so it also predicts ordinary held-out rows, and its excess there is removed.
+        """
+        sample, rng = self.fit.sample, generator(0, "rehearsal")
+        is_sampled = self.fit.coded.table.rows.n_rows > MAX_ROWS_PER_SAMPLED * len(sample)
+        is_control = sample.is_validation & is_sampled
+        scored, predicted, controls, controlled = [], [], [], []
+
+        def some(is_eligible: Array, count: float) -> Array:
+            return np.sort(rng.permutation(np.flatnonzero(is_eligible))[: int(count)])
+
+        for in_fold in folds:
+            is_kept = ~in_fold & ~is_control
+            kept = sample[some(is_kept, max(is_kept.sum() / len(folds), MIN_TRAINING_ROWS))]
+            model = self._refitted(replace(kept, is_validation=np.zeros(len(kept), bool)))
+            scored.append(some(in_fold, SCORED_ROWS / len(folds)))
+            rows = self._as_new(sample.rows[scored[-1]], kept.rows, is_later)
+            predicted.append(model.scores(rows))
+            if (is_eligible := is_control & ~in_fold).any():
+                controls.append(some(is_eligible, SCORED_ROWS / 2 / len(folds)))
+                rows = self._as_new(sample.rows[controls[-1]], kept.rows, False)
+                controlled.append(model.scores(rows))
+        examples, outcome = sample[np.concatenate(scored)], np.concatenate(predicted)
+        baseline = sample[~folds[0]] if len(folds) == 1 else sample
+        scores = scores_of(self.fit, examples, outcome, baseline)
+        residuals = examples.targets - outcome
+        if controls:
+            corrected = self._corrected(
+                scores, np.concatenate(controls), np.concatenate(controlled)
+            )
+            residuals *= corrected["rmse"] / scores["rmse"] if scores.get("rmse") else 1.0
+            scores = corrected
+        return Rehearsed(scores, examples, outcome, residuals)
+
+    def _refitted(self, examples: Examples) -> Model:
+        if not isinstance(self.fit, TableFit):
+            return refit_predictor(self.fit.predictor, examples)
+        network = self.fit.model.network
+        if network is not None:
+            plain = replace(examples, rows=examples.rows[:, : self.fit.model.n_plain])
+            network = refit_predictor(network, plain)
+        return refit(self.fit, examples, network)
+
+    def _as_new(self, rows: Array, kept: Array, is_later: bool) -> Array:
+        """Return the features that these rows would have if only the `kept` rows were known.
+
+        A label that those lack loses its code and its target means, and so does a later period.
+        """
+        rows, sources, means = rows.copy(), self.rules.sources, self.rules.means
+        for view in self.views:
+            if view.kind == LABEL:
+                values = view.values(rows)
+                is_new = ~np.isin(values, view.values(kept)) & ~np.isnan(values)
+                places = [at for at, names in enumerate(sources) if view.name in names]
+                rows[np.ix_(is_new, places)] = 0
+                rows[is_new, view.features[0]] = view.unknown
+        if is_later and means is not None:
+            factors = [[means.factors[place] for place in term] for term in means.terms]
+            is_period = [any(one.dates and not one.period for one in term) for term in factors]
+            of_periods = np.flatnonzero(np.repeat(is_period, means.means.shape[1]))
+            rows[:, self.rules.n_plain - means.width + of_periods] = 0
+        return rows
+
+    def _corrected(
+        self, scores: dict[str, float], controls: Array, predicted: Array
+    ) -> dict[str, float]:
+        """Return the scores, better by what the model itself gains on the rows at `controls`."""
+        sample = self.fit.sample
+        places = (np.cumsum(sample.is_validation) - 1)[controls]
+        of_refit, of_model = (
+            scores_of(self.fit, sample[controls], outcome, sample)
+            for outcome in (predicted, self.fit.scores[places])
+        )
+        corrected = dict(scores)
+        for name in scores.keys() & of_refit.keys() & of_model.keys():
+            power = 2 if name in ROOT_SCORES else 1
+            found, refitted, best = (one[name] ** power for one in (scores, of_refit, of_model))
+            # The correction is noisy, so it never passes the model's own score.
+            moved = np.clip(found + best - refitted, min(found, best), max(found, best))
+            corrected[name] = float(moved ** (1 / power))
+        return corrected
+
+
+def scores_of(fit: AnyFit, scored: Examples, predicted: Array, kept: Examples) -> dict[str, float]:
+    """Return the scores of coded predictions, beside those of the `kept` rows' best constant."""
+    model, coding = model_of(fit), fit.coded.coding
+    answers = {
+        "": decoded(predicted, links_of(model), model.targets),
+        "constant_": fit_constant(*uncoded(kept, coding), model.targets).for_rows(len(scored)),
+    }
+    return validate_answers(model, answers, *uncoded(scored, coding)).scores
