@@ -8,6 +8,7 @@ from dmelm.version import __version__
 
 if TYPE_CHECKING:
     from dmelm import datasets, metrics
+    from dmelm.estimators.drift import drift
     from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
     from dmelm.estimators.family import (
         ELMClassifier,
@@ -44,6 +45,7 @@ __all__ = [
     "Regressor",
     "__version__",
     "datasets",
+    "drift",
     "load",
     "metrics",
     "plot",
@@ -56,6 +58,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 # Names are imported on first use, which keeps `dmelm --help` quick.
 _SUBMODULES = ("datasets", "metrics")
 _HOMES = {
+    "estimators.drift": "drift",
     "estimators.ensemble": "EnsembleClassifier EnsembleRegressor",
     "estimators.family": "ELMClassifier ELMRegressor HFSRClassifier HFSRRegressor "
     "LLMClassifier LLMRegressor",

@@ -87,6 +87,10 @@ def _moved_edges(old: Shares, new: Shares, least: float) -> Iterator[tuple[int, 
         yield place, edge, bool(is_below[place, edge])
 
 
+def _against(share: float) -> str:
+    return f"against {percent(share)} in training"
+
+
 def _called(name: str) -> str:
     return f"column {name!r}" if name.isdecimal() else repr(name)
 
@@ -108,7 +112,7 @@ def _emptied(
     changes = []
     for place in np.flatnonzero(has_grown(old, new) & (surprise(old, new) >= least)):
         name, before, after = names[place], float(old.values[place]), float(new.values[place])
-        text = f"{_called(name)} is empty in {percent(after)} of the rows, against {percent(before)} in training"
+        text = f"{_called(name)} is empty in {percent(after)} of the rows, {_against(before)}"
         changes.append(Change(name, EMPTIED, after, before, text))
     return changes
 
@@ -149,7 +153,7 @@ def _new_labels(column: ColumnProfile, found: Counts, rules: Rules, least: float
     if column.kind == TEXTS:
         # The vocabulary came from the training texts, so other texts always know it less well.
         is_large = after - before >= LARGE_DIFFERENCE and found.n_filled >= MIN_ROWS_FOR_GAPS
-        text = f"has no known word in {percent(after)} of its texts, against {percent(before)} in training"
+        text = f"has no known word in {percent(after)} of its texts, {_against(before)}"
     else:
         is_large = after - before >= min(LARGE_DIFFERENCE, before, (1 - before) / 2)
         rows = "1 row" if found.n_unseen == 1 else f"{found.n_unseen:,} rows"
