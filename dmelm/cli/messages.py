@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import TextIOWrapper
 from typing import Any
@@ -15,11 +15,14 @@ from rich.console import Console
 
 from dmelm.cli.stopping import INTERRUPTED
 from dmelm.errors import InputError, printable, without_secrets
+from dmelm.kernels.wording import readable_number
 
 USER_MISTAKE = 2
 FAILURE = 1
 # The simple models whose scores are printed for comparison.
 BASELINES = ("ridge", "constant")
+# Of more classes, only those that are found least often are printed.
+PRINTED_CLASSES = 10
 RESUME = "the same command again resumes"
 
 # Paths and names are the user's text, so nothing in them is markup.
@@ -137,9 +140,33 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
             yield from _pairs(group, summary[group])
+    yield from _other_scores(summary)
+    yield from _class_lines(summary.get("by_class", ()))
     for name in ("output", "embedding", "markers", "model", "report", "verified"):
         if name in summary:
             yield name, summary[name]
+
+
+def _other_scores(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the scores on later rows and on unseen subjects, each with when it applies."""
+    if later := summary.get("later_rows"):
+        yield "later rows", f"expect these for a {later['column']!r} after the table's"
+        yield from _pairs("  scores", later["scores"])
+    if unseen := summary.get("unseen_subjects"):
+        yield "unseen", f"expect these for a {unseen['column']!r} that is not in the table"
+        yield from _pairs("  scores", unseen["scores"])
+
+
+def _class_lines(classes: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    if n_more := max(len(classes) - PRINTED_CLASSES, 0):
+        classes = sorted(classes, key=lambda row: (row["recall"] is None, row["recall"] or 0))
+    for row in classes[:PRINTED_CLASSES]:
+        name = repr(row["class"]) + (f" of target {row['output'] + 1}" if "output" in row else "")
+        known = [key for key in ("precision", "recall") if row[key] is not None]
+        figures = [f"{row['n_rows']:,} rows", *(f"{key} {_short(row[key])}" for key in known)]
+        yield "class", f"{name}: {', '.join(figures)}"
+    if n_more:
+        yield "class", f"and {n_more:,} with a higher recall, which --json lists"
 
 
 def _pairs(group: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -153,4 +180,4 @@ def _pairs(group: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return readable_number(value) if isinstance(value, float) else str(value)

@@ -29,7 +29,7 @@ def rules_notices(rules: Rules) -> list[str]:
     notices += [
         f"{column.name!r} is capped at its {MAX_CATEGORIES} commonest labels; others are zeros"
         for column in rules.categories
-        if len(column.labels) == MAX_CATEGORIES
+        if len(column.labels) == MAX_CATEGORIES and not rules.layer_inputs
     ]
     notices += [
         f"{column.name!r} holds dates, read as {column.layout}"
@@ -50,14 +50,30 @@ def rules_notices(rules: Rules) -> list[str]:
 
 
 def describe_rules(rules: Rules) -> dict[str, Any]:
-    """Return what each column became, as JSON values."""
+    """Return what each column became, as JSON values.
+
+    `gaps` are the shares in a sample, of the columns that are not numbers.
+    """
+    n_labels = {column.name: len(column.labels) for column in rules.categories}
+    dates, texts = {rule.name: rule.parts for rule in rules.dates}, {}
+    if inputs := rules.layer_inputs:
+        n_labels |= {column.name: len(column.labels) for column in inputs.codes}
+        texts = {column.name: len(column.vocabulary) for column in inputs.words}
+        for calendar in inputs.calendars:
+            dates[calendar.name] += calendar.parts
+    gaps = {}
+    if profile := rules.profile:
+        gaps = {column.name: 1 - column.n_filled / profile.n_rows for column in profile.others}
     return {
         "numbers": {
             column.name: {"width": column.width or 1, "gaps": column.gaps}
             for column in rules.numbers
         },
         "categories": {column.name: list(column.labels) for column in rules.categories},
-        "dates": {rule.name: rule.parts for rule in rules.dates},
+        "n_labels": n_labels,
+        "dates": dates,
+        "texts": texts,
+        "gaps": gaps,
         "target_means": _describe_means(rules.means) if rules.means else {},
         "left_out": dict(rules.left_out),
         "missing": list(rules.spelling.missing),
