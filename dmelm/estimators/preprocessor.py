@@ -27,7 +27,7 @@ from dmelm.stages.prediction.table import beside_rows
 from dmelm.stages.preprocessing.columns import ModelColumns
 from dmelm.stages.preprocessing.fit import fit_features
 from dmelm.stages.preprocessing.folds import split_keys
-from dmelm.stages.preprocessing.inference import Options
+from dmelm.stages.preprocessing.inference import LAYERED, ONE_HOT, Options
 from dmelm.stages.preprocessing.matching import Substitutes
 from dmelm.stages.preprocessing.task import CLASSIFICATION, REGRESSION, find_task
 from dmelm.stages.preprocessing.terms import Supervision
@@ -58,12 +58,12 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         The decimal mark of numbers that are held as text.
     date_format : str or None, default=None
         The `strftime` pattern of dates that are held as text, where day and month are in doubt.
-    encoding : {"onehot", "auto", "layers"}, default="onehot"
+    encoding : {"onehot", "auto"}, default="onehot"
         With "auto", a date becomes a trend and cycles. Given `y`, a column of over 64 labels
         becomes its labels' shrunken mean targets, as do the dates' grains and the pairs of columns
         that help. `fit_transform` then cross-fits them, so that no row sees its own target: train
-        on its result, and not on that of `transform`. "layers" adds the flags, codes and words
-        that only `Regressor` and `Classifier` read.
+        on its result, and not on that of `transform`. One that belongs to a `Regressor` or a
+        `Classifier` has "layers" or "additive", which add flags, codes and words for those alone.
     split : {"random", "time"}, default="random"
         With "time", the folds of that cross-fitting are runs of rows.
     task : {"auto", "regression", "classification"}, default="auto"
@@ -99,17 +99,18 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
     task: str = field(default="auto", kw_only=True)
     random_state: Any = field(default=0, kw_only=True)
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, weights: Any = None) -> Self:
         """Learn the rules from a dataframe, or from a NumPy, sparse, dask or zarr array.
 
-        With `groups`, the folds of target means hold whole groups.
+        With `groups`, the folds of target means hold whole groups. `weights` are those of the rows
+        in the target means.
         """
-        self._fit(X, y, groups)
+        self._fit(X, y, groups, weights)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None, weights: Any = None) -> Any:
         """Learn the rules, and return the features of the same rows, with means cross-fitted."""
-        return self._returned(X, self._fit(X, y, groups))
+        return self._returned(X, self._fit(X, y, groups, weights))
 
     def transform(self, X: Any) -> Any:
         """Return the features in float64. A lazy input gives a lazy dask array.
@@ -134,12 +135,12 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         # A dataframe has no mask, so it gets the filled values of the rows that are mostly gaps.
         return (np.ma.getdata(values) if is_frame else values).astype(np.float64, copy=False)
 
-    def _fit(self, X: Any, y: Any, groups: Any) -> ArrayDataset:
+    def _fit(self, X: Any, y: Any, groups: Any, weights: Any) -> ArrayDataset:
         """Fit, and return the features of the training rows."""
         options = preprocessor_options(self)
         has_names = isinstance(X, Dataset) or is_table(X) or feature_axes_of(X)
         dataset = as_dataset(X if has_names else self._checked(matrix_of(X), reset=True))
-        supervise = None if y is None else partial(self._supervision, dataset, y, groups)
+        supervise = None if y is None else partial(self._supervision, dataset, y, groups, weights)
         features = fit_features(dataset, options, supervise)
         assert features.rules is not None
         self._state = features.rules
@@ -152,7 +153,9 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
             base.note_columns(self, len(dataset.names), dataset.names)
         return features
 
-    def _supervision(self, dataset: Dataset, y: Any, groups: Any, n_rows: int) -> Supervision:
+    def _supervision(
+        self, dataset: Dataset, y: Any, groups: Any, weights: Any, n_rows: int
+    ) -> Supervision:
         by_time, runner = self.split == "time", dataset.runner
         if groups is not None and by_time:
             raise InputError('give groups or split="time", not both')
@@ -168,7 +171,9 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
             groups = None if groups is None else beside_rows("groups", groups, n_rows, 1, None)
             seed = parameters.resolve_seed(self.random_state)
             keys = split_keys(runner, targets, by_time, seed, groups)
-        return Supervision(targets, keys, has_labels, by_time)
+        if weights is not None:
+            weights = beside_rows("sample_weight", weights, n_rows, 1, "float64")
+        return Supervision(targets, keys, has_labels, by_time, groups is not None, weights)
 
     def _precede(self, following: base.Estimator[Any]) -> None:
         self._following = following._substitutes()
@@ -214,16 +219,14 @@ def preprocessor_options(model: Preprocessor) -> Options:
     spelling = Spelling(markers(model.missing), model.decimal)
     parameters.one_of("split", model.split, ("random", "time"))
     parameters.one_of("task", model.task, ("auto", REGRESSION, CLASSIFICATION))
-    encoding = parameters.one_of("encoding", model.encoding, ("onehot", "auto", "layers"))
     return Options(
         columns,
         drop,
         categorical,
         spelling,
         model.normalize,
-        encodes=encoding != "onehot",
+        encoding=parameters.one_of("encoding", model.encoding, (ONE_HOT, "auto", *LAYERED)),
         date_format=model.date_format,
-        for_layers=encoding == "layers",
     )
 
 

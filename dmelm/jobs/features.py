@@ -98,13 +98,17 @@ class Features:
         return replace(source.dataset(), runner=runner, store=store, fingerprint=fingerprint)
 
     def prepare(
-        self, dataset: TableDataset | ArrayDataset, y: Any = None, groups: Any = None
+        self,
+        dataset: TableDataset | ArrayDataset,
+        y: Any = None,
+        groups: Any = None,
+        weights: Any = None,
     ) -> ArrayDataset:
         """Fit the preprocessor, and return the features of the dataset."""
         if self.preprocessor is None:
             assert isinstance(dataset, ArrayDataset)
             return dataset
-        features: ArrayDataset = self.preprocessor.fit_transform(dataset, y, groups)
+        features: ArrayDataset = self.preprocessor.fit_transform(dataset, y, groups, weights)
         self._count(fitted_record(self.preprocessor))
         return features
 
@@ -124,4 +128,4 @@ class Features:
 
     def _count(self, rules: Rules) -> None:
         self.width = self.input.feature_width = max(rules.width, 1)
-        self.n_candidates = len(candidates(rules)) if self._options.encodes else 0
+        self.n_candidates = len(candidates(rules, self._options)) if self._options.encodes else 0

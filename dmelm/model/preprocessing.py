@@ -109,9 +109,8 @@ class Rules:
     @property
     def keeps_sparse(self) -> bool:
         """Whether the features of sparse rows are sparse: zeros stay, and no row is masked."""
-        return not (
-            self.columns or self.skips or self.spelling.missing or self.width > self.n_plain
-        )
+        has_flags = self.width > self.n_plain
+        return not (self.columns or self.skips or self.spelling.missing or has_flags)
 
     @property
     def n_numbers(self) -> int:

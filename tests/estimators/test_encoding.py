@@ -31,14 +31,17 @@ def shops(rng, n_rows=6000, n_labels=400):
 def test_means_are_those_of_a_plain_loop_over_the_other_kept_folds(rng):
     keys, folds = rng.integers(30, size=600).astype(np.uint64), rng.integers(5, size=600)
     y = rng.standard_normal((30, 2))[keys] + rng.standard_normal((600, 2))
+    weights = rng.uniform(0.5, 2, 600)
     parts = [
-        label_sums.label_sums(keys[rows], folds[rows], y[rows], keys[:0], 1, 100)
+        label_sums.label_sums(
+            keys[rows], label_sums.Residuals(y[rows], folds[rows], weights[rows]), keys[:0], 1, 100
+        )
         for rows in np.split(np.arange(600), [0, 1, 250])
     ]
     totals = label_sums.join_sums(*parts).totals
-    seen = (keys[:, None] == keys) & (folds[:, None] != folds) & (folds != 4)
+    seen = weights * ((keys[:, None] == keys) & (folds[:, None] != folds) & (folds != 4))
     tried = [seen @ y / (seen.sum(axis=1, keepdims=True) + m) for m in label_sums.PRIOR_ROWS]
-    best = min(tried, key=lambda means: ((y - means) ** 2).sum())
+    best = min(tried, key=lambda means: (weights @ (y - means) ** 2).sum())
     np.testing.assert_allclose(label_sums.means_by_term([totals])[1][keys, folds], best)
 
 

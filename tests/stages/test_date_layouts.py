@@ -23,7 +23,7 @@ def blocks_of(dates, n_blocks=1):
 
 
 def fitted(dates, date_format=None):
-    options = Options(encodes=True, date_format=date_format)
+    options = Options(encoding="auto", date_format=date_format)
     return learn(Runner(in_process=True), blocks_of(dates), 1, options, WorkStore())
 
 

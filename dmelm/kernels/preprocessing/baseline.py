@@ -73,21 +73,22 @@ class Baseline:
         return np.asarray(self.code(targets) - fitted)
 
 
-def fit_baseline(features: Array, targets: Array, code: TargetCode) -> Baseline:
+def fit_baseline(features: Array, targets: Array, weights: Array, code: TargetCode) -> Baseline:
     """Return the ridge fit. A label's mean residual is less noisy than its mean target."""
     coded, width = code(targets), features.shape[1]
-    coefficients, centre = np.zeros((width, coded.shape[1])), features.mean(axis=0)
+    coefficients, centre = np.zeros((width, coded.shape[1])), np.average(features, 0, weights)
     if width <= min(MAX_FEATURES, len(features) / MIN_ROWS_A_FEATURE):
         scales = np.abs(features - centre).max(axis=0)
         scales = np.where(scales > 1e-12 * np.abs(centre), scales, np.inf)
-        scaled = (features - centre) / scales
+        roots = np.sqrt(weights)[:, None]
+        scaled = (features - centre) / scales * roots
         gram = scaled.T @ scaled
         gram += np.diag(1e-3 * gram.diagonal() + 1e-6)
-        coefficients = np.linalg.solve(gram, scaled.T @ coded) / scales[:, None]
-    intercept = coded.mean(axis=0) - centre @ coefficients
+        coefficients = np.linalg.solve(gram, scaled.T @ (roots * coded)) / scales[:, None]
+    intercept = np.average(coded, 0, weights) - centre @ coefficients
     baseline = Baseline(code, coefficients, intercept, coded.min(axis=0), coded.max(axis=0))
     # Clipping moves the residuals' mean, which every label's mean would otherwise share.
-    shift = baseline.residuals(features, targets).mean(axis=0)
+    shift = np.average(baseline.residuals(features, targets), 0, weights)
     return Baseline(
         code, coefficients, intercept + shift, baseline.low + shift, baseline.high + shift
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from dmelm.kernels.randomness import mixed
 # A key's high bits number its term, so that sorted keys keep each term's together.
 HASH_BITS = 52
 MAX_TERMS = 2 ** (64 - HASH_BITS) - 1
+# The most labels of one column whose text a model keeps, in about 4 MB.
+MAX_NAMED_LABELS = 200_000
 # Each grain's length in seconds, and after how many it repeats, or 0 for never.
 GRAINS = {
     "week": (WEEK, 0),
@@ -37,6 +40,8 @@ class Factor:
 
     `labels` are the commonest ones, by which `labels_of` reads a column that was saved in another
     type. They are None in a model whose keys were hashed from the cells as they were written.
+    `all_labels` are those of all training rows, for an export that cannot hash text. They are None
+    for dates, and where there were over `MAX_NAMED_LABELS`.
     """
 
     name: str
@@ -45,6 +50,7 @@ class Factor:
     step: int = 0
     period: int = 0
     labels: tuple[str, ...] | None = ()
+    all_labels: tuple[str, ...] | None = None
 
     @property
     def title(self) -> str:
@@ -73,6 +79,23 @@ def hashes_of(
         steps = steps % factor.period if factor.period else steps
         hashes.append(np.nan_to_num(steps, nan=2.0**62).astype(np.int64).view(np.uint64))
     return hashes
+
+
+def named_labels(factor: Factor, table: Any, spelling: Spelling) -> tuple[str, ...] | None:
+    """Return a block's part of the factor's `all_labels`."""
+    if factor.dates:
+        return None
+    [place] = require_places([factor.name], table.column_names, "the model's column")
+    labels = _words(factor, distinct_cells(table[place])[0], spelling)
+    return tuple(labels.drop_null().to_pylist())
+
+
+def joined_labels(*parts: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """Return the labels of all the parts, or None once there are too many."""
+    if None in parts:
+        return None
+    labels = dict.fromkeys(chain.from_iterable(part or () for part in parts))
+    return tuple(labels) if len(labels) <= MAX_NAMED_LABELS else None
 
 
 def _words(factor: Factor, cells: Any, spelling: Spelling) -> Any:

@@ -17,6 +17,20 @@ MAX_VALUES = 2**23
 
 
 @dataclass(frozen=True)
+class Residuals:
+    """Some rows' residuals, of shape (n, targets), their folds, and weights of about 1."""
+
+    values: Array
+    folds: Array
+    weights: Array
+
+    @property
+    def scaled(self) -> Array:
+        """The residuals times the roots of their weights, whose squares add up to the loss."""
+        return np.asarray(self.values * np.sqrt(self.weights)[:, None])
+
+
+@dataclass(frozen=True)
 class LabelSums:
     """For each sorted key and each fold, the count of rows and then the sum of each target.
 
@@ -39,20 +53,23 @@ def most_keys(n_targets: int) -> int:
     return MAX_VALUES // (N_FOLDS * (1 + n_targets))
 
 
-def totals_by_code(codes: Array, n_codes: int, folds: Array, targets: Array) -> Array:
-    """Return counts and sums, of shape (n_codes, N_FOLDS, 1 + n_targets)."""
+def totals_by_code(
+    codes: Array, n_codes: int, folds: Array, targets: Array, weights: Array
+) -> Array:
+    """Return weighted counts and sums, of shape (n_codes, N_FOLDS, 1 + n_targets)."""
     entries = codes * N_FOLDS + folds
-    columns = [np.bincount(entries, column, n_codes * N_FOLDS) for column in (None, *targets.T)]
+    columns = [
+        np.bincount(entries, column, n_codes * N_FOLDS)
+        for column in (weights, *weights * targets.T)
+    ]
     return np.stack(columns, axis=-1, dtype=np.float64).reshape(n_codes, N_FOLDS, len(columns))
 
 
-def label_sums(
-    keys: Array, folds: Array, targets: Array, common: Array, rank: int, most: int
-) -> LabelSums:
+def label_sums(keys: Array, rows: Residuals, common: Array, rank: int, most: int) -> LabelSums:
     """Return the sums of one term's rows. Keys among the sorted `common` ones get rank 0."""
     codes, distinct = factorized(keys)
     order = np.argsort(distinct)
-    totals = totals_by_code(codes, len(distinct), folds, targets)[order]
+    totals = totals_by_code(codes, len(distinct), rows.folds, rows.values, rows.weights)[order]
     ranks = np.where(places_in(common, distinct[order]) >= 0, 0, rank).astype(np.int8)
     return LabelSums(distinct[order], totals, ranks, most)
 

@@ -9,6 +9,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array, first_near_minimum
 from dmelm.kernels.preprocessing.factors import MAX_TERMS, Factor, Term, factorized, term_keys
 from dmelm.kernels.preprocessing.label_sums import (
+    Residuals,
     best_prior_rows,
     seen_by_fold,
     shrunken_means,
@@ -47,19 +48,20 @@ def choose_terms(
     factors: Sequence[Factor],
     hashes: Sequence[Array],
     one_hot: Collection[int],
-    folds: Array,
-    residuals: Array,
+    rows: Residuals,
     by_time: bool,
+    has_extras: bool = True,
 ) -> list[Term]:
     """Return the terms to encode: each informative column, then the best grains and pairs.
 
-    Factors that are `one_hot` have features already, and serve only in pairs.
+    Factors that are `one_hot` have features already, and serve only in pairs. Without `has_extras`
+    no pair is tried.
     """
-    flat, trials = residuals.ravel(), list[_Trial]()
+    flat, trials = rows.scaled.ravel(), list[_Trial]()
     strengths: dict[int, float] = {}
     seen = set[tuple[str, int, int]]()
     for place, factor in enumerate(factors):
-        trial = _tried((place,), hashes, folds, residuals)
+        trial = _tried((place,), hashes, rows)
         # A grain finer than the dates themselves repeats the one before it.
         identity = (factor.name, factor.period, trial.n_labels)
         # In a time split, a period that lies within one fold says nothing of later rows.
@@ -76,27 +78,29 @@ def choose_terms(
         for place, evidence in strengths.items()
         if MIN_COLUMN_EVIDENCE < evidence < np.inf and not factors[place].dates
     ]
-    for pair in _pairs(factors, strengths, one_hot) if len(folds) >= MIN_PAIRED_ROWS else ():
-        trial = _tried(pair, hashes, folds, residuals)
+    has_pairs = has_extras and len(rows.folds) >= MIN_PAIRED_ROWS
+    for pair in _pairs(factors, strengths, one_hot) if has_pairs else ():
+        trial = _tried(pair, hashes, rows)
         # Rows that are near in time are correlated, so a time split overstates the evidence.
         if trial.evidence > MIN_EXTRA_EVIDENCE and (trial.is_steady or not by_time):
             trials = _strongest([*trials, trial], MAX_COMPARED)
     return [*columns, *_stepwise(trials, columns, flat)][:MAX_TERMS]
 
 
-def _tried(term: Term, hashes: Sequence[Array], folds: Array, residuals: Array) -> _Trial:
+def _tried(term: Term, hashes: Sequence[Array], rows: Residuals) -> _Trial:
     """Return how well a term's means from the other folds predict each fold."""
     codes, distinct = factorized(term_keys(hashes, term, 0))
-    totals = totals_by_code(codes, len(distinct), folds, residuals)
+    folds, residuals = rows.folds, rows.scaled
+    totals = totals_by_code(codes, len(distinct), folds, rows.values, rows.weights)
     others = seen_by_fold(totals)
     feature = shrunken_means(others, best_prior_rows(totals))[codes, folds]
     # Each fold's overall mean is removed, so that it is not credited to the labels.
-    sums = totals_by_code(np.zeros_like(folds), 1, folds, feature)[0]
-    feature -= shrunken_means(sums, 1e-9)[folds]
+    sums = totals_by_code(np.zeros_like(folds), 1, folds, feature, rows.weights)[0]
+    feature = (feature - shrunken_means(sums, 1e-9)[folds]) * np.sqrt(rows.weights)[:, None]
     by_fold = np.bincount(folds, np.einsum("ij,ij->i", feature, residuals))
     agreement, size = max(float(by_fold.sum()), 0.0), np.vdot(feature, feature)
     evidence = agreement**2 / (size * np.mean(residuals**2)) if agreement and size > 1e-12 else 0.0
-    coverage = totals[..., 0][others[..., 0] > 0].sum() / len(folds)
+    coverage = totals[..., 0][others[..., 0] > 0].sum() / rows.weights.sum()
     flat = feature.astype(np.float32).ravel()
     return _Trial(term, flat, evidence, coverage, len(distinct), bool((by_fold >= 0).all()))
 

@@ -19,8 +19,10 @@ from dmelm.kernels.preprocessing.values import Spelling
 
 T = TypeVar("T")
 
-# This many labels estimate the number of all to within 2%.
-COUNTED_LABELS = 4096
+# Up to this many labels are counted exactly, and so many estimate the number of more to within 1%.
+COUNTED_LABELS = 2**14
+# So many of a block's cells show whether a column of text holds vectors.
+FIRST_CELLS = 4096
 # The earliest and the latest times give the span of a column, and so many give its step as well.
 END_TIMES = 256
 
@@ -44,6 +46,11 @@ class LabelCounts:
         labels = labels_of(words, spelling)
         counts = np.asarray(counts.filter(labels.is_valid()))
         return _counted(labels.drop_null(), counts, int(counts.sum()), 1.0)
+
+    @classmethod
+    def of_words(cls, words: Any) -> "LabelCounts":
+        """Return the counts of Arrow text that has no gaps and one spelling already."""
+        return _counted(words, np.ones(len(words)), len(words), 1.0)
 
     @property
     def n_distinct(self) -> float:
@@ -134,7 +141,7 @@ def summarize(
         if is_plain and kinds.is_numeric(cells.type):
             continue
         is_text = is_plain and kinds.is_text(cells.type)
-        if is_text and parses_text and holds_vectors(spelling.words(cells[:COUNTED_LABELS])):
+        if is_text and parses_text and holds_vectors(spelling.words(cells[:FIRST_CELLS])):
             cells = parse_vectors(Spelling(spelling.missing).words(cells))[0]
         if kinds.is_vector(cells.type) and (width := kinds.vector_width(cells)):
             # The pass that makes the features names the row of a vector of another length.

@@ -1,6 +1,7 @@
 """Short texts as their words and their pairs of neighbouring words."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{
 SEPARATORS = r"[^\pL\pM\pN]+"
 # The groups of a UUID or of a hardware address repeat by chance, and are not words.
 HEXADECIMAL = r"^[-:{}0-9a-fA-F]+$"
-# Each word or pair is a unit of the additive layer, whose cost grows with their number.
-MAX_WORDS = 4096
+# Each word or pair is a unit of the additive layer, and is stored as text.
+MAX_WORDS = 2**14
 # Each slot is a feature of every row. A longer text keeps its rarest words, which say most.
 MAX_SLOTS = 96
 
@@ -85,6 +86,17 @@ def fit_words(name: str, distinct: Any) -> Words:
     kept = order[counts[order] > 1]
     longest = np.bincount(rows[np.isin(codes, kept)]).max()
     return Words(name, tuple(known.take(kept).to_pylist()), int(min(longest, MAX_SLOTS)))
+
+
+def with_rare_words(rule: Words, counted: Sequence[str]) -> Words:
+    """Return the rule with these words too, which take the places of its rarest pairs."""
+    known = set(rule.vocabulary)
+    added = [word for word in counted if word not in known]
+    pairs = [term for term in rule.vocabulary if " " in term]
+    n_dropped = max(len(known) + len(added) - MAX_WORDS, 0)
+    dropped = set(pairs[::-1][:n_dropped])
+    vocabulary = [*(term for term in rule.vocabulary if term not in dropped), *added]
+    return replace(rule, vocabulary=tuple(vocabulary[:MAX_WORDS]))
 
 
 def _known_once(rows: Array, terms: Any, vocabulary: Any) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "target_means": (TargetMeans, "factors: factor list; terms: int list list; keys: int[n]; "
         "means: float[n, targets]; is_capped: bool"),
     "factor": (Factor, "name: str; dates: dates | none; grain: str; step: int; period: int; "
-        "labels: str list | none"),
+        "labels: str list | none; all_labels: str list | none"),
     "numbers": (Numbers, "name: str; width: int | none; gaps: float"),
     "categories": (Categories, "name: str; labels: str list"),
     "spelling": (Spelling, "missing: str list; decimal: str | none; gaps: str list"),

@@ -16,6 +16,8 @@ from dmelm.engine.running import Runner, task
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.factors import (
     hashes_of,
+    joined_labels,
+    named_labels,
     term_keys,
     terms_of,
 )
@@ -23,6 +25,7 @@ from dmelm.kernels.preprocessing.label_sums import (
     MAX_VALUES,
     N_FOLDS,
     LabelSums,
+    Residuals,
     join_sums,
     label_sums,
     means_by_term,
@@ -31,7 +34,7 @@ from dmelm.kernels.preprocessing.label_sums import (
 from dmelm.kernels.preprocessing.selection import MAX_COMPARED, MAX_EXTRAS
 from dmelm.kernels.preprocessing.target_means import TargetMeans, or_prior
 from dmelm.model.preprocessing import Rules
-from dmelm.stages.preprocessing.folds import folds_of, has_target
+from dmelm.stages.preprocessing.folds import folds_of
 from dmelm.stages.preprocessing.inference import Options, require_features
 from dmelm.stages.preprocessing.terms import (
     COMPARED_VALUES,
@@ -40,6 +43,7 @@ from dmelm.stages.preprocessing.terms import (
     Supervision,
     choosing,
     sample_size,
+    usable_weights,
 )
 from dmelm.storage.work import Stage, WorkStore
 
@@ -54,8 +58,16 @@ class Encoded:
     by_fold: Array
 
 
+@dataclass(frozen=True)
+class TermSums:
+    """The sums of some rows for all terms, and the text of each factor's labels among them."""
+
+    sums: LabelSums
+    labels: tuple[tuple[str, ...] | None, ...]
+
+
 CHOICE = Stage("terms", ChosenTerms)
-SUMS = Stage("label_sums", LabelSums)
+SUMS = Stage("label_sums", TermSums)
 ENCODED = Stage("means", Encoded)
 
 
@@ -72,7 +84,7 @@ def encode(
 
     `fingerprint` must cover the rules, the rows, their targets and their split.
     """
-    build = partial(choosing, runner, rules, blocks, supervision, bool(options.columns))
+    build = partial(choosing, runner, rules, blocks, supervision, options)
     chosen = runner.persist_pass(
         "terms", store.get_or_compute(CHOICE, (fingerprint, options), build)
     )
@@ -82,8 +94,8 @@ def encode(
 
     def summing() -> Delayed:
         size = 8 * min(MAX_VALUES, n_keys * N_FOLDS * 2 * (1 + len(blocks) // MOST_SAMPLE_ROWS))
-        sums = Pass(_sum, blocks, supervision.targets, supervision.split_keys, chosen.value)
-        total = sums.reduce(runner, "means", join_sums, store.checkpoints(SUMS, chosen.key), size)
+        sums = Pass(_sum, blocks, *supervision.arrays, chosen.value)
+        total = sums.reduce(runner, "means", _joined, store.checkpoints(SUMS, chosen.key), size)
         return task(_encoded, total, chosen.value)
 
     encoded = runner.persist_pass("means", store.get_or_compute(ENCODED, chosen.key, summing)).value
@@ -110,26 +122,40 @@ def encoding_needs(blocks: Blocks, n_factors: int) -> list[Need]:
     ]
 
 
-def _sum(start: int, block: Any, targets: Array, keys: Array, choice: ChosenTerms) -> LabelSums:
-    rules, is_used = replace(choice.plain, layer_inputs=None), has_target(targets)
+def _sum(
+    start: int, block: Any, targets: Array, keys: Array, weights: Array | None, choice: ChosenTerms
+) -> TermSums:
+    rules = replace(choice.plain, layer_inputs=None)
+    weights = usable_weights(targets, weights) / choice.mean_weight
+    is_used = weights > 0
     residuals = choice.baseline.residuals(rules(start, block)[is_used], targets[is_used])
+    rows = Residuals(residuals, folds_of(keys[is_used]), weights[is_used])
     all_hashes = hashes_of(choice.factors, block, rules.spelling, start + 1)
-    hashes = [column[is_used] for column in all_hashes]
-    folds, most = folds_of(keys[is_used]), most_keys(residuals.shape[1])
+    hashes, most = [column[is_used] for column in all_hashes], most_keys(residuals.shape[1])
     parts = []
     for number, term in enumerate(choice.terms):
         labels = term_keys(hashes, term, number)
-        parts.append(label_sums(labels, folds, residuals, choice.common, len(term), most))
+        parts.append(label_sums(labels, rows, choice.common, len(term), most))
         if sum(len(part.keys) for part in parts) > most:
             parts = [join_sums(*parts)]
-    return join_sums(*parts)
+    named = (joined_labels(named_labels(one, block, rules.spelling)) for one in choice.factors)
+    return TermSums(join_sums(*parts), tuple(named))
 
 
-def _encoded(sums: LabelSums, choice: ChosenTerms) -> Encoded:
+def _joined(*parts: TermSums) -> TermSums:
+    labels = map(joined_labels, *(part.labels for part in parts))
+    return TermSums(join_sums(*(part.sums for part in parts)), tuple(labels))
+
+
+def _encoded(total: TermSums, choice: ChosenTerms) -> Encoded:
+    sums = total.sums
     cuts = np.searchsorted(terms_of(sums.keys), range(1, len(choice.terms)))
     whole, by_fold = (one.astype(np.float32) for one in means_by_term(np.split(sums.totals, cuts)))
-    means = TargetMeans(choice.factors, choice.terms, sums.keys, whole, sums.is_capped)
-    return Encoded(means, by_fold)
+    factors = tuple(
+        replace(factor, all_labels=None if labels is None else tuple(sorted(labels)))
+        for factor, labels in zip(choice.factors, total.labels, strict=True)
+    )
+    return Encoded(TargetMeans(factors, choice.terms, sums.keys, whole, sums.is_capped), by_fold)
 
 
 def _cross_fit(plain: Rules, start: int, block: Any, keys: Array, encoded: Encoded) -> Array:

@@ -17,10 +17,11 @@ from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
 from dmelm.stages.drift.profiling import with_final_profile
 from dmelm.stages.preprocessing.encoding import cross_fitted, encode
+from dmelm.stages.preprocessing.folds import shared_by_copies
 from dmelm.stages.preprocessing.inference import Options, require_features
 from dmelm.stages.preprocessing.remarks import rules_notices
 from dmelm.stages.preprocessing.rules import learn, prepared
-from dmelm.stages.preprocessing.terms import Supervision, candidates
+from dmelm.stages.preprocessing.terms import Supervision, candidates, with_few_labels
 from dmelm.storage.records import digest
 
 
@@ -84,7 +85,9 @@ def _array_rules(array: ArrayDataset, places: Sequence[int], options: Options) -
         # With no gaps to fill there is nothing to learn.
         spelling, normalize = options.spelling, options.normalize
         return Rules(n_inputs, np.array(places), (), (), (), spelling, None, normalize)
-    options = replace(options, columns=tuple(map(str, places)), drop=())
+    # The layers learn from gaps. In a file, though, an empty row is a masked point of a grid.
+    skips_rows = array.is_strict or not options.for_layers
+    options = replace(options, columns=tuple(map(str, places)), drop=(), skips_rows=skips_rows)
     return learn(array.runner, array.read(), n_inputs, options, array.store, array.fingerprint)
 
 
@@ -103,15 +106,22 @@ def _table_features(
     rules = replace(rules, n_inputs=len(table.names), places=np.array(places)[rules.places])
 
     preparing: Callable[[da.Array], da.Array] | None = None
-    if supervise and options.encodes and candidates(rules):
+    factors = candidates(rules, options) if options.encodes else []
+    if supervise and (factors or (options.encodes and rules.dates)):
         supervision = supervise(len(blocks))
-        blocks = table.select(places, rules.width + len(candidates(rules)))
+        blocks = table.select(places, with_few_labels(rules).width + len(factors))
+        if not (supervision.by_time or supervision.by_group):
+            about = (table, rules, blocks, supervision.targets, supervision.has_labels)
+            keys = shared_by_copies(supervision.split_keys, *about)
+            supervision = replace(supervision, split_keys=keys)
         key = digest([table.fingerprint, rules, supervision.has_labels, supervision.by_time])
         rules, encoded = encode(runner, rules, blocks, supervision, options, store, key)
         if encoded is not None:
             preparing = partial(cross_fitted, rules, encoded, supervision.split_keys)
             # A predictor must hold out the fold whose targets no training row's means have seen.
             table = replace(table, split_keys=supervision.split_keys)
+    elif options.for_layers:
+        rules = with_few_labels(rules)
     prepare = preparing or partial(prepared, require_features(rules))
     used = require_places(rules.columns, table.names, "the model's column")
     return rules, table.as_array(lambda: prepare(table.select(used, rules.width)), rules.width)

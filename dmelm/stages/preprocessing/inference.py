@@ -4,7 +4,6 @@ A summary of all rows decides. A sample shows only what the summary has no room 
 vary together, and the commonest of thousands of labels.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +16,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import date_layouts
 from dmelm.kernels.preprocessing import values as kinds
 from dmelm.kernels.preprocessing.dates import ISO, Dates, fit_dates
+from dmelm.kernels.preprocessing.ids import ID_NAME, MIN_ID_VALUES, is_shuffled_counter
 from dmelm.kernels.preprocessing.imputer import fit_imputer
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
 from dmelm.kernels.preprocessing.ranges import Ranges, side_by_side
@@ -30,11 +30,9 @@ from dmelm.stages.preprocessing.layer_inputs import with_layer_inputs
 
 # Each label is a feature, so this bounds what one column adds to a row's width.
 MAX_CATEGORIES = 100
-# Fewer distinct values than this say nothing about being an id.
-MIN_ID_VALUES = 20
-ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: 0$|^__index_level_\d+__$)|[a-z]I[dD]$"
-)
+ONE_HOT, LAYERS, ADDITIVE = "onehot", "layers", "additive"
+# The encodings of `Regressor` and `Classifier`, which have `LayerInputs`.
+LAYERED = (LAYERS, ADDITIVE)
 A_DATE, EMPTY = "a date or time", "empty"
 # A column's rule, or else the reason why it is not a feature.
 Verdict = Numbers | Categories | Dates | str
@@ -44,9 +42,9 @@ Verdict = Numbers | Categories | Dates | str
 class Options:
     """What the user said of the columns. No `columns` means all that look like features.
 
-    With `is_typed`, a reader has found the numbers already, so text stays text. With `encodes`,
-    dates are features, and ids may yet become some by their targets. `date_format` is a strftime
-    pattern, for the columns of text that it reads. `for_layers` asks for `LayerInputs` too.
+    With `is_typed`, a reader has found the numbers already, so text stays text. `encoding` is as in
+    `Preprocessor`. `date_format` is a strftime pattern, for the columns of text that it reads.
+    Without `skips_rows`, a row of an array is kept though it is mostly gaps.
     """
 
     columns: tuple[str, ...] = ()
@@ -55,13 +53,22 @@ class Options:
     spelling: Spelling = Spelling()  # noqa: RUF009  It is frozen.
     normalize: str | None = None
     is_typed: bool = False
-    encodes: bool = False
+    encoding: str = ONE_HOT
     date_format: str | None = None
-    for_layers: bool = False
+    skips_rows: bool = True
 
     def __post_init__(self) -> None:
         if self.date_format is not None:
             date_layouts.check_date_format(self.date_format)
+
+    @property
+    def encodes(self) -> bool:
+        """Whether dates are features, and ids may yet become some by their targets."""
+        return self.encoding != ONE_HOT
+
+    @property
+    def for_layers(self) -> bool:
+        return self.encoding in LAYERED
 
     def chosen(self, names: Sequence[str]) -> list[int]:
         """Return the places of the columns that may be features."""
@@ -82,7 +89,7 @@ def summary_of(block: Any, options: Options) -> Summary | Ranges:
     if isinstance(block, pa.Table):
         return _table_summary(block, options)
     values = _array_rules(block.shape[1], options).numbers_of(0, block)
-    ranges = Ranges.of(values[~mostly_gaps(values)])
+    ranges = Ranges.of(values[~(mostly_gaps(values) & options.skips_rows)])
     return replace(ranges, n_gaps=np.isnan(values).sum(axis=0))
 
 
@@ -101,7 +108,8 @@ def learn_rules(
         rules = replace(rules, profile=table_profile(sample, values, rules))
     else:
         rules, ranges = _array_rules(sample.shape[1], options), summary
-        rules = replace(rules, skips=bool(options.spelling.missing or ranges.n_gaps.any()))
+        has_gaps = bool(options.spelling.missing or ranges.n_gaps.any())
+        rules = replace(rules, skips=has_gaps and options.skips_rows)
         if options.for_layers:
             rules = replace(rules, layer_inputs=LayerInputs(ranges.n_gaps > 0))
         values = rules.numbers_of(0, sample)
@@ -150,7 +158,8 @@ def table_rules(
         [summary.vectors[at] if at in vectors else summary.numbers[at : at + 1] for at in numbers]
     )
     if options.for_layers:
-        rules = with_layer_inputs(rules, ranges, sample, summary, n_rows, labelled)
+        is_additive = options.encoding == ADDITIVE
+        rules = with_layer_inputs(rules, ranges, sample, summary, n_rows, labelled, is_additive)
     if options.date_format and options.encodes:
         as_dates = [at for at in summary.dates if isinstance(found[at], Dates)]
         date_layouts.require_use(
@@ -259,14 +268,20 @@ class _Column:
         return 0.0 if is_infinite else float(n_gaps / max(n_gaps + count, 1))
 
     def _numbers(self) -> Verdict:
-        summary, place = self.summary, self.place
-        low, high = summary.numbers.low[place], summary.numbers.high[place]
-        is_long = summary.numbers.count[place] >= MIN_ID_VALUES
-        counts_rows = is_long and summary.is_rising[place] and low >= 0 and high <= self.n_rows
-        may_be_id = summary.is_whole[place] and not self.options.columns
-        if may_be_id and (counts_rows or ID_NAME.search(self.name)):
+        may_be_id = self.summary.is_whole[self.place] and not self.options.columns
+        if may_be_id and (ID_NAME.search(self.name) or self._counts_rows()):
             return AN_ID
         return Numbers(self.name, None, self._gap_share())
+
+    def _counts_rows(self) -> bool:
+        numbers, place = self.summary.numbers, self.place
+        low, high = numbers.low[place], numbers.high[place]
+        if numbers.count[place] < MIN_ID_VALUES:
+            return False
+        if self.summary.is_rising[place] and low >= 0 and high <= self.n_rows:
+            return True
+        sample = self.options.spelling.parse(self.cells)[0]
+        return is_shuffled_counter(self.name, sample, low, high, self.n_rows)
 
     def _is_text_of_vectors(self) -> bool:
         if not kinds.is_text(self.cells.type) or self.place not in self.summary.vectors:

@@ -1,6 +1,6 @@
 """Learning the codes, date parts and words that the layers of a table's model take."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.ranges import Ranges
 from dmelm.kernels.preprocessing.summaries import COUNTED_LABELS, LabelCounts, Summary
 from dmelm.kernels.preprocessing.values import Spelling, decoded, is_text
-from dmelm.kernels.preprocessing.words import are_texts, fit_words
+from dmelm.kernels.preprocessing.words import are_texts, fit_words, split_words, with_rare_words
 from dmelm.model.layer_inputs import Codes, LayerInputs
 from dmelm.model.preprocessing import AN_ID, Rules
 
@@ -30,6 +30,7 @@ def with_layer_inputs(
     summary: Summary,
     n_rows: int,
     categorical: Collection[int],
+    is_additive: bool,
 ) -> Rules:
     """Return a table's rules with their `LayerInputs`. `ranges` are those of its numbers.
 
@@ -50,10 +51,15 @@ def with_layer_inputs(
                 if 2 * counted.n_distinct > counted.n_filled:
                     texts.add(name)
                     continue
-        labels = counted.commonest(cells, spelling, min_count=2 if name in ids else 1)[:MAX_CODES]
+        # A value that one row has would identify that row in a model that promises to hold none.
+        must_repeat = name in ids or (is_additive and is_varied)
+        labels = counted.commonest(cells, spelling, min_count=2 if must_repeat else 1)[:MAX_CODES]
         if labels:
             has_gaps = counted.n_filled < (n_rows if place in summary.labels else len(cells))
-            codes.append(Codes(name, tuple(labels), has_gaps, len(labels) < counted.n_distinct))
+            is_partial = counted.n_distinct > MAX_CODES or (
+                place not in summary.labels and len(cells) < n_rows
+            )
+            codes.append(Codes(name, tuple(labels), has_gaps, is_partial))
     calendars = tuple(
         _calendar(rule, sample[places[rule.name]], places[rule.name], summary, n_rows, spelling)
         for rule in rules.dates
@@ -81,3 +87,25 @@ def _calendar(
     seconds = np.concatenate([parse_seconds(words, rule.layout) for words in texts])
     has_gaps = place in summary.labels and summary.labels[place].n_filled < n_rows
     return fit_calendar(rule.name, seconds, has_gaps)
+
+
+def count_words(rules: Rules, _start: int, table: Any) -> list[LabelCounts]:
+    """Return the counts of the words in each of a block's columns of texts."""
+    assert rules.layer_inputs is not None
+    texts = (rules.spelling.words(table[rule.name]) for rule in rules.layer_inputs.words)
+    return [LabelCounts.of_words(split_words(cells)[1]) for cells in texts]
+
+
+def with_counted_words(rules: Rules, counts: Sequence[LabelCounts]) -> Rules:
+    """Return the rules with the words that repeat in all rows, where every word could be counted.
+
+    Where there were too many, the sample has filled the vocabulary with commoner ones.
+    """
+    assert rules.layer_inputs is not None
+    words = tuple(
+        with_rare_words(rule, counted.labels.filter(counted.counts > 1).to_pylist())
+        if counted.share == 1
+        else rule
+        for rule, counted in zip(rules.layer_inputs.words, counts, strict=True)
+    )
+    return replace(rules, layer_inputs=replace(rules.layer_inputs, words=words))

@@ -16,10 +16,12 @@ from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, stacked
 from dmelm.kernels.preprocessing import date_layouts
 from dmelm.kernels.preprocessing.names import require_places
+from dmelm.kernels.preprocessing.summaries import LabelCounts
 from dmelm.kernels.preprocessing.values import Spelling, joined_tables, matches
 from dmelm.kernels.randomness import sample_positions
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.inference import Options, learn_rules, summary_of
+from dmelm.stages.preprocessing.layer_inputs import count_words, with_counted_words
 from dmelm.storage.inputs.sparse_blocks import sparse_like
 from dmelm.storage.work import Stage, WorkStore
 
@@ -50,7 +52,10 @@ def learn(
         positions = task(sample_positions, n_rows=len(blocks), size=size, seed=0)
         looking = partial(_evidence, options, size < len(blocks))
         evidence = Pass(looking, blocks, positions).reduce(runner, "columns", _joined)
-        return task(_rules, evidence, n_rows=len(blocks), options=options)
+        rules = task(_rules, evidence, n_rows=len(blocks), options=options)
+        if not options.for_layers or size >= len(blocks):
+            return rules
+        return _with_all_words(runner, runner.fetch(rules)[0], blocks)
 
     work = store.get_or_compute(RULES, (fingerprint, options), learning)
     rules: Rules = runner.fetch(runner.persist_pass("columns", work).value)[0]
@@ -114,6 +119,18 @@ def _joined(*parts: Evidence) -> Evidence:
 def _rules(evidence: Evidence, n_rows: int, options: Options) -> Rules:
     sample, summary = evidence
     return learn_rules(sample, n_rows, options, summary)
+
+
+def _with_all_words(runner: Runner, rules: Rules, blocks: da.Array) -> Any:
+    """Return a task for the rules, after a pass that counts words if any column holds texts."""
+    if not (rules.layer_inputs and rules.layer_inputs.words):
+        return shared(rules)
+    counts = Pass(partial(count_words, rules), blocks).reduce(runner, "words", _added_counts)
+    return task(with_counted_words, shared(rules), counts)
+
+
+def _added_counts(*parts: list[LabelCounts]) -> list[LabelCounts]:
+    return [total(*column) for column in zip(*parts, strict=True)]
 
 
 def _extremes(names: Sequence[str], spelling: Spelling, _start: int, table: Any) -> Extremes:

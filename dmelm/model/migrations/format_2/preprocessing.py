@@ -5,7 +5,7 @@ from typing import Any
 
 def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind == "factor":
-        fields["labels"] = None
+        fields["labels"] = fields["all_labels"] = None
     if kind == "preprocessor":
         fields["layer_inputs"] = fields["profile"] = None
     return kind, fields
