@@ -1,12 +1,16 @@
 """The `Pipeline` that `load` returns, which offers all that its last step can answer."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 
-from dmelm.estimators.base import batch_column_of
+from dmelm.estimators.base import attach_preprocessor, batch_column_of
 from dmelm.estimators.batches import new_batch
+from dmelm.estimators.tables import READING, TablePredictor
+from dmelm.stages.preprocessing.inference import LAYERED
 
 
 def _last_step_has(name: str) -> Any:
@@ -17,6 +21,7 @@ class StoredPipeline(Pipeline):
     """A scikit-learn `Pipeline` of dmelm's estimators.
 
     A plain one passes no `batch` to `transform`, and lacks `kneighbors` and `predict_interval`.
+    One that ends in a `Regressor` or a `Classifier` explains itself by the table's own columns.
     """
 
     @_last_step_has("transform")
@@ -39,6 +44,36 @@ class StoredPipeline(Pipeline):
     def predict_interval(self, X: Any, *others: Any, **arguments: Any) -> Any:
         return self._answer("predict_interval", X, *others, **arguments)
 
+    @_last_step_has("explain")
+    def explain(self, X: Any, *others: Any, **arguments: Any) -> Any:
+        return self._as_one_estimator().explain(X, *others, **arguments)
+
+    @property
+    def effects_(self) -> Any:
+        return self[-1].effects_
+
+    @property
+    def feature_importances_(self) -> Any:
+        return self._as_one_estimator().feature_importances_
+
+    def fit(self, X: Any, y: Any = None, **arguments: Any) -> Self:
+        if not is_split_predictor(self):
+            super().fit(X, y, **arguments)
+            return self
+        # An array between the two steps would not say which features are codes or words.
+        (first, preprocessor), (last, predictor) = self.steps
+        whole = clone(predictor).set_params(**{key: getattr(preprocessor, key) for key in READING})
+        whole.fit(X, y, **{key.removeprefix(f"{last}__"): item for key, item in arguments.items()})
+        self.steps = list(zip((first, last), whole._split(), strict=True))
+        return self
+
+    def _as_one_estimator(self) -> Any:
+        """Return the last step, as one that takes the table itself."""
+        if not is_split_predictor(self):
+            raise AttributeError("only a Preprocessor before a Regressor or a Classifier has this")
+        attach_preprocessor(predictor := copy(self[-1]), self[0])
+        return predictor
+
     @property
     def n_clusters_(self) -> tuple[int, ...]:
         counts: tuple[int, ...] = self[-1].n_clusters_
@@ -52,3 +87,10 @@ class StoredPipeline(Pipeline):
         for _, step in self.steps[:-1]:
             X = step.transform(X)
         return getattr(self[-1], method)(X, *others, **arguments)
+
+
+def is_split_predictor(pipeline: Pipeline) -> bool:
+    """Return whether the steps are those that `dmelm fit` stores of a table's predictor."""
+    first, *others = (step for _, step in pipeline.steps)
+    is_for_layers = getattr(first, "encoding", None) in LAYERED
+    return is_for_layers and len(others) == 1 and isinstance(others[0], TablePredictor)

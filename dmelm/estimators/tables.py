@@ -1,42 +1,68 @@
 """`Regressor` and `Classifier`: the default predictor, on tables as they come."""
 
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from dmelm.estimators import parameters
-from dmelm.estimators.base import attach_preprocessor, fitted_record
-from dmelm.estimators.family import HFSRClassifier
-from dmelm.estimators.predicting import Classifying, Predicting, Regressing, predictor_spec
+from dmelm.estimators.base import attach_preprocessor, note_columns
+from dmelm.estimators.predicting import (
+    BasePredictor,
+    Classifying,
+    Regressing,
+    check_split,
+    checked_targets,
+)
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.kernels.arrays import Array
-from dmelm.stages.dataset import as_dataset, is_table
-from dmelm.stages.prediction.spec import PredictorSpec
-from dmelm.stages.preprocessing.remarks import shares_by_column
+from dmelm.kernels.preprocessing.names import numbered
+from dmelm.model.tables import TableModel
+from dmelm.stages.dataset import ArrayDataset, as_dataset, feature_axes_of, is_table, matrix_of
+from dmelm.stages.preprocessing.columns import plain_rules
+from dmelm.stages.preprocessing.inference import ADDITIVE, LAYERS
+from dmelm.stages.preprocessing.matching import Substitutes
 from dmelm.stages.preprocessing.task import CLASSIFICATION, REGRESSION
+from dmelm.stages.tables.fit import TableFit, fit_table_model
+from dmelm.stages.tables.spec import TableSpec
 from dmelm.stages.usable import table_targets
+
+REGRESSION_LOSSES = ("auto", "squared", "poisson", "tweedie")
+# The parameters that say how to read the columns, and that go to the `Preprocessor`.
+READING = ("columns", "drop", "categorical", "missing", "decimal", "date_format", "normalize")
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class _TablePredictor(Predicting):
-    """A predictor for a table with numbers, gaps, labels and dates, as `dmelm fit` makes it.
+class TablePredictor(BasePredictor[TableModel, TableFit]):
+    """A predictor for a table with numbers, gaps, labels, dates and short texts.
 
-    It takes a pandas, polars or dask dataframe or an Arrow table, or any array of numbers. Rows
-    with no target are left out. What it decides about a column, it says in a ``Notice`` warning.
+    It takes a pandas, polars or dask dataframe or an Arrow table, or any array of numbers, in which
+    NaN is a gap. It is what `dmelm fit` makes. Rows with no target or no weight are left out. What
+    it decides about a column, it says in a ``Notice`` warning.
 
     Parameters
     ----------
+    additive : bool, default=False
+        Fit the first layer alone: a curve for each column, and a few pairs of columns. That model
+        is small and holds no training row.
+    loss : {"auto", "squared", "poisson", "tweedie"}, default="auto"
+        What a regressor minimises. "auto" judges by the targets, and is a classifier's only value.
     split : {"random", "time"}, default="random"
         With "time", tuning holds out the last rows.
+    columns, drop, categorical, missing, decimal, date_format, normalize : default=None
+        How to read the columns, as in `Preprocessor`.
     class_weight : dict, "balanced" or None, default=None
         For classifiers only.
     random_state : int, RandomState or None, default=None
 
     Attributes
     ----------
+    loss_ : str
+        The loss that was used.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each column's share of the change in the predictions when it is permuted.
+        Each column's share of the variation in the predictions.
 
     Examples
     --------
@@ -47,43 +73,122 @@ class _TablePredictor(Predicting):
     array([1., 2., 3., 4.])
     """
 
+    additive: bool = False
+    loss: str = "auto"
     split: str = "random"
+    columns: Any = None
+    drop: Any = None
+    categorical: Any = None
+    missing: Any = None
+    decimal: str | None = None
+    date_format: str | None = None
+    normalize: str | None = None
     random_state: Any = None
 
-    def _spec(self) -> PredictorSpec:
-        settings = {"split": self.split, "class_weight": getattr(self, "class_weight", None)}
-        seed = parameters.resolve_seed(self.random_state)
-        return predictor_spec(HFSRClassifier(random_state=seed).set_params(**settings))
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit in closed form, from a few passes over the rows.
 
-    def _fit(self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec) -> None:
-        if y is None or not is_table(X):
-            super()._fit(X, y, weights, groups, spec)
-            return
-        task = CLASSIFICATION if isinstance(self, Classifying) else REGRESSION
+        Parameters
+        ----------
+        X : dataframe, Arrow table, or NumPy, sparse, dask or zarr array
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array of shape (n_samples,), optional
+            For a rate, such as claims a year, this is the exposure.
+        groups : array of shape (n_samples,), optional
+            Tuning then holds out whole groups.
+        """
+        spec, preprocessor = table_spec(self), None
+        check_split(spec.by_time, groups)
+        # A command brings features that it has made already.
+        if not isinstance(X, ArrayDataset):
+            preprocessor, X, y = self._prepared(X, y, sample_weight, groups, spec)
+        table, store = self._training_table(X, y, sample_weight, groups)
+        rules = X.rules or plain_rules(table.rows.n_columns)
+        self._last_fit = fit_table_model(table, rules.variables, rules.n_plain, spec, store)
+        self._state = self._last_fit.model
+        if preprocessor is not None:
+            attach_preprocessor(self, preprocessor)
+        return self
+
+    def _prepared(
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: TableSpec
+    ) -> tuple[Preprocessor, ArrayDataset, Any]:
+        """Return a preprocessor that is fitted to the rows, their features and their targets."""
+        y, task = checked_targets(self, y), CLASSIFICATION if is_classifier(self) else REGRESSION
+        has_names = is_table(X) or feature_axes_of(X)
+        dataset = as_dataset(X if has_names else self._checked(matrix_of(X), reset=True))
+        if is_table(X):
+            y, _ = table_targets(dataset, y, task)
         preprocessor = Preprocessor(
-            encoding="auto", split=self.split, task=task, random_state=spec.seed
+            **{name: getattr(self, name) for name in READING},
+            encoding=encoding_for(spec),
+            split=self.split,
+            task=task,
+            random_state=spec.seed,
         ).set_output(transform="default")
-        table = as_dataset(X)
-        y, _ = table_targets(table, y, task)
-        features = preprocessor.fit_transform(table, y, groups)
-        super()._fit(features, y, weights, groups, spec)
-        attach_preprocessor(self, preprocessor)
+        return preprocessor, preprocessor.fit_transform(dataset, y, groups, weights), y
+
+    def _split(self) -> tuple[Any, Self]:
+        """Return the fitted preprocessor, and a copy of this estimator that takes its features."""
+        predictor = copy(self).set_params(**dict.fromkeys(READING))
+        predictor._preprocessor = None
+        note_columns(predictor, self._columns().rules.width)
+        return self._preprocessor, predictor
+
+    @property
+    def loss_(self) -> str:
+        return self._fitted.loss
 
     @property
     def feature_importances_(self) -> Array:
-        by_feature = super().feature_importances_
+        model = self._fitted
         if self._preprocessor is None:
-            return by_feature
-        shares = shares_by_column(by_feature, fitted_record(self._preprocessor).sources)
-        return np.array([shares.get(name, 0.0) for name in self.feature_names_in_])
+            return self._shares_by_feature()
+        shares = dict(zip(model.columns, model.importances, strict=True))
+        names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
+        return np.array([shares.get(name, 0.0) for name in names])
+
+    def _shares_by_feature(self) -> Array:
+        """Return each column's importance at the place of its first feature, and 0 elsewhere."""
+        model = self._fitted
+        firsts = {variable.column: variable.features[0] for variable in reversed(model.variables)}
+        shares = np.zeros(self._columns().rules.width)
+        shares[[firsts[column] for column in model.columns]] = model.importances
+        return shares
+
+    def _substitutes(self) -> Substitutes | None:
+        network = self._fitted.network
+        return Substitutes(network.machines[0].design.stack.scaling.mean, self._shares_by_feature())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
 
-class Regressor(Regressing, _TablePredictor):
-    __doc__ = _TablePredictor.__doc__
+class Regressor(Regressing, TablePredictor):
+    __doc__ = TablePredictor.__doc__
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class Classifier(Classifying, _TablePredictor):
-    __doc__ = _TablePredictor.__doc__
+class Classifier(Classifying, TablePredictor):
+    __doc__ = TablePredictor.__doc__
 
     class_weight: Any = None
+
+
+def table_spec(model: TablePredictor) -> TableSpec:
+    """Return the checked parameters, as `fit_table_model` takes them."""
+    losses = ("auto",) if is_classifier(model) else REGRESSION_LOSSES
+    return TableSpec(
+        additive=parameters.flag("additive", model.additive),
+        loss=parameters.one_of("loss", model.loss, losses),
+        by_time=parameters.one_of("split", model.split, ("random", "time")) == "time",
+        class_weight=getattr(model, "class_weight", None),
+        seed=parameters.resolve_seed(model.random_state),
+    )
+
+
+def encoding_for(spec: TableSpec) -> str:
+    """Return the `Preprocessor`'s encoding that makes this model's features."""
+    return ADDITIVE if spec.additive else LAYERS

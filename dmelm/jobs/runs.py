@@ -17,6 +17,7 @@ from dmelm.errors import InputError, without_secrets
 from dmelm.estimators.manifold import ManifoldELM, manifold_spec
 from dmelm.estimators.parameters import whole_number
 from dmelm.estimators.predicting import predictor_spec
+from dmelm.estimators.tables import READING, TablePredictor, table_spec
 from dmelm.jobs import settings
 from dmelm.jobs.features import Features
 from dmelm.jobs.info import is_whole
@@ -30,6 +31,7 @@ from dmelm.persistence import NOT_STORED, write_model
 from dmelm.stages.capacity import settled_capacity
 from dmelm.stages.preprocessing.remarks import describe_rules
 from dmelm.storage.groups import read_header
+from dmelm.storage.migrations import identity_as_written
 from dmelm.storage.paths import absolute, read_bytes, remove, write_text
 from dmelm.storage.records import digest
 from dmelm.storage.run_folder import RunFolder, portable
@@ -139,8 +141,9 @@ class RunJob:
         return FIRST_LINE + tomli_w.dumps(_to_store(repeat | {"cluster": self._cluster.given()}))
 
     def _check(self) -> None:
-        source = self.input
-        self.folder.check_usable(source.paths, self.identity, self.overwrite, source.files.notices)
+        source, header = self.input, self.folder.model_header()
+        identity = identity_as_written(self.identity, header.get("format_version"))
+        self.folder.check_usable(source.paths, identity, self.overwrite, source.files.notices)
 
     def _run_of_other_code(self) -> dict[str, Any] | None:
         """Return the same run if another release finished it: this one's result may differ."""
@@ -199,8 +202,9 @@ class RunJob:
 
 def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, Any]) -> Any:
     """Return `estimator` with the parameters of the flags, and then those of `--set`."""
-    # A run keeps its work in its own folder, and --init names an earlier one.
-    known = [name for name in estimator.get_params() if name not in NOT_STORED]
+    # A run keeps its work in its own folder, --init names an earlier one, and the flags of the
+    # input say how to read it.
+    known = [name for name in estimator.get_params() if name not in (*NOT_STORED, *READING)]
     for name in assigned:
         if name not in known:
             raise InputError(
@@ -209,7 +213,12 @@ def configured(estimator: Any, flags: Mapping[str, Any], assigned: Mapping[str, 
     estimator.set_params(**{**flags, **assigned})
     # Resuming needs the same randomness again.
     whole_number("random_state", estimator.random_state, least=0)
-    (manifold_spec if isinstance(estimator, ManifoldELM) else predictor_spec)(estimator)
+    if isinstance(estimator, ManifoldELM):
+        manifold_spec(estimator)
+    elif isinstance(estimator, TablePredictor):
+        table_spec(estimator)
+    else:
+        predictor_spec(estimator)
     return estimator
 
 

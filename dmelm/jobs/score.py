@@ -1,6 +1,7 @@
 """Measuring a stored model on the rows of a file."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from dmelm.estimators.manifold import ManifoldELM
 from dmelm.jobs import settings
 from dmelm.jobs.columns import side_by_side
 from dmelm.jobs.drift import add_drift
+from dmelm.jobs.fit import find_weight
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
@@ -28,6 +30,8 @@ from dmelm.stages.drift.watching import deferring_drift
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import evaluate
 from dmelm.stages.preprocessing.task import spelled_as
+from dmelm.stages.usable import lacking_targets
+from dmelm.storage.inputs.files import has_known_suffix
 from dmelm.storage.paths import absolute, scratch_beside
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
@@ -49,13 +53,30 @@ class ScoreJob(StoredModelJob):
         if not names and not isinstance(self.estimator, ManifoldELM):
             raise InputError("name the true values with --target")
         self.targets = [self.input.find("--target", name) for name in names]
-        self._find_columns(self.targets)
+        self.weight = self._find_weight(step.weight, RunFolder(model).read().get("weight"))
+        self._find_columns([*self.targets, *self.weight])
         if (
             len(self.input.names) == self.columns.rules.n_numbers
             and not self.columns.rules.columns
             and any(map(self.input.is_column, self.targets))
         ):
             raise InputError("every column of the input is a feature, so none can be the target")
+
+    def _find_weight(self, flag: str | None, fitted: str | None) -> list[str]:
+        """Return the column that `--weight` names, or else the fit's, if this input has it."""
+        if flag and isinstance(self.estimator, ManifoldELM):
+            raise InputError("--weight needs a regressor or a classifier, and this is an embedding")
+        if flag:
+            return [find_weight(self.input, flag)]
+        # A file of weights belongs to the fit's own rows.
+        if fitted and not has_known_suffix(fitted):
+            with suppress(InputError):
+                return [find_weight(self.input, fitted)]
+        if fitted:
+            self.input.notices.append(
+                f"the fit was weighted by {fitted!r}, and these scores are not; give --weight"
+            )
+        return []
 
     def run(self) -> dict[str, Any]:
         log_plan(self.plan(Runner().capacity()), self.input)
@@ -68,26 +89,28 @@ class ScoreJob(StoredModelJob):
         found = getattr(model, "classes_", np.empty(0))
         classes: list[Any] = found if isinstance(found, list) else [found]
         has_words = classes[0].dtype.kind not in "biuf"
-        numbers = () if has_words else self.targets
+        numbers = [*(() if has_words else self.targets), *self.weight]
         with deferring_drift() as checks:
-            rows = self._features(WorkStore(scratch), self.targets, numbers)
+            rows = self._features(WorkStore(scratch), [*self.targets, *self.weight], numbers)
         if isinstance(model, ManifoldELM):
             rows = self._corrected(rows)
         y = side_by_side(list(map(self.input.column, self.targets))) if self.targets else None
         if has_words and y is not None:
             y = spelled_as(y, classes)
-        may_lack = y if y is not None and y.dtype.kind in "fO" else None
-        rows, [y], census = complete_rows(rows, WorkStore(), may_lack, [y])
+        weights = self.input.column(self.weight[0]).lazy() if self.weight else None
+        may_lack = None if y is None else lacking_targets(y, weights)
+        rows, [y, weights], census = complete_rows(rows, WorkStore(), may_lack, [y, weights])
         summary: dict[str, Any] = self._summary() | {"n_scored_rows": rows.n_rows}
         if n_left_out := census.n_masked + census.n_unlabelled:
+            lacking = "no target or a weight of 0" if self.weight else "no target"
             summary["notices"].append(
-                f"not scored: {n_left_out:,} rows that are mostly gaps or have no target"
+                f"not scored: {n_left_out:,} rows that are mostly gaps or have {lacking}"
             )
         if checks:
             add_drift(summary, checks[0].run())
         if isinstance(model, ManifoldELM):
             return summary | self._embedding_scores(model, rows, y)
-        table = as_table(rows, y, None, None, has_labels=is_classifier(model))
+        table = as_table(rows, y, weights, None, has_labels=is_classifier(model))
         return summary | {"scores": evaluate(fitted_record(model), table).scores}
 
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:

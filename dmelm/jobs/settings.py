@@ -12,7 +12,10 @@ JSON_HELP = "Print one JSON summary on standard output."
 KEEP_HELP = "Carry a column to the output as it is."
 TARGET_HELP = "A column, an array or a file. It may repeat."
 BATCH_HELP = "The batches of the rows; by default the column that the embedding used."
+WEIGHT_HELP = "Each row's weight, such as its exposure; 0 leaves a row out."
 MODEL_HELP = "A run's folder, or a model.zarr."
+# What `--set` can change in a `Regressor` or a `Classifier`.
+TABLE_PARAMETERS = frozenset({"additive", "loss", "split", "class_weight", "random_state"})
 
 Model = TypeVar("Model", bound="Settings")
 
@@ -179,12 +182,32 @@ class Fit(FittingStep):
 
     command: Literal["fit"]
     target: Annotated[Names, Field(min_length=1)] = option(..., TARGET_HELP, "NAME")
-    model: Literal["elm", "hfsr", "llm"] = option("hfsr", "elm, hfsr or llm.", "NAME")
+    model: Literal["auto", "additive", "elm", "hfsr", "llm"] | None = option(
+        None, "auto, the default; additive, which is small; or elm, hfsr or llm.", "NAME"
+    )
+    loss: Literal["auto", "squared", "poisson", "tweedie"] = option(
+        "auto", "For a regression: auto, squared, poisson or tweedie.", "NAME"
+    )
+    weight: str | None = option(None, WEIGHT_HELP, "COLUMN")
     task: Literal["regression", "classification"] | None = option(
         None, "regression or classification; guessed if not given.", "NAME"
     )
     hidden: int | None = option(None, "Units in the last layer.", sets="n_hidden")
     split: str = option("random", "Which rows to hold out.", "time|time:COLUMN|group:COLUMN")
+
+    @property
+    def model_name(self) -> str:
+        """The model that is named, or else the one that the other settings belong to."""
+        is_network = self.hidden is not None or self.members is not None
+        if is_network or not self.set.keys() <= TABLE_PARAMETERS:
+            return self.model or "hfsr"
+        return self.model or "auto"
+
+    def identity(self) -> dict[str, Any]:
+        found = super().identity()
+        if self.model == self.changed(model=None).model_name:
+            del found["model"]
+        return found
 
 
 class Apply(BaseStep):
@@ -204,6 +227,12 @@ class Apply(BaseStep):
         None, "Add transferred and confidence: a vote on this column of the run's input.", "COLUMN"
     )
     probabilities: bool = option(False, "Add a column probability_LABEL for each class.")
+    threshold: str | None = option(
+        None,
+        "Predict a class from this probability up; P alone is for the second of two.",
+        "P|CLASS=P",
+    )
+    explain: bool = option(False, "Add baseline, effect_COLUMN for each column, and interactions.")
     interval: Annotated[float, Field(gt=0, lt=1)] | None = option(
         None, "Add lower and upper, which hold the truth this often, such as 0.9.", "LEVEL"
     )
@@ -215,6 +244,7 @@ class Score(BaseStep):
     command: Literal["score"]
     model: str = option(..., MODEL_HELP, "DIR", positional=True)
     target: Names = option((), TARGET_HELP, "NAME")
+    weight: str | None = option(None, "Each row's weight; by default the fit's column.", "COLUMN")
     batch: str | None = option(None, BATCH_HELP, "COLUMN")
 
 

@@ -11,12 +11,12 @@ from typing import Any
 from dmelm.engine.running import StageProgress
 from dmelm.estimators.base import fitted_record
 from dmelm.estimators.manifold import search_record
-from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
 from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
 from dmelm.model.preprocessing import Rules
+from dmelm.model.tables import TableModel
 from dmelm.persistence import NOT_STORED
 from dmelm.stages.preprocessing.remarks import shares_by_column
 from dmelm.version import __version__
@@ -79,13 +79,19 @@ def describe_model(model: Any) -> dict[str, Any]:
         described |= _describe_manifold(model, record)
     if isinstance(record, Predictor):
         described |= _describe_predictor(record)
+    if isinstance(record, TableModel):
+        described |= _describe_table_model(record)
     return described
 
 
-def importances_by_column(importances: Array, rules: Rules | None) -> dict[str, float]:
+def importances_by_column(model: Predictor | TableModel, rules: Rules | None) -> dict[str, float]:
     """Return the greatest shares by the input's own columns."""
-    sources = rules.sources if rules else [(name,) for name in numbered(len(importances))]
-    totals = shares_by_column(importances, sources)
+    assert model.importances is not None
+    if isinstance(model, TableModel):
+        sources = [(name,) for name in model.columns]
+    else:
+        sources = rules.sources if rules else [(name,) for name in numbered(len(model.importances))]
+    totals = shares_by_column(model.importances, sources)
     return dict(sorted(totals.items(), key=lambda item: -item[1])[:LISTED_COLUMNS])
 
 
@@ -113,6 +119,10 @@ def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
     }
     weights = {"member_weights": list(predictor.weights)} if len(predictor.weights) > 1 else {}
     return {"chosen": chosen, **weights}
+
+
+def _describe_table_model(model: TableModel) -> dict[str, Any]:
+    return {"chosen": {"loss": model.loss}}
 
 
 def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def prediction_report(
 ) -> str:
     """Return the page for a `fit` run. `names` are those of the outputs."""
     outputs = list(zip(names[:MAX_OUTPUTS], held_out.truth.T, held_out.predicted.T, strict=False))
-    charts, confusions = [], []
+    charts, confusions, has_path = [], [], solutions and len(solutions[0].alphas)
     if summary["task"] == "classification":
         confusions = [predictions.confusion(*output) for output in outputs]
     else:
@@ -88,7 +88,7 @@ def prediction_report(
         has_fold=has_fold,
         charts=charts,
         confusions=confusions,
-        ridge_path=predictions.ridge_path_chart(solutions) if len(solutions[0].alphas) else None,
+        ridge_path=predictions.ridge_path_chart(solutions) if has_path else None,
     )
 
 

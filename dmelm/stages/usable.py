@@ -13,6 +13,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.labels import label_array
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, Dataset
+from dmelm.stages.prediction.copies import compared_sources
 from dmelm.stages.prediction.table import Table, as_table, beside_rows
 from dmelm.stages.preprocessing.task import REGRESSION, Task, find_task, spelled_as
 
@@ -29,27 +30,51 @@ def table_targets(dataset: Dataset, y: Any, given: str | None) -> tuple[da.Array
 def usable_table(
     dataset: ArrayDataset, rows: Rows, y: Any, weights: Any, groups: Any, has_labels: bool
 ) -> tuple[Table, Census]:
-    """Return the `rows` that have a target and are not mostly gaps, and the count of the others."""
+    """Return the `rows` that a fit can use, and the count of the others.
+
+    Those are mostly gaps, have no target, or have a weight of 0.
+    """
     targets = beside_rows("y", y, rows.n_rows, 2, None if has_labels else "float64")
     if weights is not None:
         weights = beside_rows("sample_weight", weights, rows.n_rows, 1, "float64")
     if groups is not None:
         groups = beside_rows("groups", groups, rows.n_rows, 1, None)
-    may_have_gaps = targets if targets.dtype.kind in "fO" else None
     beside = [targets, weights, groups, dataset.split_keys]
     rows, [targets, weights, groups, keys], census = complete_rows(
-        rows, dataset.store, may_have_gaps, beside
+        rows, dataset.store, lacking_targets(targets, weights), beside
     )
-    notify_left_out(census)
+    notify_left_out(census, has_weights=weights is not None)
     if has_labels and targets.dtype.kind == "f" and dataset.rules and dataset.rules.columns:
         like = np.empty((0, *targets.shape[1:]), np.int64)
         targets = map_with_starts(_whole_numbers, targets, like=like)
-    return replace(as_table(rows, targets, weights, groups, has_labels), split_keys=keys), census
+    sources = compared_sources(dataset.rules) if dataset.rules and dataset.rules.columns else None
+    table = as_table(rows, targets, weights, groups, has_labels)
+    return replace(table, split_keys=keys, sources=sources), census
 
 
-def notify_left_out(census: Census) -> None:
+def lacking_targets(targets: da.Array, weights: da.Array | None) -> da.Array | None:
+    """Return an array with a gap for each row that has no target or no weight, if any may.
+
+    A rate over no exposure is NaN or infinite, so a row of weight 0 may have any target.
+    """
+    if weights is None:
+        return targets if targets.dtype.kind in "fO" else None
+    if not weights.any().compute():
+        raise InputError("every sample weight is zero; give some rows a weight above zero")
+    return map_with_starts(_nan_if_unused, weights, targets, like=np.empty(0))
+
+
+def _nan_if_unused(_start: int, weights: Array, targets: Array) -> Array:
+    from pandas import isna
+
+    has_gap = isna(targets).reshape(len(targets), -1).any(axis=1)
+    return np.where(has_gap | (weights == 0), np.nan, 0.0)
+
+
+def notify_left_out(census: Census, has_weights: bool = False) -> None:
     """Give a notice for each kind of row that a fit leaves out."""
-    counts = {"are mostly gaps": census.n_masked, "have no target": census.n_unlabelled}
+    unused = "have no target or a weight of 0" if has_weights else "have no target"
+    counts = {"are mostly gaps": census.n_masked, unused: census.n_unlabelled}
     notify(*(f"left out of the fit: {n:,} rows that {flaw}" for flaw, n in counts.items() if n))
 
 

@@ -54,3 +54,14 @@ def describes_finished_run(summary: Mapping[str, Any]) -> bool:
     Its status does not tell: format 1 said "incomplete" while it moved its results into place.
     """
     return "work" in summary
+
+
+def identity_as_written(identity: Mapping[str, Any], model_format: Any) -> Mapping[str, Any]:
+    """Return a run's identity as the release that wrote this format of model recorded it.
+
+    Up to format 2 the default model of `fit` was HFSR, and a default is not recorded.
+    """
+    settings = dict(identity["settings"])
+    if model_format in (1, 2) and settings.get("model") == "hfsr":
+        del settings["model"]
+    return {**identity, "settings": settings}

@@ -53,8 +53,10 @@ def merge_copies(
         n_used = round(rows.n_rows * len(used) / len(found.sample.weights))
         sampled = found.sample.rows if found.sample.weights.all() else found.sample.rows[used]
         targets = _as_numbers(found.sample.targets[used], found.classes)
+        # A member may be given the first features alone.
+        sources = None if table.sources is None else table.sources[: rows.n_columns]
         with one_blas_thread:
-            rule = find_copy_rule(sampled, targets, table.has_labels, n_used, table.sources)
+            rule = find_copy_rule(sampled, targets, table.has_labels, n_used, sources)
     if rule is None:
         return replace(table, n_copies=0)
 
