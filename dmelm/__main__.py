@@ -21,6 +21,9 @@ def main() -> None:
     except Exception:
         messages.say(traceback.format_exc().rstrip())
         sys.exit(messages.FAILURE)
+    finally:
+        # Otherwise Python would scan them all several times more as it exits.
+        gc.freeze()
 
 
 if __name__ == "__main__":

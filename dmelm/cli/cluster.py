@@ -10,6 +10,7 @@ from typing import Any
 
 import dask
 import psutil
+from dask import threaded
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
@@ -75,7 +76,9 @@ def known_capacity(cluster: Cluster) -> Capacity | None:
 def connected(cluster: Cluster) -> Iterator[Any]:
     """Make the cluster that the settings ask for the current one. With no workers, yield None."""
     if cluster.workers == 0:
-        yield None
+        # With no scheduler set, dask would import distributed only to look for a client.
+        with dask.config.set(scheduler=dask.config.get("scheduler", None) or threaded.get):
+            yield None
         return
     with ExitStack() as stack:
         stack.enter_context(_quietly())
