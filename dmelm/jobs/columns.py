@@ -24,8 +24,7 @@ from dmelm.kernels.preprocessing.values import (
 from dmelm.model.preprocessing import Numbers
 from dmelm.storage.exports import arrow_columns
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.source import BLOCK_VALUES, Source
-from dmelm.storage.inputs.sparse_blocks import sparse_heights
+from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.typed_cells import as_written
 
 # The length of a column's lists is taken from this many rows at its start.
@@ -62,7 +61,7 @@ class ArrayColumn:
     def kept(self) -> da.Array:
         source = self.source
         if source.is_sparse and self.index is not None:
-            blocks = source.lazy_sparse(sparse_heights(source.count_entries(), BLOCK_VALUES))
+            blocks = source.lazy_sparse()
         else:
             blocks = source.lazy()
         return map_with_starts(_array_values, blocks, self.index, like=self.read(slice(0, 0)))

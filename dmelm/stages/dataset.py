@@ -162,7 +162,8 @@ def matrix_of(data: Any) -> Any:
     if getattr(data, "sparse_blocks", None) is not None:
         return data.sparse_blocks
     if hasattr(data, "var_names"):
-        return data.X
+        # A sparse matrix that AnnData has left in its file is no array.
+        return data.X.to_memory() if hasattr(data.X, "to_memory") else data.X
     return data.data if hasattr(data, "dims") else data
 
 

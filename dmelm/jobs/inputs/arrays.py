@@ -1,6 +1,6 @@
 """An input of arrays: a matrix, or a cube with named axes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,21 +11,22 @@ from dmelm.engine.memory import Blocks
 from dmelm.engine.rows import as_matrix
 from dmelm.errors import InputError
 from dmelm.jobs import settings
-from dmelm.jobs.columns import ArrayColumn
+from dmelm.jobs.columns import ArrayColumn, Column
 from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, OpenInput
-from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.axes import Axis
-from dmelm.kernels.preprocessing.names import listed, numbered
+from dmelm.kernels.preprocessing.names import listed, made_unique, numbered
 from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.dataset import ArrayDataset
+from dmelm.stages.preprocessing.sparse_copies import by_rows
 from dmelm.storage.inputs.coordinates import coordinates_along, row_names_among
 from dmelm.storage.inputs.files import Files, has_known_suffix
 from dmelm.storage.inputs.opening import open_array
 from dmelm.storage.inputs.source import Source, block_rows, lazy_blocks
-from dmelm.storage.inputs.sparse_blocks import sparse_heights, values_per_row
+from dmelm.storage.inputs.sparse_blocks import MIN_ROW_VALUES, values_per_row
 from dmelm.storage.inputs.views import UNNAMED, aligned, flattened, row_axes_of
 from dmelm.storage.outputs import ROW_AXIS, Grid
+from dmelm.storage.work import WorkStore
 
 
 class ArrayInput(OpenInput):
@@ -45,7 +46,8 @@ class ArrayInput(OpenInput):
         self.cube = cube = self._noted(
             open_array(files, given.array, self.spelling.missing + missing, self._row_axes)
         )
-        self._note_files(list(files.members), files.passed_over)
+        passed_over = [path for path in files.passed_over if path not in cube.linked]
+        self._note_files(list(files.members), passed_over)
         if cube.name:
             named = f" along ({listed(cube.axes)})" if any(cube.axes) else ""
             self.notices.append(f"read the array {cube.name!r}, of shape {cube.shape}{named}")
@@ -56,8 +58,11 @@ class ArrayInput(OpenInput):
         first, *others = self._axes.values()
         # Numbers that label an axis would be taken for the columns' positions.
         is_named = not (others or is_number(pa.array(first.labels, pa.string())).any())
-        if is_named and len(set(first.labels)) == len(self.names):
-            self.names = first.labels
+        # A few genes share a symbol in any reference, which must not cost the others their names.
+        labels = tuple(made_unique(first.labels)) if first.name == "var" else first.labels
+        if is_named and len(set(labels)) == len(self.names):
+            self.names = labels
+        self._store = WorkStore()
         self._is_arranged = False
         self._arrange(axes)
         self._coordinates = coordinates_along(cube, self.row_axes)
@@ -122,13 +127,30 @@ class ArrayInput(OpenInput):
     @property
     def values_per_row(self) -> int | None:
         """The numbers that an average row takes, if the rows are sparse."""
-        if not self.features.is_sparse:
-            return None
-        return values_per_row(int(self._row_sizes.sum()), self.features.shape)
+        non_zeros = self.features.non_zeros
+        return values_per_row(non_zeros.count, self.features.shape) if non_zeros else None
 
     @cached_property
-    def _row_sizes(self) -> Array:
-        return self.features.count_entries()
+    def _sparse_rows(self) -> Source:
+        """The sparse features, which are first copied if they are not stored by rows."""
+        content = (self.describe(), self._model_axes if self._is_arranged else ())
+        return by_rows(self.features, self._store, content)
+
+    def load(
+        self,
+        store: WorkStore,
+        used: Iterable[str],
+        numbers: Collection[str],
+        kept: Iterable[str] = (),
+    ) -> None:
+        self._store = store
+
+    def column(self, name: str) -> Column:
+        column = self._arrays[name]
+        is_sparse_feature = column.source is self.features and self.features.is_sparse
+        if is_sparse_feature and self._store.path is not None:
+            return replace(column, source=self._sparse_rows)
+        return column
 
     @property
     def grid(self) -> Grid:
@@ -174,7 +196,7 @@ class ArrayInput(OpenInput):
 
     def _blocks(self) -> da.Array:
         if self.features.is_sparse:
-            return self.features.lazy_sparse(sparse_heights(self._row_sizes, self.block_values))
+            return self._sparse_rows.lazy_sparse(self.block_values)
         return self.features.lazy(self.block_values)
 
     def shape(self, width: int, is_prepared: bool) -> Blocks:
@@ -184,7 +206,7 @@ class ArrayInput(OpenInput):
         if size := self.values_per_row:
             # A non-zero's column takes 4 bytes, however small its value is.
             itemsize = max(itemsize, 4)
-            height = max(sparse_heights(self._row_sizes, self.block_values))
+            height = min(self.block_values // max(size, MIN_ROW_VALUES) + 1, self.n_rows)
             block_values = min(self.block_values, size * self.n_rows)
             reading = source.stored_bytes + copies * itemsize * block_values
             return Blocks(self.n_rows, width, itemsize, height, reading, min(size, width))

@@ -72,3 +72,18 @@ def listed(names: Sequence[str]) -> str:
     """Return the first few names for a message, with control characters escaped."""
     more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
     return printable(", ".join(names[:LISTED_NAMES]) or "none") + more
+
+
+def made_unique(names: Sequence[str]) -> list[str]:
+    """Return the names with "-1", "-2" and so on after each repeat, as AnnData has them."""
+    taken, repeats, unique = set(names), dict[str, int](), []
+    for name in names:
+        candidate = name
+        if name in repeats:
+            while candidate in taken:
+                repeats[name] += 1
+                candidate = f"{name}-{repeats[name]}"
+            taken.add(candidate)
+        repeats.setdefault(name, 0)
+        unique.append(candidate)
+    return unique

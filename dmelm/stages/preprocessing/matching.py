@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.names import hint, listed, numbered, places_of
+from dmelm.kernels.preprocessing.names import hint, listed, made_unique, numbered, places_of
 from dmelm.kernels.preprocessing.values import is_number
 from dmelm.kernels.sparse_rows import row_sums, with_constants
 
@@ -85,7 +85,7 @@ def match_names(
 
     `find_shares` gives each wanted column's share of the signal: NaN if it cannot be filled.
     """
-    if tuple(wanted) == tuple(names):
+    if len(wanted) == len(names) and made_unique(wanted) == made_unique(names):
         return Match(tuple(range(len(names))))
     match = Match(tuple(places_of(wanted, names)))
     counts = Counter(names) | Counter(wanted)

@@ -18,11 +18,11 @@ from dmelm.kernels.preprocessing.names import listed
 from dmelm.kernels.preprocessing.values import is_text, is_vector, markers, vector_width, vectors
 from dmelm.notices import notify
 from dmelm.stages.preprocessing.parsing import load_table
-from dmelm.storage.inputs.files import find_files
+from dmelm.stages.preprocessing.sparse_copies import by_rows
+from dmelm.storage.inputs.files import find_files, stamp
 from dmelm.storage.inputs.opening import is_table, open_array, open_table
 from dmelm.storage.inputs.parquet_files import ParquetTable
-from dmelm.storage.inputs.source import BLOCK_VALUES, Source
-from dmelm.storage.inputs.sparse_blocks import sparse_heights
+from dmelm.storage.inputs.source import Source
 from dmelm.storage.inputs.text_layout import Dialect
 from dmelm.storage.inputs.typed_cells import Needs
 from dmelm.storage.inputs.views import flattened, row_axes_of
@@ -76,9 +76,10 @@ def read(
     encoding : str, optional
         That of a text table, if it is not UTF-8, UTF-16 or Windows-1252.
     store : path, optional
-        Text tables and workbooks are parsed at once, into this folder, where later calls find
-        them. The default is a temporary folder, which workers on other hosts cannot see. If one is
-        given, hundreds of small Parquet files are also copied there, as a few large ones.
+        Text tables, workbooks and Matrix Market files are parsed at once, into this folder, where
+        later calls find them. The default is a temporary folder, which workers on other hosts
+        cannot see. If one is given, hundreds of small Parquet files are also copied there, as a
+        few large ones, and so is a sparse matrix that is stored by columns, in the order of rows.
 
     Returns
     -------
@@ -90,8 +91,17 @@ def read(
     if not is_table(files):
         row_axes = partial(row_axes_of, feature_axes=feature_axes)
         cube = open_array(files, array, markers(missing), row_axes)
-        notify(*_notices(files.named(files.passed_over), cube.doubts))
-        return cube.lazy() if cube.ndim == 1 else _labeled_rows(cube, row_axes(cube))
+        passed_over = [path for path in files.passed_over if path not in cube.linked]
+        notify(*_notices(files.named(passed_over), cube.doubts))
+        if cube.ndim == 1:
+            return cube.lazy()
+        # Workers on other hosts can see a binary file where it is, and not in a temporary folder.
+        folder = store or (_scratch() if files.format == "mtx" else None)
+        matrix = flattened(cube, row_axes(cube))
+        if matrix.is_sparse:
+            content = (files.fingerprint(), *map(stamp, cube.linked), array, feature_axes)
+            matrix = by_rows(matrix, WorkStore.open(folder), content)
+        return _labeled_rows(cube, matrix, row_axes(cube))
     dialect = Dialect(separator, decimal, header, skip, markers(missing), encoding)
     found = open_table(files, array, dialect)
     numbers = tuple(filter(found.holds_numbers, found.names))
@@ -118,16 +128,14 @@ def read(
         )
 
 
-def _labeled_rows(cube: Source, row_axes: tuple[int, ...]) -> da.Array:
-    matrix = flattened(cube, row_axes)
+def _labeled_rows(cube: Source, matrix: Source, row_axes: tuple[int, ...]) -> da.Array:
     rows = matrix.lazy()
     if not (any(cube.axes) or matrix.is_sparse):
         return rows
     meta = np.empty((0, 0), rows.dtype)
     labeled = LabeledArray(rows.dask, rows.name, rows.chunks, meta=meta)  # type: ignore[no-untyped-call]
     if matrix.is_sparse:
-        heights = sparse_heights(matrix.count_entries(), BLOCK_VALUES)
-        labeled.sparse_blocks = matrix.lazy_sparse(heights)
+        labeled.sparse_blocks = matrix.lazy_sparse()
     places = (place for place in range(cube.ndim) if place not in row_axes and any(cube.axes))
     # Times are taken by position, so that a model applies to next year's file.
     labeled.feature_axes = tuple(cube.axis(at, has_labels=not cube.is_time(at)) for at in places)

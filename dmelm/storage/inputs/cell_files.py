@@ -147,7 +147,8 @@ def _sparse_matrix(
 ) -> Source:
     values, opener = node["data"], partial(open_node, path, name)
     matrix = CompressedMatrix(opener, _shape(shape), sparse_dtype(values.dtype), is_by_rows)
-    return matrix.source(path, name, chunked(values.chunks, values.dtype)["stored_bytes"])
+    chunk_bytes = chunked(values.chunks, values.dtype)["stored_bytes"]
+    return matrix.source(path, name, values.shape[0], chunk_bytes)
 
 
 def axes_of(source: Source, nodes: dict[str, Any]) -> dict[str, str]:

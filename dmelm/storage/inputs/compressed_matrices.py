@@ -11,7 +11,7 @@ from scipy import sparse
 from upath import UPath
 
 from dmelm.kernels.arrays import Array
-from dmelm.storage.inputs.source import Index, Source
+from dmelm.storage.inputs.source import Index, NonZeros, Source
 from dmelm.storage.inputs.sparse_blocks import VALUES_PER_ENTRY, sparse_heights
 
 # A matrix that is not stored by rows is read in pieces of this many non-zeros.
@@ -32,7 +32,7 @@ class CompressedMatrix:
     dtype: np.dtype[Any]
     is_by_rows: bool
 
-    def source(self, path: UPath, name: str, chunk_bytes: int = 0) -> Source:
+    def source(self, path: UPath, name: str, n_entries: int, chunk_bytes: int = 0) -> Source:
         """Return the matrix as a source. `chunk_bytes` is what reading any entry may take."""
         return Source(
             path,
@@ -41,8 +41,7 @@ class CompressedMatrix:
             self.dtype,
             self.read,
             stored_bytes=chunk_bytes + (0 if self.is_by_rows else PIECE_BYTES),
-            row_sizes=self.row_sizes,
-            pieces=None if self.is_by_rows else self.pieces,
+            non_zeros=NonZeros(n_entries, self.row_sizes, None if self.is_by_rows else self.pieces),
         )
 
     def read(self, index: Index) -> Any:

@@ -23,6 +23,7 @@ SUFFIXES = {
     "zarr": ".zarr .zarr.zip",
     "npy": ".npy",
     "npz": ".npz",
+    "mtx": ".mtx",
     "hdf5": ".h5 .hdf5 .hdf .he5 .nc .nc4 .h5ad",
     "parquet": ".parquet .pq",
     "xlsx": ".xlsx .xlsm",
@@ -139,6 +140,9 @@ def _formats(entries: Mapping[UPath, Listing]) -> dict[UPath, str | None]:
 def _only_format(path: PathLike, formats: Mapping[UPath, str | None]) -> str:
     # Beside files of another format, a .txt is taken for documentation.
     found = {kind for entry, kind in formats.items() if kind and not is_txt(entry)}
+    if "mtx" in found:
+        # Text beside a Matrix Market file names its rows and columns.
+        found.discard("text")
     if not found and "text" in formats.values():
         return "text"
     if not found:
@@ -162,7 +166,7 @@ def has_known_suffix(name: str) -> bool:
 
 def _format_of(name: str) -> str | None:
     for kind, suffixes in SUFFIXES.items():
-        plain = COMPRESSED.sub("", name.lower()) if kind == "text" else name.lower()
+        plain = COMPRESSED.sub("", name.lower()) if kind in ("text", "mtx") else name.lower()
         if plain.endswith(tuple(suffixes.split())):
             return kind
     return None

@@ -54,10 +54,10 @@ def open_npz(path: UPath, name: str | None) -> Source:
             return replace(
                 source, read=read, chunk_rows=height, stored_bytes=memory, is_read_whole=True
             )
-        return _open_member(path, name, stream, member)
+        return open_member(path, name, stream, member)
 
 
-def _open_member(path: UPath, name: str, stream: IO[bytes], member: zipfile.ZipInfo) -> Source:
+def open_member(path: UPath, name: str, stream: IO[bytes], member: zipfile.ZipInfo) -> Source:
     """Return an array of an archive that is not compressed, and so can be read in parts."""
     # A member's bytes follow a 30-byte header, which ends with the lengths of two fields.
     stream.seek(member.header_offset + 26)
@@ -71,15 +71,16 @@ def _open_sparse(
     """Return what `scipy.sparse.save_npz` wrote. Only plain CSR and CSC can be read in parts."""
     shape = tuple(np.load(archive.open(members["shape"])).tolist())
     layout = np.load(archive.open(members["format"])).astype(str).item()
-    dtype = sparse_dtype(_header(archive.open(members["data"]))[2])
+    sides, _, stored = _header(archive.open(members["data"]))
+    dtype, n_entries = sparse_dtype(stored), math.prod(sides)
     if len(shape) != 2:
         raise InputError(f"{path} has shape {shape}, but must have two dimensions")
     if layout in ("csr", "csc") and members["data"].compress_type == zipfile.ZIP_STORED:
-        arrays = {key: _open_member(path, key, stream, members[key]) for key in SPARSE_ARRAYS}
+        arrays = {key: open_member(path, key, stream, members[key]) for key in SPARSE_ARRAYS}
         matrix = CompressedMatrix(partial(nullcontext, arrays), shape, dtype, layout == "csr")
-        return matrix.source(path, "")
+        return matrix.source(path, "", n_entries)
     matrix = CompressedMatrix(partial(_loaded_arrays, path, stamp(path)), shape, dtype, True)
-    return matrix.source(path, "", 2 * sum(item.file_size for item in members.values()))
+    return matrix.source(path, "", n_entries, 2 * sum(item.file_size for item in members.values()))
 
 
 def _header(stream: IO[bytes]) -> Header:

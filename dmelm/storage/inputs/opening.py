@@ -17,6 +17,8 @@ from dmelm.kernels.preprocessing.values import USUAL_GAPS, Spelling, is_numeric,
 from dmelm.storage.inputs.failures import reading
 from dmelm.storage.inputs.files import Files, is_txt
 from dmelm.storage.inputs.group_files import open_hdf5, open_zarr
+from dmelm.storage.inputs.matrix_market import open_matrix_market
+from dmelm.storage.inputs.matrix_names import check_distinct_cells
 from dmelm.storage.inputs.numpy_files import open_npy, open_npz
 from dmelm.storage.inputs.parquet_files import Part, joined, matching_columns, open_part
 from dmelm.storage.inputs.sheets import HEAD_ROWS, Sheet
@@ -28,7 +30,13 @@ from dmelm.storage.inputs.views import stacked
 from dmelm.storage.inputs.workbooks import open_workbook
 from dmelm.storage.inputs.xarray_files import unpacked
 
-_ARRAY_OPENERS = {"zarr": open_zarr, "npy": open_npy, "npz": open_npz, "hdf5": open_hdf5}
+_ARRAY_OPENERS = {
+    "zarr": open_zarr,
+    "npy": open_npy,
+    "npz": open_npz,
+    "hdf5": open_hdf5,
+    "mtx": open_matrix_market,
+}
 
 
 def is_table(files: Files) -> bool:
@@ -46,6 +54,8 @@ def open_array(
 
     With `row_axes`, the files must have the same labels along all the other axes.
     """
+    if files.format == "mtx":
+        check_distinct_cells(list(files.members))
     parts = []
     for path in files.members:
         with reading(path):

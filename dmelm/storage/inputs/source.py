@@ -17,7 +17,7 @@ from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, numbered, places_of
 from dmelm.kernels.sparse_rows import canonical
 from dmelm.storage.inputs.failures import reading
-from dmelm.storage.inputs.sparse_blocks import lazy_sparse_blocks, sparse_like
+from dmelm.storage.inputs.sparse_blocks import lazy_sparse_blocks, sparse_heights, sparse_like
 from dmelm.storage.retries import reread
 
 DEFAULT_ARRAY = "X"
@@ -43,6 +43,18 @@ def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
 
 
 @dataclass(frozen=True)
+class NonZeros:
+    """The entries of a sparse matrix: their `count`, and a function that counts each row's.
+
+    If the matrix is not stored by rows, `pieces` yields matrices that add up to it, in one pass.
+    """
+
+    count: int
+    row_sizes: Callable[[], Array]
+    pieces: Callable[[], Iterator[sparse.coo_array]] | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     """An array in a file, cheap to pickle and with nothing open. `read` takes a slice of each axis.
 
@@ -53,8 +65,7 @@ class Source:
     files that hold its values, and `doubts` what the user should be told of them. `order` has the
     labels of an ordered categorical.
 
-    A sparse matrix has `row_sizes`, which counts each row's non-zeros, and its `read` gives sparse
-    blocks. If it is not stored by rows, `pieces` yields matrices that add up to it, in one pass.
+    A sparse matrix has `non_zeros`, and its `read` gives sparse blocks.
     """
 
     path: UPath
@@ -74,8 +85,7 @@ class Source:
     linked: tuple[UPath, ...] = ()
     doubts: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
-    row_sizes: Callable[[], Array] | None = None
-    pieces: Callable[[], Iterator[sparse.coo_array]] | None = None
+    non_zeros: NonZeros | None = None
 
     def __post_init__(self) -> None:
         # Arrow, numba and SciPy's sparse arrays refuse numbers in the other byte order.
@@ -88,7 +98,7 @@ class Source:
 
     @property
     def is_sparse(self) -> bool:
-        return self.row_sizes is not None
+        return self.non_zeros is not None
 
     def __getitem__(self, index: slice | Index) -> Array:
         return dense(self.as_stored(index))
@@ -108,12 +118,13 @@ class Source:
 
     def count_entries(self) -> Array:
         """Return the count of non-zeros in each row of a sparse matrix."""
-        assert self.row_sizes is not None
+        assert self.non_zeros is not None
         with reading(self.path):
-            return reread(self.path, self.row_sizes)
+            return reread(self.path, self.non_zeros.row_sizes)
 
-    def lazy_sparse(self, heights: tuple[int, ...]) -> da.Array:
-        """Return a sparse matrix as canonical CSR blocks of these heights."""
+    def lazy_sparse(self, block_values: int = BLOCK_VALUES) -> da.Array:
+        """Return a sparse matrix as canonical CSR blocks, which are cut by their non-zeros."""
+        heights = sparse_heights(self.count_entries(), block_values)
         like = sparse_like(self.shape[1], self.dtype)
         return lazy_sparse_blocks(partial(_sparse_block, self), heights, like)
 

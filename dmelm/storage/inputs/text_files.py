@@ -52,7 +52,7 @@ DECOMPRESSORS |= {".zst": lambda stream: pa.input_stream(stream, "zstd"), ".zip"
 
 
 @contextmanager
-def _opened(path: UPath, encoding: str | None = None) -> Iterator[Any]:
+def opened_text(path: UPath, encoding: str | None = None) -> Iterator[Any]:
     """Yield the file's bytes, or with an encoding its text."""
     with ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
@@ -65,7 +65,7 @@ def _opened(path: UPath, encoding: str | None = None) -> Iterator[Any]:
 
 
 def _encoding_of(path: UPath) -> str:
-    with _opened(path) as stream:
+    with opened_text(path) as stream:
         head = stream.read(MAX_LINE_CHARACTERS)
         # A character that is cut in two would rule out UTF-8.
         while head[-1:] >= b"\x80" and (more := stream.read(2)):
@@ -79,7 +79,7 @@ def _encoding_of(path: UPath) -> str:
 
 def _first_lines(path: UPath, encoding: str, skip: int) -> tuple[list[str], bool]:
     """Return the first lines below the skipped ones, and whether they are all."""
-    with _opened(path, encoding) as stream:
+    with opened_text(path, encoding) as stream:
         for _ in islice(stream, skip):
             pass
         lines, size, n_rows, n_quotes = list[str](), 0, 0, 0
@@ -197,7 +197,7 @@ class TextOpener:
 
 def _cells_between_spaces(sheet: Sheet) -> Iterator[Any]:
     width = len(sheet.columns)
-    with _opened(sheet.path, sheet.layout.encoding) as stream:
+    with opened_text(sheet.path, sheet.layout.encoding) as stream:
         lines = (line.lstrip("\ufeff") for line in islice(stream, sheet.layout.skip, None))
         records = filter(None, layout.split_lines(lines, layout.SPACES))
         while batch := list(islice(records, max(BATCH_CELLS // width, 64))):
@@ -222,7 +222,7 @@ def _cells_by_arrow(size: int, sheet: Sheet) -> Iterator[Any]:
         csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_odd_row, **parsing),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    with _opened(sheet.path) as stream:
+    with opened_text(sheet.path) as stream:
         source = RangeStream(stream, sheet) if sheet.span else stream
         with csv.open_csv(source, *options) as reader:
             for batch in without_sentinel(reader) if sheet.has_later_range else reader:

@@ -15,7 +15,8 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.axes import Axis, label_places
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.storage.inputs.coordinates import in_seconds
-from dmelm.storage.inputs.source import Index, Source, check_width
+from dmelm.storage.inputs.scattered_matrices import moved_down, pieces_of, transposed
+from dmelm.storage.inputs.source import Index, NonZeros, Source, check_width
 from dmelm.storage.outputs import COLUMN_AXES
 
 # What libraries call an axis that nobody has named.
@@ -52,12 +53,12 @@ def flattened(cube: Source, row_axes: tuple[int, ...]) -> Source:
     check_width(math.prod(others))
     if row_axes == (0,) and cube.ndim <= 2:
         return cube
+    if cube.is_sparse and row_axes == (1,):
+        return replace(transposed(cube), axes=())
     shape = (math.prod(sides), math.prod(others)) if others else (math.prod(sides),)
     chunk_rows = max(math.prod(sides[1:]), 1) * (cube.chunk_rows if row_axes[0] == 0 else 1)
     read = partial(_read_rows, cube, row_axes, shape[1:])
-    return replace(
-        cube, shape=shape, read=read, chunk_rows=chunk_rows, axes=(), row_sizes=None, pieces=None
-    )
+    return replace(cube, shape=shape, read=read, chunk_rows=chunk_rows, axes=(), non_zeros=None)
 
 
 def _read_rows(cube: Source, row_axes: Sequence[int], row: Sequence[int], index: Index) -> Array:
@@ -123,16 +124,16 @@ def _picked(source: Source, order: list[int], picks: Mapping[int, Array]) -> Sou
     if not picks and order == sorted(order):
         return source
     shape = (len(picks[at]) if at in picks else source.shape[axis] for at, axis in enumerate(order))
-    if source.is_sparse and order == [0, 1] and picks.keys() == {1}:
+    if source.non_zeros and order == [0, 1] and picks.keys() == {1}:
         read = partial(_read_sparse_columns, source, picks[1])
-        pieces = partial(_picked_pieces, source, picks[1]) if source.pieces else None
-        return replace(source, shape=tuple(shape), read=read, pieces=pieces)
+        pieces = partial(_picked_pieces, source, picks[1]) if source.non_zeros.pieces else None
+        non_zeros = replace(source.non_zeros, pieces=pieces)
+        return replace(source, shape=tuple(shape), read=read, non_zeros=non_zeros)
     return replace(
         source,
         shape=tuple(shape),
         read=partial(_read_picked, source, order, picks),
-        row_sizes=None,
-        pieces=None,
+        non_zeros=None,
         chunk_rows=1 if order[0] else source.chunk_rows,
         axes=source.axes and tuple(source.axes[axis] for axis in order),
     )
@@ -143,8 +144,7 @@ def _read_sparse_columns(source: Source, columns: Array, index: Index) -> sparse
 
 
 def _picked_pieces(source: Source, columns: Array) -> Iterator[sparse.coo_array]:
-    assert source.pieces is not None
-    return (piece.tocsr()[:, columns].tocoo() for piece in source.pieces())
+    return (piece.tocsr()[:, columns].tocoo() for piece in pieces_of(source))
 
 
 def _read_picked(
@@ -223,8 +223,7 @@ def _joined(parts: Sequence[Source]) -> Source:
         shape=(sum(part.shape[0] for part in parts), *parts[0].shape[1:]),
         dtype=dtype,
         read=partial(_read_joined_sparse if is_sparse else _read_joined, parts, dtype),
-        row_sizes=partial(_joined_row_sizes, parts) if is_sparse else None,
-        pieces=None,
+        non_zeros=_joined_non_zeros(parts) if is_sparse else None,
         stored_bytes=max(part.stored_bytes for part in parts),
         is_read_whole=False,
         has_gaps=any(part.has_gaps for part in parts),
@@ -243,6 +242,19 @@ def _read_joined_sparse(parts: Sequence[Source], dtype: np.dtype, index: Index) 
     spans = list(overlaps([part.shape[0] for part in parts], index[0])) or [(0, slice(0, 0))]
     blocks = [parts[place].as_stored((span, index[1])) for place, span in spans]
     return sparse.vstack(blocks, "csr", dtype)
+
+
+def _joined_non_zeros(parts: Sequence[Source]) -> NonZeros:
+    each = [part.non_zeros for part in parts if part.non_zeros]
+    pieces = partial(_joined_pieces, parts) if any(one.pieces for one in each) else None
+    return NonZeros(sum(one.count for one in each), partial(_joined_row_sizes, parts), pieces)
+
+
+def _joined_pieces(parts: Sequence[Source]) -> Iterator[sparse.coo_array]:
+    *starts, n_rows = accumulate((part.shape[0] for part in parts), initial=0)
+    for part, start in zip(parts, starts, strict=True):
+        for piece in pieces_of(part):
+            yield moved_down(piece, start, (n_rows, part.shape[1]))
 
 
 def _joined_row_sizes(parts: Sequence[Source]) -> Array:

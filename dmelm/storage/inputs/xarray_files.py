@@ -135,8 +135,7 @@ def unpacked(source: Source, missing: Sequence[float] = ()) -> Source:
         source,
         dtype=decode(np.zeros((1,), source.dtype)).dtype,
         read=partial(_read_decoded, decode, source),
-        row_sizes=None,
-        pieces=None,
+        non_zeros=None,
         attributes={key: value for key, value in source.attributes.items() if key not in packing},
         has_gaps=bool(source.has_gaps or limits or markers or packing.keys() & FILLS),
     )

@@ -65,7 +65,7 @@ def test_a_sparse_file_gives_sparse_blocks(tmp_path, monkeypatch, name):
     WRITERS[name](tmp_path / name)
     source = open_array(find_files(tmp_path / name))
     assert source.count_entries().tolist() == np.count_nonzero(COUNTS, axis=1).tolist()
-    np.testing.assert_array_equal(joined(source.lazy_sparse((7, 1, 52))), COUNTS)
+    np.testing.assert_array_equal(joined(source.lazy_sparse(500)), COUNTS)
     np.testing.assert_array_equal(source[5:9, 3:30], COUNTS[5:9, 3:30])
     assert source[0:0].shape == (0, 40)
     opened = dmelm.read(tmp_path / name)
