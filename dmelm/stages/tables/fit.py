@@ -13,6 +13,7 @@ from dmelm.stages.prediction.fit import fit_predictor
 from dmelm.stages.prediction.table import Table
 from dmelm.stages.prediction.training import CodedTable, prepare_training
 from dmelm.stages.tables.spec import TableSpec
+from dmelm.storage.records import digest
 from dmelm.storage.work import WorkStore
 
 
@@ -36,7 +37,11 @@ def fit_table_model(
     table: Table, variables: tuple[Variable, ...], n_plain: int, spec: TableSpec, store: WorkStore
 ) -> TableFit:
     """Fit a model to rows of features, of which HFSR reads the first `n_plain`."""
-    plain = replace(table, rows=replace(table.rows, array=table.rows.array[:, :n_plain]))
+    rows = table.rows
+    fingerprint = rows.fingerprint and digest([rows.fingerprint, n_plain])
+    plain = replace(
+        table, rows=replace(rows, array=rows.array[:, :n_plain], fingerprint=fingerprint)
+    )
     fit = fit_predictor(plain, spec.network, store)
     training = prepare_training(table, spec.network, fit.plan, store)
     targets = fit.predictor.targets
