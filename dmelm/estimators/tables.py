@@ -143,22 +143,21 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
     def feature_importances_(self) -> Array:
         model = self._fitted
         if self._preprocessor is None:
-            return self._shares_by_feature()
+            return self._shares_by_feature(self.n_features_in_)
         shares = dict(zip(model.columns, model.importances, strict=True))
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
         return np.array([shares.get(name, 0.0) for name in names])
 
-    def _shares_by_feature(self) -> Array:
+    def _shares_by_feature(self, n_features: int) -> Array:
         """Return each column's importance at the place of its first feature, and 0 elsewhere."""
         model = self._fitted
         firsts = {variable.column: variable.features[0] for variable in reversed(model.variables)}
-        shares = np.zeros(self._columns().rules.width)
-        shares[[firsts[column] for column in model.columns]] = model.importances
-        return shares
+        places = [firsts[column] for column in model.columns]
+        return np.bincount(places, model.importances, n_features)
 
     def _substitutes(self) -> Substitutes | None:
-        network = self._fitted.network
-        return Substitutes(network.machines[0].design.stack.scaling.mean, self._shares_by_feature())
+        means = self._fitted.network.machines[0].design.stack.scaling.mean
+        return Substitutes(means, self._shares_by_feature(len(means)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
