@@ -66,8 +66,14 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
         How far the labels `y` guide the layout, which is then t-SNE. NaN, None, "" and -1 stand
         for no label. At 0, `y` is ignored.
     sample_size : int or "auto", default="auto"
-        Rows drawn to find the projection and the first landmarks. "auto" is 40,000, or fewer
-        where rows are very wide.
+        Rows drawn to choose the layout and the first landmarks. "auto" is 40,000.
+    max_features : int or "auto", default="auto"
+        The most columns that the principal axes are made from, which are the most variable ones.
+        "auto" leaves columns out only from over 4,000 that are mostly zeros: it keeps 2,000 where
+        those describe each row well, as genes do, and otherwise up to 30,000.
+    n_principal : int or "auto", default="auto"
+        The principal components that landmarks are found among, at most 500. "auto" is 50, or 4m
+        if that is more, less a tail of noise for a sheet.
     layout : {"auto", "ltsa", "isomap", "tsne"}, default="auto"
         How the landmarks are laid out. "auto" is LTSA where that is near isometric, and otherwise
         the one that keeps neighbours best.
@@ -102,6 +108,8 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
     layout_, n_neighbors_, n_landmarks_, sample_size_, n_members_, n_hidden_, manifold_penalty_
         The settings that were chosen.
     n_components_, intrinsic_dimension_ : int
+    max_features_, n_principal_ : int
+        The columns that the principal axes were made from, and the components that were kept.
     n_clusters_ : tuple of int
         The number of clusters at each level, from coarse to fine.
     default_level_ : int
@@ -135,6 +143,8 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
     metric: str = "euclidean"
     label_weight: float = 0.0
     sample_size: int | str = "auto"
+    max_features: int | str = "auto"
+    n_principal: int | str = "auto"
     layout: str = "auto"
     metric_fit: bool = True
     n_members: int | str = "auto"
@@ -254,7 +264,7 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
         projection, landmarks = manifold.input_embedder.projection, manifold.landmarks
         variances = landmarks.var(axis=0, dtype=np.float64)
         if projection.axes is not None:
-            variances = projection.axes**2 @ variances
+            variances = projection.in_all_columns(projection.axes**2 @ variances)
         means = projection.restore(np.zeros((1, projection.width)))[0]
         return Substitutes(means, variances / variances.sum(), projection.unit_rows)
 
@@ -265,6 +275,8 @@ class ManifoldELM(ClassNamePrefixFeaturesOutMixin, base.Transformer, base.Estima
     n_neighbors_ = Fitted[int](lambda fit: fit.summary.n_neighbors)
     n_landmarks_ = Fitted[int](lambda fit: len(fit.landmarks))
     sample_size_ = Fitted[int](lambda fit: fit.summary.sample_size)
+    max_features_ = Fitted[int](lambda fit: fit.input_embedder.projection.n_chosen)
+    n_principal_ = Fitted[int](lambda fit: fit.embedder.projection.width)
     n_members_ = Fitted[int](lambda fit: len(fit.summary.member_weights))
     n_hidden_ = Fitted[int](lambda fit: fit.embedder.map.width)
     manifold_penalty_ = Fitted[float](lambda fit: fit.summary.manifold_penalty)
@@ -305,6 +317,8 @@ def manifold_spec(model: ManifoldELM) -> ManifoldSpec:
         every_row=every_row,
         max_landmarks=max_landmarks,
         sample_size=parameters.auto_or_whole("sample_size", model.sample_size, least=1),
+        max_features=parameters.auto_or_whole("max_features", model.max_features, least=1),
+        n_principal=parameters.auto_or_whole("n_principal", model.n_principal, least=1),
         standardize=parameters.auto_or_flag("standardize", model.standardize),
         clusters="auto" if clusters is None else clusters,
         cosine=parameters.one_of("metric", model.metric, ("euclidean", "cosine")) == "cosine",

@@ -25,6 +25,7 @@ from dmelm.persistence import load, steps_of
 from dmelm.stages.atlas.applying import cluster_function, corrected
 from dmelm.stages.atlas.markers import markers_csv
 from dmelm.stages.embedding.fit import checked_sample_size
+from dmelm.stages.embedding.projected import on_kept_rows
 from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import Output
 from dmelm.storage.paths import write_text
@@ -55,7 +56,8 @@ class EmbedJob(RunJob):
         features = Features(
             source, [*self.guides, *self.batches], unless_named=[*self.kept, *labels]
         )
-        checked_sample_size(source.n_rows, features.width, manifold_spec(self.estimator))
+        spec, values_per_row = manifold_spec(self.estimator), features.blocks().values_per_row
+        checked_sample_size(source.n_rows, features.width, spec, values_per_row)
         shape = step.image_shape
         is_image = len(shape) >= 2 and shape[2:] in ((), (1,), (3,))
         if shape and not (is_image and math.prod(shape) == features.width):
@@ -117,7 +119,8 @@ class EmbedJob(RunJob):
         key = digest([self.identity["input"], fingerprint, self.kept, manifold])
         output = Output(self.folder.result("embedding"))
         output = output if output.is_for(key) else Output(self._stage("embedding"))
-        points = corrected(manifold, rows, batch)
+        manifold, inputs = on_kept_rows(manifold, rows, store)
+        points = corrected(manifold, inputs, batch)
         if manifold.correction:
             points = replace(points, fingerprint=key)
         # One copy on each worker serves every later pass, and builds its search tables once.
@@ -129,4 +132,6 @@ class EmbedJob(RunJob):
         kept = self.input.kept_arrays(self.kept)
         results |= {new: kept[name] for name, new in kept_names(kept, results).items()}
         write_rows(results, output, self.input.grid, key, has_gaps=has_gaps)
-        return Embedded(model, self.features, rows, points, batch, held, output, key, store)
+        return Embedded(
+            model, self.features, rows, inputs, points, batch, manifold, held, output, key, store
+        )

@@ -1,22 +1,25 @@
 """What `embed` gathers once its output is written: the markers, and all that its report shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
 from dask.delayed import Delayed
 
-from dmelm.engine.rows import Rows
+from dmelm.engine.apply import lazily_applied
+from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Runner, task
+from dmelm.engine.sample import gather_sample
 from dmelm.engine.subset import complete_rows
 from dmelm.estimators.base import fitted_record
-from dmelm.estimators.manifold import search_record
+from dmelm.estimators.manifold import manifold_spec, search_record
 from dmelm.jobs.features import Features
 from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.atlas.markers import Markers
 from dmelm.kernels.embedding.strata import ColumnKey
 from dmelm.kernels.sample import Sample
+from dmelm.model.embedding import Manifold
 from dmelm.model.preprocessing import COUNT_TOTAL, Rules
 from dmelm.report.contrasts import contrasts
 from dmelm.report.interactive_map import MapContent
@@ -25,9 +28,11 @@ from dmelm.report.pages import embedding_report
 from dmelm.stages.atlas.comparison import compare_batches
 from dmelm.stages.embedding.describing import describe_rows
 from dmelm.stages.embedding.drawing import draw_rows, single_columns
-from dmelm.stages.embedding.recall import recall_of
+from dmelm.stages.embedding.recall import is_too_large, recall_of
 from dmelm.stages.embedding.row_diagnostics import row_diagnostics
-from dmelm.stages.embedding.sample import uniform_sample
+from dmelm.stages.embedding.sample import first_pass
+from dmelm.stages.embedding.spec import n_whole_rows
+from dmelm.stages.embedding.table_columns import table_columns
 from dmelm.stages.preprocessing.reading import read
 from dmelm.storage.names import kept_names
 from dmelm.storage.outputs import Output
@@ -45,15 +50,18 @@ SCALES = {
 class Embedded:
     """A fitted `model`, its input, and the finished `output`, for which `key` stands.
 
-    `points` are the `rows` after any correction for their `batch`. `held` is the workers' copy of
-    the model's manifold.
+    `inputs` are the projected rows that the fit kept, or else the `rows` themselves. `points` are
+    those after any correction for their `batch`. `manifold` is the model's, changed to take them,
+    and `held` is the workers' copy of it.
     """
 
     model: Any
     features: Features
     rows: Rows
+    inputs: Rows
     points: Rows
     batch: da.Array | None
+    manifold: Manifold
     held: Delayed
     output: Output
     key: str
@@ -64,9 +72,14 @@ class Embedded:
         return array
 
     def sample(self, rows: Rows) -> Delayed:
-        """Return the fit's uniform `Sample` of these rows, which is usually stored already."""
-        usable, size = complete_rows(rows, self.store)[0], self.model.sample_size_
-        drawn = uniform_sample(usable, size, self.model.random_state, self.store, "report")
+        """Return a `Sample` of `rows` or `points`, at the places of the fit's whole rows."""
+        spec = replace(manifold_spec(self.model), columns=table_columns(self.features.rules))
+        size = n_whole_rows(self.model.sample_size_, self.rows.n_columns, spec)
+        usable = complete_rows(rows, self.store)[0]
+        if rows is not self.rows:
+            return gather_sample(rows.runner, "report", usable.array, size, spec.seed)
+        # The fit has stored this one.
+        drawn = first_pass(usable, size, spec, self.store, "report")
         sample: Delayed = drawn.value.sample
         return sample
 
@@ -141,9 +154,22 @@ def _units(rules: Rules | None, is_corrected: bool) -> str:
 
 
 def measure_recall(run: Embedded, sample: Delayed) -> tuple[float, int]:
-    """Return the map's neighbour recall, and the number of rows that were searched."""
-    usable = complete_rows(run.points, run.store)[0]
-    return recall_of(fitted_record(run.model), run.held, usable, sample)
+    """Return the map's neighbour recall, and the number of rows that were searched.
+
+    Neighbours are those in the input, or with batches those among the corrected components. A large
+    input is not read again: its sample stands for it. `sample` is that of the run's points.
+    """
+    manifold, runner = fitted_record(run.model), run.rows.runner
+    measured = run.points if manifold.correction else run.rows
+    rows, points = (complete_rows(part, run.store)[0] for part in (measured, run.points))
+    held: Delayed | None = run.held
+    if is_too_large(rows):
+        samples = (sample if measured is run.points else run.sample(measured), sample)
+        found = runner.fetch(*(part.rows for part in samples))
+        rows, points = (as_rows(part, keep_sparse=True) for part in found)
+        held = None
+    coordinates = lazily_applied(run.manifold, points, held)
+    return recall_of(rows, manifold.embedder.projection, coordinates), rows.n_rows
 
 
 def report_page(
@@ -154,15 +180,15 @@ def report_page(
     image_shape: tuple[int, ...],
 ) -> str:
     """Return `report.html`. `sample` is that of the run's points."""
-    manifold, search, runner = fitted_record(run.model), search_record(run.model), run.rows.runner
+    manifold, search, runner = run.manifold, search_record(run.model), run.rows.runner
     assert search is not None
     [diagnostics] = runner.fetch(task(row_diagnostics, sample, run.held))
     images = batches = None
     if image_shape:
-        rows = run.sample(run.rows) if manifold.correction else sample
+        rows = sample if run.points is run.rows else run.sample(run.rows)
         [images] = runner.fetch(task(_images, rows, diagnostics.places, shape=image_shape))
     if manifold.correction:
-        batches = compare_batches(manifold, run.rows, run.batch, run.store)
+        batches = compare_batches(manifold, run.inputs, run.batch, run.store)
     return embedding_report(summary, search, content, diagnostics, batches, images)
 
 

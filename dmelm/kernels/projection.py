@@ -8,12 +8,12 @@ from scipy import sparse
 
 from dmelm.kernels.arrays import Array, dense, squared_norms, tiles
 from dmelm.kernels.balance import Balance
-from dmelm.kernels.randomness import generator, sample_positions
+from dmelm.kernels.randomness import generator
+from dmelm.kernels.sparse_rows import row_sums, scaled_rows, with_values
 
 USUAL_COMPONENTS = 50
-MAX_COVARIANCE_COLUMNS = 1200
-# More rows than these hardly turn the axes of a covariance matrix.
-COVARIANCE_WORK, COVARIANCE_ROWS = 6e9, 10_000
+# Past this many columns, a matrix in memory gets its axes quicker by subspace iteration.
+MAX_EXACT_COLUMNS = 1200
 # A few equal variances can be a sphere's or a torus's; only a long flat tail is taken for noise:
 # this many columns at least, and twice as many as come before it.
 MIN_NOISE_COLUMNS = 8
@@ -24,7 +24,8 @@ class Projection:
     """``((rows - mean) / scale) @ axes``, or without the last step if there are no axes.
 
     With `unit_rows`, each row is first scaled to length 1, so that distances follow the cosine.
-    With a `balance`, the columns of a table are first balanced. Rows may be sparse.
+    With a `balance`, the columns of a table are first balanced. With `columns`, the axes have
+    entries for those alone, and all other columns are lost in projection. Rows may be sparse.
     """
 
     mean: Array
@@ -32,10 +33,16 @@ class Projection:
     axes: Array | None
     unit_rows: bool = False
     balance: Balance | None = None
+    columns: Array | None = None
 
     @property
     def width(self) -> int:
         return len(self.mean) if self.axes is None else int(self.axes.shape[1])
+
+    @property
+    def n_chosen(self) -> int:
+        """The number of columns that the points depend on."""
+        return len(self.mean if self.columns is None else self.columns)
 
     def __call__(self, rows: Any) -> Array:
         return self.split(rows, wants_residuals=False)[0]
@@ -46,14 +53,15 @@ class Projection:
         wants_residuals = wants_residuals and self.width < len(self.mean)
         if sparse.issparse(rows) and self.axes is not None and self.balance is None:
             rows, mean = self.uncentred(rows), self.scaled_mean
-            points = rows @ self.axes - mean @ self.axes
-            squares = rows.power(2).sum(axis=1) - 2 * (rows @ mean) + mean @ mean
+            points = self._chosen(rows) @ self.axes - self._chosen(mean[None]) @ self.axes
+            if wants_residuals:
+                squares = row_sums(rows, rows.data**2) - 2 * (rows @ mean) + mean @ mean
         else:
             for span in tiles(len(points), 2 * len(self.mean), min_rows=64):
                 tile = self._normalised(dense(rows[span])) - self.mean
                 if self.scale is not None:
                     tile /= self.scale
-                points[span] = tile if self.axes is None else tile @ self.axes
+                points[span] = tile if self.axes is None else self._chosen(tile) @ self.axes
                 if wants_residuals:
                     squares[span] = squared_norms(tile)
         if not wants_residuals:
@@ -61,6 +69,22 @@ class Projection:
         # The squares of an extreme outlier may both overflow.
         with np.errstate(invalid="ignore"):
             return points, np.fmax(squares - squared_norms(points), 0)
+
+    def compact(self, rows: Any) -> Array:
+        """Return each row's point and then the length that it loses, for `compact_projection`."""
+        points, squared_residuals = self.split(rows)
+        return np.column_stack([points, np.sqrt(np.minimum(squared_residuals, 1e300))])
+
+    def _chosen(self, rows: Any) -> Any:
+        return rows if self.columns is None else rows[:, self.columns]
+
+    def in_all_columns(self, values: Array) -> Array:
+        """Return rows of values for the axes' columns, with zeros in the other columns."""
+        if self.columns is None:
+            return values
+        rows = np.zeros((*values.shape[:-1], len(self.mean)))
+        rows[..., self.columns] = values
+        return rows
 
     @property
     def scaled_mean(self) -> Array:
@@ -73,7 +97,7 @@ class Projection:
         if self.scale is None:
             return rows
         if sparse.issparse(rows):
-            return rows @ sparse.diags_array(1 / self.scale)
+            return with_values(rows, rows.data / self.scale[rows.indices])
         return rows / self.scale
 
     def _normalised(self, rows: Any) -> Any:
@@ -83,7 +107,7 @@ class Projection:
 
     def lift(self, points: Array) -> Array:
         """Return the centred and scaled rows that project to `points`."""
-        return points if self.axes is None else points @ self.axes.T
+        return points if self.axes is None else self.in_all_columns(points @ self.axes.T)
 
     def restore(self, points: Array) -> Array:
         """Return the rows, in the input's columns and units, that project to `points`."""
@@ -92,12 +116,19 @@ class Projection:
         return rows if self.balance is None else self.balance.restore(rows)
 
 
+def compact_projection(width: int) -> Projection:
+    """Return the projection that gives the same points and residuals from `compact` rows."""
+    return Projection(np.zeros(width + 1), None, np.eye(width + 1, width))
+
+
 def unit_length(rows: Any) -> Any:
     """Return the rows scaled to length 1, in float64. A row of zeros stays as it is."""
-    rows = rows.astype(np.float64)
-    lengths = np.sqrt(rows.power(2).sum(axis=1) if sparse.issparse(rows) else squared_norms(rows))
-    factors = 1 / np.where(lengths > 0, lengths, 1)
-    return sparse.diags_array(factors) @ rows if sparse.issparse(rows) else rows * factors[:, None]
+    rows = rows.astype(np.float64, copy=False)
+    if sparse.issparse(rows):
+        lengths = np.sqrt(row_sums(rows, rows.data**2))
+        return scaled_rows(rows, np.where(lengths > 0, lengths, 1))
+    lengths = np.sqrt(squared_norms(rows))
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
 def centring(
@@ -119,18 +150,11 @@ def most_components(n_components: int) -> int:
     return max(USUAL_COMPONENTS, 4 * n_components)
 
 
-def fit_projection(
-    sample: Any, centred: Projection, n_components: int, seed: int, denoise: bool = True
-) -> Projection:
-    """Return the projection on the leading principal components, less perhaps those of noise."""
-    enough = max(int(COVARIANCE_WORK / sample.shape[1] ** 2), COVARIANCE_ROWS)
-    if sample.shape[1] <= MAX_COVARIANCE_COLUMNS and enough < sample.shape[0]:
-        sample = sample[sample_positions(sample.shape[0], enough, seed)]
+def fit_projection(sample: Any, centred: Projection, n_components: int, seed: int) -> Projection:
+    """Return the projection on the leading principal components of a matrix, less its noise."""
     variances, axes = principal_axes(sample, centred, most_components(n_components), seed)
-    kept = int(np.count_nonzero(variances > 1e-12 * variances[0]))
-    if denoise:
-        total = float(_column_variances(sample, centred).sum())
-        kept = _above_noise(variances[:kept], total, *sample.shape)
+    total = float(_column_variances(sample, centred).sum())
+    kept = n_above_noise(variances[variances > 1e-12 * variances[0]], total, *sample.shape)
     return replace(centred, axes=np.ascontiguousarray(axes[:, : max(kept, n_components)]))
 
 
@@ -150,7 +174,7 @@ def principal_axes(sample: Any, centred: Projection, count: int, seed: int) -> t
             product += tile.T @ (tile if basis is None else tile @ basis)
         return np.asarray(product / n_rows)
 
-    if n_columns <= max(MAX_COVARIANCE_COLUMNS, 2 * count):
+    if n_columns <= max(MAX_EXACT_COLUMNS, 2 * count):
         variances, axes = np.linalg.eigh(covariance_times(None))
     else:
         basis = generator(seed, "axes").standard_normal((n_columns, 2 * count))
@@ -158,9 +182,12 @@ def principal_axes(sample: Any, centred: Projection, count: int, seed: int) -> t
             basis = np.linalg.qr(covariance_times(basis))[0]
         variances, rotation = np.linalg.eigh(basis.T @ covariance_times(basis))
         axes = basis @ rotation
-    variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return np.maximum(variances, 0), axes * signs
+    return np.maximum(variances[::-1][:count], 0), with_fixed_signs(axes[:, ::-1][:, :count])
+
+
+def with_fixed_signs(axes: Array) -> Array:
+    """Return the axes, each turned so that its largest entry is positive."""
+    return np.asarray(axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]))
 
 
 def _column_variances(sample: Any, centred: Projection) -> Array:
@@ -175,7 +202,7 @@ def _column_variances(sample: Any, centred: Projection) -> Array:
     return squares / len(sample)
 
 
-def _above_noise(variances: Array, total: float, n_rows: int, n_columns: int) -> int:
+def n_above_noise(variances: Array, total: float, n_rows: int, n_columns: int) -> int:
     """Return how many components come before a tail of white noise, or all if none stands out."""
     most = min(len(variances), n_columns - MIN_NOISE_COLUMNS + 1, n_columns // 3 + 1, n_rows // 2)
     for kept in range(most):

@@ -63,6 +63,18 @@ class EarlierMap:
 
     def places(self, projection: Projection, points: Array) -> Array:
         """Return the earlier coordinates of points of the new fit's `projection`."""
+        steps = (projection, self.outer, self.embedder.projection)
+        if any(step and step.balance for step in steps):
+            earlier_points = self._earlier_points(projection, points)
+        else:
+            # The step is affine, so a few rows of the input's width are enough to find it.
+            unit, width = float(np.abs(points).max()) or 1.0, points.shape[1]
+            corners = self._earlier_points(projection, unit * np.eye(width + 1, width))
+            earlier_points = points @ ((corners[:-1] - corners[-1]) / unit) + corners[-1]
+        unchanged = Projection(np.zeros(earlier_points.shape[1]), None, None)
+        return replace(self.embedder, projection=unchanged)(earlier_points)
+
+    def _earlier_points(self, projection: Projection, points: Array) -> Array:
         # A restored row lacks what projection dropped, and is short by that much already.
         earlier = replace(self.embedder.projection, unit_rows=False)
         sources = None
@@ -70,14 +82,13 @@ class EarlierMap:
             position_of = {name: position for position, name in enumerate(self.names[1])}
             sources = np.array([position_of.get(name, -1) for name in self.names[0]])
         earlier_points = np.empty((len(points), earlier.width))
-        for span in tiles(len(points), len(earlier.mean), min_rows=256):
+        for span in tiles(len(points), len(earlier.mean), min_rows=8):
             rows = projection.restore(points[span])
             rows = rows if self.outer is None else self.outer.restore(rows)
             # No new row has a label that is gone.
             rows = rows if sources is None else np.where(sources >= 0, rows[:, sources], 0)
             earlier_points[span] = earlier(rows)
-        unchanged = Projection(np.zeros(earlier.width), None, None)
-        return replace(self.embedder, projection=unchanged)(earlier_points)
+        return earlier_points
 
 
 def earlier_map(

@@ -115,6 +115,13 @@ class Manifold:
         rows = self.trust.projection.restore(points)
         return self.correction.projection.restore(rows) if self.correction else rows
 
+    def with_first_projection(self, projection: Projection) -> "Manifold":
+        """Return the model for other rows, which `projection` takes to the same first points."""
+        if self.correction:
+            return replace(self, correction=replace(self.correction, projection=projection))
+        embedder = replace(self.embedder, projection=projection)
+        return replace(self, embedder=embedder, trust=self.trust.with_projection(projection))
+
     @property
     def input_embedder(self) -> Embedder:
         """The embedder of rows in the input's columns that have no batch effect."""

@@ -90,5 +90,7 @@ def test_each_farthest_point_is_farthest_from_those_before():
 
 def test_trustworthiness_equals_scikit_learns():
     X, _ = datasets.swiss_roll(500)
-    ours = quality.rank_scores(quality.shown_ranks(quality.neighbor_ranks(X), X[:, :2], 10)).mean()
+    ours = quality.rank_scores(
+        quality.shown_ranks(quality.neighbor_ranks(quality.gram_matrix(X)), X[:, :2], 10)
+    ).mean()
     assert ours == pytest.approx(trustworthiness(X, X[:, :2], n_neighbors=10))

@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 from dmelm.kernels.atlas.groupings import grouping_moments
 from dmelm.kernels.atlas.markers import cluster_moments, rank_markers
@@ -24,14 +23,13 @@ def shown(X, groups):
     return [None if group is None else {one.column: one for one in group} for group in found]
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("is_nested", [True, False])
-def test_moments_by_several_groupings_equal_those_of_pandas(rng, form, is_nested):
+def test_moments_by_several_groupings_equal_those_of_pandas(rng, is_nested):
     X = rng.lognormal(size=(500, 3)) * (rng.uniform(size=(500, 3)) < 0.6)
     X[::17, 1] = np.nan
     fine = rng.integers(-1, 12, 500)
     groupings = [fine, fine // 4 if is_nested else rng.integers(-1, 9, 500)]
-    found = grouping_moments(form(X), groupings, [groups.max() + 1 for groups in groupings])
+    found = grouping_moments(X, groupings, [groups.max() + 1 for groups in groupings])
     for groups, moments in zip(groupings, found, strict=True):
         frame = pd.DataFrame(X[groups >= 0]).groupby(groups[groups >= 0])
         np.testing.assert_array_equal(moments.sizes, frame.size())

@@ -1,11 +1,10 @@
 """Markers: the columns that set each cluster apart, from moments that add over blocks of rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dmelm.kernels.arrays import Array, tiles
 
@@ -64,12 +63,8 @@ class Markers:
     other_shares: Array
 
 
-def cluster_moments(rows: Any, clusters: Array, n_clusters: int) -> ClusterMoments:
-    """Return the moments of dense or sparse rows. NaN is a gap, and cluster -1 leaves a row out."""
-    if sparse.issparse(rows):
-        return _sparse_moments(
-            sparse.csr_array(rows)[clusters >= 0], clusters[clusters >= 0], n_clusters
-        )
+def cluster_moments(rows: Array, clusters: Array, n_clusters: int) -> ClusterMoments:
+    """Return the moments of dense rows. NaN is a gap, and cluster -1 leaves a row out."""
     moments = _no_moments(n_clusters, rows.shape[1])
     moments.sizes[:] = np.bincount(clusters[clusters >= 0], minlength=n_clusters)
     for cluster in np.flatnonzero(moments.sizes):
@@ -93,34 +88,29 @@ def _no_moments(*shape: int) -> ClusterMoments:
     return ClusterMoments(sizes, counts, np.zeros(shape), np.zeros(shape), nonzeros)
 
 
-def _sparse_moments(rows: sparse.csr_array, clusters: Array, n_clusters: int) -> ClusterMoments:
-    rows.sum_duplicates()
-    width, sizes = rows.shape[1], np.bincount(clusters, minlength=n_clusters)
-    slots = np.repeat(clusters.astype(np.int64) * width, np.diff(rows.indptr)) + rows.indices
-    values = rows.data.astype(np.float64)
-
-    def totals(slots: Array, weights: Array | None = None) -> Array:
-        return np.bincount(slots, weights, n_clusters * width).reshape(n_clusters, width)
-
-    counts = sizes[:, None] - totals(slots[np.isnan(values)])
-    is_nonzero = np.abs(values) > 0
-    slots, values = slots[is_nonzero], values[is_nonzero]
-    nonzeros, means = totals(slots), totals(slots, values) / np.maximum(counts, 1)
-    squares = totals(slots, (values - means.ravel()[slots]) ** 2) + (counts - nonzeros) * means**2
-    return ClusterMoments(sizes, counts, means, squares, nonzeros)
-
-
 def rank_markers(moments: ClusterMoments, both_ways: bool = False) -> Markers:
     """Return each cluster's columns of highest score, or with `both_ways` of largest score."""
+    return markers_of(moments.sizes, _clusters_and_others(moments), both_ways)
+
+
+def markers_of(
+    sizes: Array, sides: Iterator[tuple[ClusterMoments, ClusterMoments]], both_ways: bool
+) -> Markers:
+    """Return the markers from the moments of each cluster and of all rows outside it."""
+    tables = [_ranked(cluster, others, both_ways) for cluster, others in sides]
+    return Markers(sizes, *map(np.array, zip(*tables, strict=True)))
+
+
+def _clusters_and_others(
+    moments: ClusterMoments,
+) -> Iterator[tuple[ClusterMoments, ClusterMoments]]:
     clusters = [moments.of(cluster) for cluster in range(len(moments.sizes))]
     # The other rows are added up, since taking a cluster from the total would cancel digits.
     before = _no_moments(moments.means.shape[1])
     after = list(accumulate(reversed(clusters[1:]), initial=before))
-    tables = []
     for cluster in clusters:
-        tables.append(_ranked(cluster, before + after.pop(), both_ways))
+        yield cluster, before + after.pop()
         before += cluster
-    return Markers(moments.sizes, *map(np.array, zip(*tables, strict=True)))
 
 
 def _ranked(cluster: ClusterMoments, others: ClusterMoments, both_ways: bool) -> list[Array]:
@@ -137,5 +127,7 @@ def _ranked(cluster: ClusterMoments, others: ClusterMoments, both_ways: bool) ->
         scores = np.where(abs(difference) > rounding, difference / np.maximum(error, rounding), 0)
     # The last digits depend on how the rows were cut into blocks, and must not break ties.
     keys = (abs(scores) if both_ways else scores).astype(np.float32)
-    best = np.argsort(-keys, kind="stable")[:MAX_MARKERS]
+    last = -min(MAX_MARKERS, len(keys))
+    best = np.flatnonzero(keys >= np.partition(keys, last)[last])
+    best = best[np.argsort(-keys[best], kind="stable")[:MAX_MARKERS]]
     return [best, *(part[best] for part in (scores, *means, *map(np.sqrt, variances), *shares))]

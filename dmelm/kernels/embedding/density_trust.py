@@ -51,7 +51,13 @@ class DensityTrust:
     residual_weight: float
 
     def __call__(self, rows: Array) -> Array:
-        return share_above(self.factors(*self.projection.split(rows)), self.quantiles)
+        return self.of_points(*self.projection.split(rows))
+
+    def of_points(self, points: Array, squared_residuals: Array) -> Array:
+        return share_above(self.factors(points, squared_residuals), self.quantiles)
+
+    def with_projection(self, projection: Projection) -> "DensityTrust":
+        return replace(self, projection=projection)
 
     def factors(self, points: Array, squared_residuals: Array) -> Array:
         """Return by how many deviations each point lies farther out than is usual."""

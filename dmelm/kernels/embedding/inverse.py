@@ -9,8 +9,9 @@ from dmelm.kernels.arrays import Array, first_near_minimum, squared_norms
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, farthest_points, n_reserved
 from dmelm.kernels.embedding.members import HELD_OUT_SHARE, Network, Units, gaussians_on
 from dmelm.kernels.embedding.preparation import Prepared
+from dmelm.kernels.embedding.repeats import TrustWithRepeats, repeated_rows
 from dmelm.kernels.embedding.training_set import TrainingSet
-from dmelm.kernels.embedding.trust import Trust, calibrated, tangent_discs
+from dmelm.kernels.embedding.trust import Trust, TrustFunction, calibrated, tangent_discs
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.layers import draw_units
 from dmelm.kernels.neighbors import neighborhoods
@@ -61,6 +62,17 @@ def fit_trust_and_inverse(
     trust = calibrated(discs, found.positions, points, squared_residuals, n_held_out)
     rows = np.arange(n_inverse_rows)
     return TrustAndInverse(trust, _fit_inverse(training.targets[rows], inputs[rows], seed))
+
+
+def trusting_repeats(trust: TrustFunction, prepared: Prepared) -> TrustFunction:
+    """Return the trust, made to give 1 to the rows that the sample repeats, if there are any."""
+    if not len(prepared.repeated):
+        return trust
+    points, lost = prepared.points[prepared.repeated], prepared.squared_residuals[prepared.repeated]
+    if prepared.projection.axes is None:
+        reduction = Projection(np.zeros(points.shape[1]), None, trust.projection.axes)
+        points, lost = reduction.split(points)
+    return TrustWithRepeats(trust, repeated_rows(points, lost, prepared.radius))
 
 
 def _fit_inverse(coordinates: Array, points: Array, seed: int) -> Network:

@@ -1,4 +1,4 @@
-"""From a sample of raw rows to the points on which landmarks are found and layouts scored."""
+"""From a sample and its axes to the points on which landmarks are found and layouts scored."""
 
 import math
 from collections.abc import Sequence
@@ -6,28 +6,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from dmelm.kernels.arrays import Array, dense, rms_radius, tiles
-from dmelm.kernels.embedding.balancing import fit_balance, robust_scales
+from dmelm.kernels.arrays import Array, rms_radius, squared_norms
+from dmelm.kernels.embedding.axes import PrincipalAxes
 from dmelm.kernels.embedding.columns import FeatureGroup, column_name
 from dmelm.kernels.embedding.landmarks import farthest_points
 from dmelm.kernels.embedding.quality import (
     VALIDATION_ROWS,
     gap_ratio,
+    gram_matrix,
     neighbor_ranks,
     rank_scores,
     shown_ranks,
     validation_neighbors,
 )
-from dmelm.kernels.embedding.repeats import MIN_COPIES, RepeatedRows, repeated_rows
+from dmelm.kernels.embedding.repeats import MIN_COPIES
 from dmelm.kernels.neighbors import find_copies, nearest, signatures
-from dmelm.kernels.projection import Projection, centring, fit_projection, principal_axes
+from dmelm.kernels.projection import Projection, principal_axes
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.sample import Sample
 
-# A row this many times farther out than the 95th percentile would take the principal axes.
-EXTREME_DISTANCE = 50
 N_GROUPS, GAP_ROWS = 40, 200
 # Points are rounded to this many bits of their radius. t-SNE magnifies any difference, and a matrix
 # product's last digits depend on how the rows were cut into blocks.
@@ -62,7 +60,7 @@ class Prepared:
         For each lone row that lay too far out to take part: its position in the input, and the
         name or position of the column in which it lay farthest.
     repeated
-        The rows of which the sample holds many copies, if any.
+        The places among `points` of the rows of which the sample holds many copies.
     gap_ratio : float
         The median distance to the nearest of a few hundred rows, over their RMS distance.
     """
@@ -74,7 +72,7 @@ class Prepared:
     ranks: Array
     groups: Array
     extreme_outliers: tuple[tuple[int, str | int], ...]
-    repeated: RepeatedRows | None
+    repeated: Array
     radius: float
     gap_ratio: float
     pca_trustworthiness: float = 1.0
@@ -94,7 +92,7 @@ class Prepared:
 
     @property
     def projector(self) -> "Projector":
-        return Projector(self.projection, 2.0 ** (math.frexp(self.radius)[1] - POINT_BITS))
+        return projector_for(self.projection, self.radius)
 
 
 @dataclass(frozen=True)
@@ -120,90 +118,67 @@ class Projector:
         return np.asarray(np.rint(values / (n_steps * self.step)) * (n_steps * self.step))
 
 
+def projector_for(projection: Projection, radius: float) -> Projector:
+    """Return the projector for points of this RMS radius."""
+    return Projector(projection, 2.0 ** (math.frexp(radius)[1] - POINT_BITS))
+
+
 def prepare(
     sample: Sample,
+    axes: PrincipalAxes,
+    more: Sample | None = None,
     *,
     n_components: int,
-    standardize: bool | None,
-    cosine: bool,
-    project: bool,
     denoise: bool,
     seed: int,
     columns: Sequence[FeatureGroup] | None = None,
 ) -> Prepared:
-    """Fit the projection, and return the sample after it.
+    """Return the sample without its outliers, after the projection.
 
-    With `standardize` None, the `columns` of a table are balanced if their units differ.
+    Very wide rows have a small `sample`, and `more` fills it up to its own size. Those are compact
+    rows, on all the axes.
     """
-    rows, positions, balance = sample.rows, sample.positions, None
-    if standardize is None and columns and not cosine:
-        balance = fit_balance(rows, columns)
-    extreme_rows, extreme_columns = np.arange(0), np.arange(0)
-    # A row of length 1 is never far out.
-    if not cosine:
-        measured = rows if balance is None else balance(dense(rows))
-        extreme_rows, extreme_columns = _extreme_outliers(measured, bool(standardize))
-    if len(extreme_rows):
-        kept = np.delete(np.arange(len(positions)), extreme_rows)
-        rows, positions = rows[kept], positions[kept]
-
-    centred = centring(rows, bool(standardize), cosine, balance)
-    projection = fit_projection(rows, centred, n_components, seed, denoise) if project else centred
+    projection, outliers = axes.truncated(n_components, denoise), axes.outliers
+    rows, positions = sample.rows, sample.positions
+    usual = np.flatnonzero(~np.isin(positions, outliers.positions))
+    if len(usual) < len(positions):
+        rows, positions = rows[usual], positions[usual]
     points, squared_residuals = projection.split(rows)
+    if more is not None:
+        new = np.flatnonzero(~np.isin(more.positions, np.r_[positions, outliers.positions]))
+        new = generator(seed, "more").permutation(new)[: len(more.positions) - len(positions)]
+        kept, dropped = np.hsplit(more.rows[new], [projection.width])
+        points, positions = np.vstack([points, kept]), np.r_[positions, more.positions[new]]
+        squared_residuals = np.r_[squared_residuals, squared_norms(dropped)]
+
     copies = find_copies(signatures(points))
-    order = generator(seed, "shuffle").permutation(copies.originals)
-    points, unprojected = points[order], centred.uncentred(rows[order[:VALIDATION_ROWS]])
-    ranks, radius = neighbor_ranks(unprojected), rms_radius(points)
-    validation = points[: len(ranks)]
+    order = generator(seed, "shuffle").permutation(len(copies.originals))
+    # The rows that are known before projection come first, since they score the layouts.
+    order = order[np.argsort(copies.originals[order] >= rows.shape[0], kind="stable")]
+    repeated = np.flatnonzero(np.bincount(copies.owner)[order] >= MIN_COPIES)
+    order = copies.originals[order]
+    scored = order[order < rows.shape[0]][:VALIDATION_ROWS]
+    points, gram = points[order], gram_matrix(projection.uncentred(rows[scored]))
+    validation = points[: len(scored)]
     groups = nearest(validation, validation[farthest_points(validation, N_GROUPS)], 1).positions
-    repeated = copies.originals[np.bincount(copies.owner) >= MIN_COPIES]
     prepared = Prepared(
         projection=projection,
         points=points,
         squared_residuals=squared_residuals[order],
         positions=positions[order],
-        ranks=ranks,
+        ranks=neighbor_ranks(gram),
         groups=groups[:, 0],
         extreme_outliers=tuple(
-            (int(sample.positions[row]), column_name(columns, int(feature)))
-            for row, feature in zip(extreme_rows, extreme_columns, strict=True)
+            (int(row), column_name(columns, int(feature)))
+            for row, feature in zip(outliers.positions, outliers.columns, strict=True)
         ),
-        repeated=repeated_rows(rows[repeated], centred, radius) if len(repeated) else None,
-        radius=radius,
-        gap_ratio=gap_ratio(unprojected[:GAP_ROWS]),
+        repeated=repeated,
+        radius=rms_radius(points),
+        gap_ratio=gap_ratio(gram[:GAP_ROWS, :GAP_ROWS]),
     )
-    if len(ranks) == 1:
+    if len(scored) == 1:
         return prepared
     if projection.axes is None:
-        validation = validation @ principal_axes(rows, centred, n_components, seed)[1]
+        validation = validation @ principal_axes(rows, projection, n_components, seed)[1]
     linear = prepared.quality(validation[:, :n_components])
     return replace(prepared, pca_trustworthiness=linear.trustworthiness)
-
-
-def _extreme_outliers(rows: Any, standardize: bool) -> tuple[Array, Array]:
-    """Return the few rows, if any, that lie far beyond the others, and the column where each does.
-
-    Columns that will be standardised are judged each by its own spread.
-    """
-    count = rows.shape[0]
-    if sparse.issparse(rows):
-        gaps = abs(rows)
-        distances, columns = (dense(found).ravel() for found in (gaps.max(1), gaps.argmax(1)))
-    else:
-        if standardize:
-            centres, spreads = robust_scales(rows)
-            spreads[spreads == 0] = 1
-        else:
-            some = rows[:: count // 64 + 1].astype(np.result_type(rows.dtype, np.float32))
-            centres, spreads = np.median(some, axis=0), None
-        distances, columns = np.empty(count), np.empty(count, np.intp)
-        for span in tiles(*rows.shape):
-            gaps = np.abs(rows[span] - centres)
-            gaps = gaps if spreads is None else gaps / spreads
-            distances[span], columns[span] = gaps.max(axis=1), gaps.argmax(axis=1)
-    usual = np.quantile(distances, 0.95, method="lower")
-    extreme = np.flatnonzero(distances / EXTREME_DISTANCE > usual)
-    # More of them than this are a part of the data.
-    most = max(count // 200, 1) if count > 20 else 0
-    extreme = extreme if len(extreme) <= most else extreme[:0]
-    return extreme, columns[extreme]

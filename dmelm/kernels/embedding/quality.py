@@ -11,6 +11,8 @@ from dmelm.kernels.neighbors import nearest, neighborhoods, without_self
 
 # All pairs of these rows are ranked.
 VALIDATION_ROWS = 2000
+# A column with more than this share of non-zeros is multiplied quicker as a dense one.
+MAX_SPARSE_DENSITY = 0.05
 
 
 def validation_neighbors(n_rows: int) -> int:
@@ -18,29 +20,45 @@ def validation_neighbors(n_rows: int) -> int:
     return int(np.clip(n_rows // 50, 1, 10))
 
 
-def _distance_scores(rows: Any) -> Iterator[tuple[slice, Array]]:
+def _distance_scores(rows: Array) -> Iterator[tuple[slice, Array]]:
     """Yield, for each tile of rows, scores that rise with distance and are least for itself."""
-    centred = rows if sparse.issparse(rows) else rows - rows.mean(axis=0, dtype=np.float64)
+    centred = rows - rows.mean(axis=0, dtype=np.float64)
     half_norms = (centred * centred).sum(axis=1) / 2
     for span in tiles(len(half_norms), len(half_norms), min_rows=64):
-        scores = half_norms - dense(centred[span] @ centred.T)
+        scores = half_norms - centred[span] @ centred.T
         np.fill_diagonal(scores[:, span], -np.inf)
         yield span, scores
 
 
-def neighbor_ranks(rows: Any) -> Array:
+def gram_matrix(rows: Any) -> Array:
+    """Return the inner products of dense or sparse rows, about a point near them."""
+    if not sparse.issparse(rows):
+        centred = rows - rows.mean(axis=0, dtype=np.float64)
+        return np.asarray(centred @ centred.T)
+    rows = sparse.csr_array(rows, dtype=np.float64)
+    is_rare = (
+        np.bincount(rows.indices, minlength=rows.shape[1]) <= MAX_SPARSE_DENSITY * rows.shape[0]
+    )
+    rare, common = rows[:, np.flatnonzero(is_rare)], np.flatnonzero(~is_rare)
+    gram = dense(rare @ rare.T)
+    for span in tiles(len(common), rows.shape[0], min_rows=1024):
+        gram += gram_matrix(dense(rows[:, common[span]]))
+    return gram
+
+
+def neighbor_ranks(gram: Array) -> Array:
     """Return the matrix of row j's rank among the neighbours of row i; the nearest has 1."""
-    count = rows.shape[0]
+    count, half_norms = len(gram), np.diag(gram) / 2
     ranks = np.empty((count, count), np.min_scalar_type(count))
-    for span, scores in _distance_scores(rows):
+    for span in tiles(count, count, min_rows=64):
+        scores = half_norms - gram[span]
+        np.fill_diagonal(scores[:, span], -np.inf)
         np.put_along_axis(ranks[span], scores.argsort(axis=1), np.arange(count), 1)
     return ranks
 
 
-def gap_ratio(rows: Any) -> float:
+def gap_ratio(gram: Array) -> float:
     """Return the median distance from a row to its nearest other, over the RMS distance."""
-    rows = rows if sparse.issparse(rows) else rows - rows.mean(axis=0, dtype=np.float64)
-    gram = dense(rows @ rows.T)
     squares = np.sort(np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram).clip(0)[:, 1:]
     return float(np.sqrt(np.median(squares[:, 0]) / squares.mean())) if squares.any() else 0.0
 

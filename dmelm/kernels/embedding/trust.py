@@ -1,7 +1,7 @@
 """Trust on a sheet: how near a row lies to it, ranked among the training rows."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,7 +28,13 @@ class TrustFunction(Protocol):
     @property
     def projection(self) -> Projection: ...
 
-    def __call__(self, rows: Array) -> Array: ...
+    def __call__(self, rows: Any) -> Array: ...
+
+    def of_points(self, points: Array, squared_residuals: Array) -> Array:
+        """Return the trust of rows that are projected already."""
+
+    def with_projection(self, projection: Projection) -> "TrustFunction":
+        """Return the same trust for other rows, which this projection takes to the same points."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,14 @@ class Trust:
     scales: Array | None = None
     index: RegionIndex | None = None
 
-    def __call__(self, rows: Array) -> Array:
-        distances, owners = self.distances(*self.projection.split(rows))
+    def __call__(self, rows: Any) -> Array:
+        return self.of_points(*self.projection.split(rows))
+
+    def with_projection(self, projection: Projection) -> "Trust":
+        return replace(self, projection=projection)
+
+    def of_points(self, points: Array, squared_residuals: Array) -> Array:
+        distances, owners = self.distances(points, squared_residuals)
         if self.scales is not None:
             distances /= self.scales[owners]
         return share_above(distances, self.quantiles)

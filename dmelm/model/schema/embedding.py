@@ -21,7 +21,8 @@ RECORDS: dict[str, tuple[type, str]] = atlas.RECORDS | {
         "distortion: float; trustworthiness: float; inverse_error: float"),
     "embedder": (Embedder, "projection: projection; map: ensemble | blend; origin: float[m]"),
     "projection": (Projection, "mean: float[columns]; scale: float[columns] | none; "
-        "axes: float[columns, d] | none; unit_rows: bool; balance: balance | none"),
+        "axes: float[chosen, d] | none; unit_rows: bool; balance: balance | none; "
+        "columns: int[chosen] | none"),
     "balance": (Balance, "centres: float[columns]; spreads: float[columns]; "
         "weights: float[columns]; squeezed: int[_]; knee: float"),
     "ensemble": (Ensemble, "networks: network list; weights: float list; dtype: str"),
@@ -39,7 +40,7 @@ RECORDS: dict[str, tuple[type, str]] = atlas.RECORDS | {
         "n_nearest: int; residual_weight: float"),
     "trust_with_repeats": (TrustWithRepeats, "others: trust | density_trust; "
         "repeated: repeated_rows"),
-    "repeated_rows": (RepeatedRows, "directions: float[columns, k]; signatures: float[_, k]; "
+    "repeated_rows": (RepeatedRows, "directions: float[_, k]; signatures: float[_, k]; "
         "tolerance: float"),
     "ltsa": (LTSAResult, "embedding: float[n, m]; labels: int[n]; eigenvalues: float[m]; "
         "residuals: float[m]; n_copies: int"),

@@ -29,10 +29,8 @@ from dmelm.kernels.atlas.harmonising import (
 from dmelm.kernels.embedding.preparation import Projector
 from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.regions import Gathered, gather_by_region
-from dmelm.kernels.sample import Sample
 from dmelm.model.atlas import BatchCorrection
 from dmelm.stages.atlas.batch_names import BatchCounts, batch_codes, count_batches, masked_rows
-from dmelm.stages.atlas.picking import values_at
 from dmelm.stages.embedding.context import stored_call
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, Work, WorkStore
@@ -41,7 +39,6 @@ COUNTS = Stage("batch_counts", BatchCounts)
 GATHER = Stage("batch_rows", Gathered)
 ROUNDS = Stage("batch_rounds", Harmonised)
 SUMS = Stage("batch_sums", CentreSums)
-CORRECTED_SAMPLE = Stage("corrected_sample", Sample)
 # However many batches share the gathered rows, each needs enough for its shift.
 MIN_ROWS_PER_BATCH = 100
 # k-means starts the centres from this many of them.
@@ -80,18 +77,13 @@ def fit_correction(
     return Work(digest([key, found.key, projector.key, counts]), runner.persist(correction)), codes
 
 
-def corrected_input(
-    rows: Rows, codes: da.Array, sample: Work, correction: Work, store: WorkStore
-) -> tuple[Rows, Work]:
-    """Return the corrected rows of a fit, which are lazy, and their finished `Sample`."""
-    positions = Work(sample.key, sample.value.positions)
-    sample_codes = values_at(rows, codes, "batches", positions, store)
-    work = stored_call(store, CORRECTED_SAMPLE, _corrected_sample, sample, sample_codes, correction)
+def corrected_input(rows: Rows, codes: da.Array, correction: Work) -> Rows:
+    """Return the corrected rows of a fit, which are lazy."""
     [width] = rows.runner.fetch(correction.value.projection.width)
     corrected = corrected_rows(rows, codes, correction.value, width)
     if rows.fingerprint:
         corrected = replace(corrected, fingerprint=digest([rows.fingerprint, correction.key]))
-    return corrected, rows.runner.persist_stage("batches", [work])[0]
+    return corrected
 
 
 def corrected_rows(rows: Rows, codes: da.Array, correction: Delayed, width: int) -> Rows:
@@ -194,10 +186,6 @@ def _added_offsets(gathered: Gathered, correction: BatchCorrection) -> BatchOffs
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.offsets for part in parts]),
     )
-
-
-def _corrected_sample(sample: Sample, codes: Array, correction: BatchCorrection) -> Sample:
-    return Sample(correction(sample.rows, codes), sample.positions)
 
 
 def _correct(_start: int, block: Any, codes: Array, correction: BatchCorrection) -> Array:

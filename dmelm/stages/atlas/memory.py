@@ -9,21 +9,30 @@ USUAL_BATCHES, USUAL_CLUSTERS = 100, 50
 MAX_GROUPS, MAX_MOMENT_BYTES = 2000, 2**25
 
 
-def marker_bytes(n_clusters: int, n_columns: int) -> int:
-    """Return the bytes of one `ClusterMoments`."""
-    return 4 * 8 * n_clusters * n_columns
+def marker_bytes(
+    n_clusters: int, n_rows: int, n_columns: int, values_per_row: int | None = None
+) -> int:
+    """Return the most bytes of the moments of these rows, which are sparse if the rows are."""
+    if values_per_row is None:
+        return 4 * 8 * n_clusters * n_columns
+    # Three matrices, in which an entry has a value and a column. A row has two values for each.
+    return 3 * 12 * min(n_clusters * n_columns, n_rows * values_per_row // 2)
 
 
 def max_groups(n_rows: int, n_columns: int) -> int:
     """Return how many clusters and classes, in all, the pass for the markers may sum over."""
-    fitting = max(MAX_MOMENT_BYTES // marker_bytes(1, n_columns), USUAL_CLUSTERS)
+    fitting = max(MAX_MOMENT_BYTES // marker_bytes(1, n_rows, n_columns), USUAL_CLUSTERS)
     return min(fitting, MAX_GROUPS, n_rows)
 
 
 def marker_need(blocks: Blocks) -> Need:
-    """Return the need of the markers. A task holds its total so far, a block's, and their sum."""
-    moments = marker_bytes(max_groups(blocks.n_rows, blocks.n_columns), blocks.n_columns)
-    return Need("markers", blocks.count, blocks.reading_bytes + 3 * moments, moments)
+    """Return the need of the markers. A task holds a block's moments, another's, and their sum."""
+    n_groups = max_groups(blocks.n_rows, blocks.n_columns)
+    total, of_block = (
+        marker_bytes(n_groups, n_rows, blocks.n_columns, blocks.values_per_row)
+        for n_rows in (blocks.n_rows, blocks.height)
+    )
+    return Need("markers", blocks.count, blocks.reading_bytes + 3 * of_block, 2 * total)
 
 
 def batch_needs(blocks: Blocks, width: int) -> list[Need]:

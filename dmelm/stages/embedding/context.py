@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import dask.array as da
+from dask.delayed import Delayed
 
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import Runner, task, task_name
+from dmelm.kernels.embedding.preparation import Projector
 from dmelm.stages.embedding.plan import Plan
+from dmelm.stages.embedding.projected import ProjectedRows
 from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -32,7 +35,7 @@ class Context:
     `prepared` is the finished `Prepared` sample, whose points have this `shape`.
     """
 
-    rows: Rows
+    projected: ProjectedRows
     labels: da.Array | None
     store: WorkStore
     spec: ManifoldSpec
@@ -42,8 +45,18 @@ class Context:
     _results: dict[Any, Any] = field(default_factory=dict)
 
     @property
+    def rows(self) -> Rows:
+        return self.projected.rows
+
+    @property
     def runner(self) -> Runner:
         return self.rows.runner
+
+    def rows_to_project(self) -> tuple[Rows, Delayed]:
+        """Return the rows for a pass, which may be kept ones, and the `Projector` for those."""
+        projector = self.prepared.value.projector
+        rows, projection = self.projected.under(projector.projection)
+        return rows, task(Projector, projection, projector.step)
 
     def work(
         self, stage: Stage, function: Callable[..., Any], *inputs: Work, **settings: Any

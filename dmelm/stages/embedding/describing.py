@@ -12,9 +12,10 @@ from dask.delayed import Delayed
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
 from dmelm.engine.running import shared, task
-from dmelm.kernels.arrays import Array, dense
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.atlas.groupings import grouping_moments
 from dmelm.kernels.atlas.markers import ClusterMoments, Markers, rank_markers
+from dmelm.kernels.atlas.sparse_markers import SparseSums, rank_sparse_markers
 from dmelm.kernels.embedding.strata import ColumnKey, as_labels, label_codes
 from dmelm.model.embedding import Manifold
 from dmelm.stages.atlas.memory import marker_bytes, max_groups
@@ -26,7 +27,7 @@ from dmelm.storage.work import Stage, WorkStore
 class GroupSums:
     """The moments under each grouping, and the trust of the drawn rows in the input's order."""
 
-    moments: tuple[ClusterMoments, ...]
+    moments: tuple[ClusterMoments | SparseSums, ...]
     trust: Array
 
     def __add__(self, later: "GroupSums") -> "GroupSums":
@@ -60,11 +61,13 @@ def describe_rows(
         is_required = isinstance(name, int) and not labels
         if is_required or n_groups + len(found) <= max_groups(rows.n_rows, rows.n_columns):
             labels[name], n_groups = found, n_groups + len(found)
-    size = marker_bytes(n_groups, rows.n_columns)
+    size = marker_bytes(n_groups, rows.n_rows, rows.n_columns, rows.values_per_row)
     order = np.argsort(drawing.positions)
     wanted = (drawing.positions[order], list(labels.values()))
     arrays = (columns[name] for name in labels)
-    summing = Pass(_sums, rows.array, points.array, manifold, shared(wanted), *arrays)
+    # With no markers to find, the input need not be read.
+    described = rows if labels else points
+    summing = Pass(_sums, described.array, points.array, manifold, shared(wanted), *arrays)
     title = "markers" if labels else "report"
     about = (key, tuple(labels), wanted[0])
     sums = summing.stored(rows, store, GROUP_SUMS, about, title=title, result_bytes=size)
@@ -83,8 +86,9 @@ def _sums(
 ) -> GroupSums:
     positions, labels = wanted
     span = slice(*np.searchsorted(positions, [start, start + block.shape[0]]))
-    drawn = np.asarray(dense(points[positions[span] - start]))
-    trust = manifold.trust(drawn) if len(drawn) else np.empty(0)
+    drawn = points[positions[span] - start]
+    drawn = np.asarray(drawn) if np.ma.isMaskedArray(drawn) else drawn
+    trust = manifold.trust(drawn) if drawn.shape[0] else np.empty(0)
     if not columns:
         return GroupSums((), trust)
     groupings = [label_codes(*pair) for pair in zip(map(as_labels, columns), labels, strict=True)]
@@ -96,4 +100,10 @@ def _sums(
 
 
 def _ranked(sums: GroupSums, both_ways: bool) -> tuple[list[Markers], Array]:
-    return [rank_markers(moments, both_ways) for moments in sums.moments], sums.trust
+    markers = [
+        rank_sparse_markers(part, both_ways)
+        if isinstance(part, SparseSums)
+        else rank_markers(part, both_ways)
+        for part in sums.moments
+    ]
+    return markers, sums.trust

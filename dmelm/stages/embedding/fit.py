@@ -24,7 +24,7 @@ from dmelm.kernels.embedding.diagnostics import (
     needs_more_coordinates,
 )
 from dmelm.kernels.embedding.dimension import Dimension, estimate_dimension
-from dmelm.kernels.embedding.repeats import TrustWithRepeats
+from dmelm.kernels.embedding.inverse import trusting_repeats
 from dmelm.model.embedding import Embedder, FitSummary, Manifold
 from dmelm.stages.atlas.batch_names import batch_column
 from dmelm.stages.atlas.clustering import fit_atlas, is_sheet
@@ -35,16 +35,16 @@ from dmelm.stages.embedding.layouts import LAYOUTS
 from dmelm.stages.embedding.maps import MAPS
 from dmelm.stages.embedding.plan import Plan
 from dmelm.stages.embedding.record import Search
-from dmelm.stages.embedding.sample import draw_sample
 from dmelm.stages.embedding.sampled_input import (
     SampledInput,
     context_of_plan,
     planned_context,
+    sampled_input,
     structure_of,
     without_batches,
 )
 from dmelm.stages.embedding.search import Entry, search_layouts
-from dmelm.stages.embedding.spec import ManifoldSpec, check_layout, sample_size
+from dmelm.stages.embedding.spec import ManifoldSpec, check_axes, check_layout, sample_size
 from dmelm.storage.work import Stage, Work, WorkStore
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def checked_sample_size(
     check_layout(spec, size, LAYOUTS)
     if spec.init:
         spec.init.check(n_columns, spec.n_components, spec.cosine, spec.columns)
+        check_axes(spec, spec.init.n_components)
     return size
 
 
@@ -74,10 +75,11 @@ def fit_manifold(
 ) -> tuple[Manifold, Search]:
     """Return the fitted model, and the record of how it was found.
 
-    The rows are read once for a simple sheet, twice for clusters, and more for a long sheet.
-    Correcting each row's `batch` takes one or two passes more. `labels` guide the layout, if `spec`
-    gives them weight. A fingerprint must cover both. With the `plan` of an earlier fit of these
-    rows and settings, that fit is repeated on any workers.
+    The rows are read for the sample, for the principal axes if they are wide, and once more if the
+    landmarks or each row's `batch` need them all. Later passes read their kept projection.
+    `labels` guide the layout, if `spec` gives them weight. A fingerprint must cover `labels` and
+    `batch`. With the `plan` of an earlier fit of these rows and settings, that fit is repeated on
+    any workers.
     """
     if not spec.label_weight:
         labels = None
@@ -93,9 +95,8 @@ def fit_manifold(
     )
     size = checked_sample_size(rows.n_rows, rows.n_columns, spec, rows.values_per_row)
     size = plan.sample_size if plan else size
-    sample = draw_sample(rows, size, spec, store)
     positions = positions if census.n_masked else None
-    data, correction = SampledInput(rows, labels, sample, size, spec, store, positions), None
+    data, correction = sampled_input(rows, labels, size, spec, store, positions), None
     if batch is not None:
         data, correction = without_batches(data, batch)
     manifold, search = fit_sampled(data, plan)
@@ -137,6 +138,7 @@ def _in_fewest_components(
     dimension = _dimension_of_landmarks(planned(1))
     intrinsic = dimension.estimate
     most = min(intrinsic + MAX_EXTRA_COMPONENTS, 2 * intrinsic, data.rows.n_columns)
+    most = min(most, data.spec.most_axes(most))
     if data.spec.n_neighbors:
         most = min(most, data.spec.n_neighbors - 1)
     for n_components in range(min(intrinsic, most), most + 1):
@@ -182,8 +184,9 @@ def _with_maps(
         dimension=dimension,
     )
     # One task gathers them, so that the arrays which they share are fetched once.
-    parts = (forward_task, backward_task, checking, prepared.projection, prepared.repeated)
-    [(forward, backward, diagnostics, projection, repeated)] = context.runner.compute(
+    trust_task = task(trusting_repeats, backward_task.trust, prepared)
+    parts = (forward_task, backward_task, checking, prepared.projection, trust_task)
+    [(forward, backward, diagnostics, projection, trust)] = context.runner.compute(
         "selection", [task(_together, *parts)]
     )
     log.info("the %s map has a validation error of %.3g", entry.trial.forward, forward.error)
@@ -202,7 +205,7 @@ def _with_maps(
     origin = np.zeros_like(forward.origin) if context.spec.init else forward.origin
     manifold = Manifold(
         Embedder(projection, forward.map, origin),
-        TrustWithRepeats(backward.trust, repeated) if repeated else backward.trust,
+        trust,
         backward.inverse,
         forward.landmarks,
         forward.coordinates - origin,

@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from dmelm.engine.memory import SOLVE_MATRICES, Blocks, Need
+from dmelm.engine.passes import results_held
 from dmelm.engine.running import Capacity
+from dmelm.kernels.embedding.axes import MAX_COVARIANCE_COLUMNS
+from dmelm.kernels.embedding.covariance import TILE_ROWS
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS
 from dmelm.kernels.embedding.limits import MIN_LANDMARKS
 from dmelm.kernels.embedding.members import SCALES, WIDE
 from dmelm.kernels.embedding.quality import VALIDATION_ROWS
-from dmelm.kernels.projection import MAX_COVARIANCE_COLUMNS, USUAL_COMPONENTS, most_components
+from dmelm.kernels.embedding.variable_columns import MAX_EMPTY_COLUMNS
 from dmelm.stages.atlas.memory import batch_needs, marker_need
-from dmelm.stages.embedding.spec import MIN_SAMPLE_ROWS, ManifoldSpec, sample_size
+from dmelm.stages.embedding.spec import ManifoldSpec, n_whole_rows, sample_size
 
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
@@ -23,7 +26,11 @@ COORDINATE_BYTES = 65
 CLUSTERING_BYTES, CLUSTERING_IN_TURN_BYTES = 1700, 900
 # Copies of the points: gathered, shuffled, in the index's table, and on their way to storage.
 POINT_COPIES = 5
+# The sums, their rounded copy with its steps, and the solver's matrices.
+EIGENVECTOR_MATRICES = 6
 COMPILER_BYTES = 120_000_000
+# A refusal suggests no smaller sample than this.
+MIN_SAMPLE_ROWS = 500
 
 
 def embedding_needs(
@@ -31,7 +38,7 @@ def embedding_needs(
 ) -> list[Need]:
     """Return each stage's need, from shapes alone: before any row is read, and so for any plan."""
     *fitting, applying = _sample_needs(blocks, spec)
-    width = min(blocks.n_columns, most_components(spec.n_components or 1))
+    width = min(blocks.n_columns, spec.most_axes())
     needs = [*fitting, *_landmark_needs(blocks, capacity, spec, width)]
     if has_batches:
         needs += batch_needs(blocks, width)
@@ -43,36 +50,64 @@ def embedding_needs(
 def lighter_specs(n_rows: int, n_columns: int, spec: ManifoldSpec) -> dict[str, ManifoldSpec]:
     """Return settings that need less memory, by the command's flags for them, the mildest first."""
     lighter = {"--landmarks auto": replace(spec, every_row=False)} if spec.every_row else {}
-    size = sample_size(n_rows, n_columns, spec)
-    while (size := size // 2) >= MIN_SAMPLE_ROWS // 5:
+    size = sample_size(n_rows, n_columns, spec, values_per_row=1)
+    while (size := size // 2) >= MIN_SAMPLE_ROWS:
         lighter[f"--set sample_size={size}"] = replace(spec, sample_size=size)
     return lighter
 
 
 def _sample_needs(blocks: Blocks, spec: ManifoldSpec) -> list[Need]:
     """Return the needs of the stages that work on the sample, and last that of applying the map."""
-    size, is_exact = sample_size(blocks.n_rows, blocks.n_columns, spec), spec.every_row
+    size = sample_size(blocks.n_rows, blocks.n_columns, spec, blocks.values_per_row)
+    n_whole, is_exact = n_whole_rows(size, blocks.n_columns, spec), spec.every_row
+    reduces = spec.reduces(blocks.n_columns)
+    if not reduces:
+        # Such rows are made dense.
+        blocks = replace(blocks, values_per_row=None)
     n_landmarks = size if is_exact else min(spec.n_landmarks or USUAL_COUNTS[0], size)
     n_components, n_hidden = spec.n_components or 1, spec.n_hidden or min(WIDE, size)
     # Not all the memory that the sample's components took is given back.
-    width, sample = blocks.n_columns, 3 * blocks.bytes_of(size) // 2
+    width, sample = blocks.n_columns, 3 * blocks.bytes_of(n_whole) // 2
     validation = min(VALIDATION_ROWS, size)
-    kept_axes = width if is_exact else min(width, most_components(n_components))
+    kept_axes = width if is_exact else min(width, spec.most_axes())
     points = 8 * size * kept_axes
-    axes = 4 * width * (width if width <= MAX_COVARIANCE_COLUMNS else 2 * USUAL_COMPONENTS)
-    projection = 8 * max(axes, 2 * validation * width + 3 * validation**2) + 3 * points
+    scored = 2 * validation * (blocks.values_per_row or width) + 3 * validation**2
+    projection = 8 * scored + 3 * points
     layout = LTSA_BYTES_PER_ROW * n_landmarks + (0 if is_exact else 2 * 8 * n_landmarks**2)
     pilot, member = (
         8 * (SOLVE_MATRICES + 3) * units**2 + 2 * points
         for units in (min(n_hidden, WIDE), n_hidden)
     )
     return [
-        blocks.sampling("sample", size),
+        blocks.sampling("sample", n_whole),
+        *(_axes_needs(blocks, spec, sample) if reduces else ()),
         Need("projection", 1, projection, sample),
         Need("layouts", 8, layout + 2 * points, sample + points),
         Need("tuning", sum(map(len, SCALES.values())), pilot, sample + points),
         Need("members", 4, member, sample + points),
         blocks.applying(n_components, sample + points),
+    ]
+
+
+def _axes_needs(blocks: Blocks, spec: ManifoldSpec, sample: int) -> list[Need]:
+    """Return the needs of a pass for the principal axes, and of the step after it.
+
+    The columns are not chosen yet, so these are for the most that may be.
+    """
+    width = min(blocks.n_columns, spec.max_features or blocks.n_columns)
+    if blocks.values_per_row and not spec.max_features:
+        width = min(width, MAX_EMPTY_COLUMNS)
+    square = min(width, MAX_COVARIANCE_COLUMNS) ** 2
+    if width > MAX_COVARIANCE_COLUMNS and not spec.may_choose_columns(blocks.n_columns):
+        square = 0
+    result = 8 * (max(square, 2 * width * spec.most_axes()) + 2 * blocks.n_columns)
+    tile_width = min(width, MAX_COVARIANCE_COLUMNS) if blocks.values_per_row else blocks.n_columns
+    tile = 2 * 8 * min(TILE_ROWS, blocks.height, blocks.n_rows) * tile_width
+    # A thread holds the results that wait to be added, and one that it is making.
+    summing = blocks.reading_bytes + tile + (min(results_held(result), blocks.count) + 1) * result
+    return [
+        Need("axes", blocks.count, summing, sample),
+        Need("eigenvectors", 1, EIGENVECTOR_MATRICES * result, sample),
     ]
 
 

@@ -17,7 +17,6 @@ from dmelm.kernels.embedding.dimension import CLIFF_SHARE, PATCH_SIZE
 from dmelm.kernels.embedding.landmarks import USUAL_COUNTS, LandmarkPlan
 from dmelm.kernels.embedding.limits import MANY_LANDMARKS, check_memory
 from dmelm.kernels.embedding.structure import MIN_ROWS, Structure
-from dmelm.kernels.projection import most_components
 from dmelm.stages.embedding.memory import REGION_BYTES, cluster_bytes, graph_bytes, most_that_fit
 from dmelm.stages.embedding.spec import LayoutTraits, ManifoldSpec
 
@@ -132,7 +131,7 @@ def make_plan(
     first, *others = _contenders(evidence.n_components, spec, is_clustered, layouts)
 
     # A rare group may differ in a direction in which the sample shows nothing but noise.
-    widest = min(evidence.n_columns, most_components(evidence.n_components))
+    widest = min(evidence.n_columns, spec.most_axes(evidence.n_components))
     denoise = first.keeps_distances or evidence.width >= widest
     width = evidence.width if denoise else widest
 

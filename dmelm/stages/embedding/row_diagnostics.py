@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dmelm.kernels.arrays import Array, dense
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.quality import local_distortion, validation_neighbors
 from dmelm.kernels.randomness import sample_positions
 from dmelm.kernels.sample import Sample
@@ -23,11 +23,11 @@ class RowDiagnostics:
 
 
 def row_diagnostics(sample: Sample, manifold: Manifold) -> RowDiagnostics:
-    size = max(min(MAX_ROWS, MAX_VALUES // sample.rows.shape[1]), MIN_ROWS)
+    size = max(min(MAX_ROWS, MAX_VALUES // manifold.embedder.projection.width), MIN_ROWS)
     places = sample_positions(len(sample.positions), size, seed=0)
-    rows = dense(sample.rows[places])
+    rows = sample.rows[places]
     points, coordinates = manifold.embedder.projection(rows), manifold.embedder(rows)
     distortions = local_distortion(
-        points, coordinates, points, coordinates, validation_neighbors(len(rows))
+        points, coordinates, points, coordinates, validation_neighbors(len(places))
     )
     return RowDiagnostics(places, coordinates, distortions, manifold.trust(rows))

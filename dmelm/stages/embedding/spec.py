@@ -7,13 +7,16 @@ from typing import Protocol
 from dmelm.errors import InputError
 from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.embedding.limits import MAX_COMPONENTS, check_sizes
+from dmelm.kernels.embedding.variable_columns import MIN_COLUMNS_TO_CHOOSE
+from dmelm.kernels.projection import most_components
 from dmelm.model.earlier import EarlierMap
 
 USUAL_SAMPLE_ROWS = 40_000
-MIN_SAMPLE_ROWS = 2500
-# One task holds the sample, so wide rows get fewer of them.
-USUAL_SAMPLE_VALUES = 25_000_000
+# One task holds the sample. If that is more values than these, only a few of its rows are held
+# whole, and the others as their principal components.
+MAX_WHOLE_VALUES, WHOLE_ROWS = 25_000_000, 2500
 MAX_SAMPLE_VALUES = 2**29
+MAX_PRINCIPAL = 500
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class ManifoldSpec:
     every_row: bool = False
     max_landmarks: int = 250_000
     sample_size: int | None = None
+    max_features: int | None = None
+    n_principal: int | None = None
     standardize: bool | None = False
     cosine: bool = False
     layout: str | None = None
@@ -43,6 +48,19 @@ class ManifoldSpec:
     columns: tuple[FeatureGroup, ...] | None = None
     init: EarlierMap | None = None
     clusters: bool | str = False
+
+    def most_axes(self, n_components: int | None = None) -> int:
+        """Return how many principal components the projection may keep."""
+        wanted = self.n_principal or most_components(n_components or self.n_components or 1)
+        return min(wanted, self.max_features or wanted)
+
+    def reduces(self, n_columns: int) -> bool:
+        """Return whether rows of this width have more columns than the projection may keep."""
+        return not self.every_row and n_columns > self.most_axes()
+
+    def may_choose_columns(self, n_columns: int) -> bool:
+        """Return whether the principal axes may leave some columns out."""
+        return self.reduces(n_columns) and n_columns > (self.max_features or MIN_COLUMNS_TO_CHOOSE)
 
 
 class LayoutTraits(Protocol):
@@ -70,22 +88,47 @@ def sample_size(
 
     `values_per_row` is how many numbers a sparse row takes.
     """
-    row_values, n_components = values_per_row or n_columns, spec.n_components or 1
+    n_components = spec.n_components or 1
     if spec.every_row:
-        size, row_values, advice = n_rows, n_columns, 'leave n_landmarks at "auto"'
+        size, values_per_row, advice = n_rows, None, 'leave n_landmarks at "auto"'
     else:
-        usual = min(USUAL_SAMPLE_ROWS, max(USUAL_SAMPLE_VALUES // row_values, MIN_SAMPLE_ROWS))
-        wanted = spec.sample_size or max(usual, 4 * (spec.n_landmarks or 0))
+        wanted = spec.sample_size or max(USUAL_SAMPLE_ROWS, 4 * (spec.n_landmarks or 0))
         size, advice = min(wanted, n_rows), "lower sample_size"
     check_sizes(size, n_columns, n_components, spec.n_neighbors)
+    check_axes(spec, n_components)
     if spec.n_landmarks is not None:
         check_sizes(spec.n_landmarks, n_columns, n_components, spec.n_neighbors, "landmarks")
-    if size * row_values > MAX_SAMPLE_VALUES:
-        raise InputError(
-            f"one task would hold {size:,} rows of {n_columns:,} columns, and the limit at this "
-            f"width is {MAX_SAMPLE_VALUES // n_columns:,} rows; {advice}"
-        )
+    whole = (n_whole_rows(size, n_columns, spec), values_per_row or n_columns)
+    for count, width in (whole, (size, min(n_columns, spec.most_axes()))):
+        if count * width > MAX_SAMPLE_VALUES:
+            raise InputError(
+                f"one task would hold {count:,} rows of {width:,} columns, and the limit at this "
+                f"width is {MAX_SAMPLE_VALUES // width:,} rows; {advice}"
+            )
     return size
+
+
+def n_whole_rows(size: int, n_columns: int, spec: ManifoldSpec) -> int:
+    """Return how many rows of a sample are held in all their columns, sparse or dense alike."""
+    if spec.reduces(n_columns) and size * n_columns > MAX_WHOLE_VALUES:
+        return min(size, WHOLE_ROWS)
+    return size
+
+
+def check_axes(spec: ManifoldSpec, n_components: int) -> None:
+    """Refuse limits on the columns or the principal components that a layout cannot meet."""
+    for name, value in (("max_features", spec.max_features), ("n_principal", spec.n_principal)):
+        if value and spec.every_row:
+            raise InputError(
+                f'{name}={value} limits the projection, but n_landmarks="all" projects nothing; '
+                'leave one of them at "auto"'
+            )
+        if value and value < n_components:
+            raise InputError(
+                f"{name}={value} cannot span {n_components} dimensions; use at least {n_components}"
+            )
+    if (spec.n_principal or 0) > MAX_PRINCIPAL:
+        raise InputError(f"n_principal={spec.n_principal:,} is past the limit of {MAX_PRINCIPAL}")
 
 
 def check_layout(spec: ManifoldSpec, size: int, layouts: Mapping[str, LayoutTraits]) -> None:

@@ -6,15 +6,16 @@ import pytest
 from scipy import sparse, stats
 
 from dmelm.kernels.atlas.markers import MAX_MARKERS, cluster_moments, rank_markers
+from dmelm.kernels.atlas.sparse_markers import rank_sparse_markers, sparse_sums
 from dmelm.stages.atlas.markers import markers_csv
 
 
 def markers_in_blocks(X, clusters, cuts, form=np.asarray, **options):
     blocks = zip(np.split(X, cuts), np.split(clusters, cuts), strict=True)
-    first, *others = (
-        cluster_moments(form(rows), part, clusters.max() + 1) for rows, part in blocks
-    )
-    return rank_markers(sum(others, first), **options)
+    is_sparse = form is sparse.csr_array
+    summing = sparse_sums if is_sparse else cluster_moments
+    first, *others = (summing(form(rows), part, clusters.max() + 1) for rows, part in blocks)
+    return (rank_sparse_markers if is_sparse else rank_markers)(sum(others, first), **options)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -22,7 +23,8 @@ def markers_in_blocks(X, clusters, cuts, form=np.asarray, **options):
 def test_markers_equal_a_naive_twins(rng, form, cuts):
     clusters = rng.integers(-1, 4, size=400)
     X = rng.poisson(rng.lognormal(size=(5, 70))[clusters]) * rng.lognormal(size=(400, 70))
-    X[rng.random(X.shape) < 0.02] = np.nan
+    if form is np.asarray:
+        X[rng.random(X.shape) < 0.02] = np.nan
     markers = markers_in_blocks(X, clusters, cuts, form)
     for cluster in range(4):
         inside, outside = X[clusters == cluster], X[(clusters != cluster) & (clusters >= 0)]

@@ -141,13 +141,13 @@ def test_blocks_and_workers_change_nothing(few_gathered, client):
     np.testing.assert_array_equal(found.predict(X, batch=batch), expected.predict(X, batch=batch))
 
 
-def test_a_fit_reads_the_rows_twice_more_and_resumes_from_its_store(few_gathered, tmp_path):
+def test_a_fit_reads_the_rows_once_more_and_resumes_from_its_store(few_gathered, tmp_path):
     batch = np.repeat([0, 1], [900, 100])
     X = cells(batch)[0]
     lazy, reads = counting(X, 250)
     model = ManifoldELM(sample_size=300, clusters=True, store=tmp_path / "work", **QUICK)
     expected = model.fit(lazy, batch=batch).transform(X, batch)
-    assert len(reads) == 3 * len(X)
+    assert len(reads) == 2 * len(X)
     stages = []
     with watching(stages.append):
         np.testing.assert_array_equal(model.fit(lazy, batch=batch).transform(X, batch), expected)

@@ -9,7 +9,7 @@ from dmelm import ManifoldELM
 from dmelm.engine.rows import as_rows
 from dmelm.kernels.embedding.columns import FeatureGroup
 from dmelm.kernels.randomness import sample_positions
-from dmelm.stages.embedding.sample import draw_sample
+from dmelm.stages.embedding.sampled_input import sampled_input
 from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.storage.work import WorkStore
 
@@ -33,8 +33,8 @@ def with_rare_column(step):
 
 def drawn(data, **settings):
     rows = as_rows(data, keep_sparse=True)
-    sample = draw_sample(rows, SIZE, ManifoldSpec(**settings), WorkStore())
-    return rows.runner.fetch(sample.value)[0]
+    sample = sampled_input(rows, None, SIZE, ManifoldSpec(**settings), WorkStore(), None)
+    return rows.runner.fetch(sample.drawn.sample.value)[0]
 
 
 @pytest.mark.parametrize(("step", "standardize"), [(-20, False), (1e-3, True)])
@@ -60,7 +60,7 @@ def test_the_added_rows_are_the_same_for_any_blocks_and_for_sparse_rows():
     whole, cut, thin = drawn(X), drawn(counting(X, 777)[0]), drawn(sparse.csr_array(X))
     np.testing.assert_array_equal(whole.rows, X[whole.positions])
     np.testing.assert_array_equal(cut.rows, whole.rows)
-    np.testing.assert_array_equal(thin.rows.toarray(), whole.rows)
+    np.testing.assert_array_equal(thin.rows, whole.rows)
 
 
 @pytest.mark.parametrize(("kind", "n_added"), [("number", 8), ("labels", 0)])

@@ -8,7 +8,7 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         fields["regions"] = fields.pop("cells")
         return "region_index", fields
     if kind == "projection":
-        return kind, fields | {"balance": None}
+        return kind, fields | {"balance": None, "columns": None}
     if kind == "density_trust":
         return kind, fields | {"n_nearest": fields["n_neighbors"], "residual_weight": 1.0}
     if kind == "manifold":

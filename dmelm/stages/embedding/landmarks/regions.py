@@ -65,9 +65,10 @@ def _promising_regions(context: Context) -> tuple[dict[int, Work], dict[str, int
 
 def _means(context: Context, regions: Work, count: int) -> LandmarkSet:
     """Return the regions' means over all rows, after a few passes of Lloyd's method."""
-    rows, result_bytes = context.rows, 8 * count * context.shape[1]
+    rows, projector = context.rows_to_project()
+    result_bytes = 8 * count * context.shape[1]
     for _ in range(LLOYD_PASSES):
-        summing = summing_by_region(rows, context.prepared.value.projector, regions.value)
+        summing = summing_by_region(rows, projector, regions.value)
         sums = summing.stored(rows, context.store, SUMS, regions.key, result_bytes=result_bytes)
         [means] = finished_sets(
             context, context.work(MEANS, region_landmarks, sums), title="regions"

@@ -36,11 +36,12 @@ def _row_landmarks(gathered: Gathered) -> Landmarks:
 
 def gather_rows(context: Context, count: int) -> Work:
     """Return up to `count` `Gathered` rows, from one pass over all of them."""
-    rows, prepared, novelty = context.rows, context.prepared, None
+    rows, projector = context.rows_to_project()
+    prepared, novelty = context.prepared, None
     if rows.n_rows > count:
         novelty = context.finish("regions", context.work(NOVELTY, fit_novelty, prepared)).value
     settings: dict[str, Any] = {"n_rows": rows.n_rows, "most": count, "seed": context.spec.seed}
-    inputs = (context.labels, prepared.value.projector, novelty)
+    inputs = (context.labels, projector, novelty)
     gathering = Pass(partial(landmark_candidates, **settings), rows.array, *inputs)
     depends_on = (prepared.key, settings, context.labels is not None)
     return gathering.stored(rows, context.store, GATHER, depends_on, gather_by_region)

@@ -1,0 +1,82 @@
+"""Keeping rows that were costly to make, so that later passes read them and not their input."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+from dask import threaded
+from upath import UPath
+
+from dmelm.engine.passes import Pass
+from dmelm.engine.rows import Rows, empty_block, map_with_starts, row_placeholder
+from dmelm.engine.running import shared
+from dmelm.errors import DamagedError
+from dmelm.kernels.arrays import Array
+from dmelm.storage.groups import read_header
+from dmelm.storage.paths import entries, remove
+from dmelm.storage.records import read_record, write_record
+from dmelm.storage.work import Stage, WorkStore
+
+# With no store, rows stay in memory if they take at most this share of one worker's, and 1 GiB.
+MEMORY_SHARE, MAX_HELD_BYTES = 1 / 8, 2**30
+
+
+def kept_rows(rows: Rows, store: WorkStore, stage: Stage) -> Rows | None:
+    """Return the same dense rows, computed once, or None if there is no room to keep them.
+
+    Rows with a fingerprint go to the store, as one record for each block. A block that an earlier
+    attempt left intact is not computed again.
+    """
+    runner = rows.runner
+    if store.path is None or rows.fingerprint is None:
+        if rows.array.nbytes > min(MEMORY_SHARE * runner.capacity().memory, MAX_HELD_BYTES):
+            return None
+        with runner.blas_limit():
+            held = rows.array.persist(scheduler=threaded.get if runner.in_process else None)
+        return replace(rows, array=held)
+    names, present = _record_names(rows, stage), set(entries(store.path))
+    blocks, named = row_placeholder(rows.array.chunks[0]), shared(names)
+    is_intact = [False] * len(names)
+    if not present.isdisjoint(names.values()):
+        is_intact = Pass(partial(_check, store.path), blocks, named).each(runner, "check")
+    lacking = [place for place, intact in enumerate(is_intact) if not intact]
+    Pass(partial(_write, store.path), rows.array, named).each(runner, stage.name, lacking)
+    store.used.update(names.values())
+    return rows_if_kept(rows, store, stage)
+
+
+def rows_if_kept(rows: Rows, store: WorkStore, stage: Stage) -> Rows | None:
+    """Return the rows as they are read from the store, if this fit has put them there."""
+    names = _record_names(rows, stage)
+    if store.path is None or not store.used.issuperset(names.values()):
+        return None
+    blocks, like = row_placeholder(rows.array.chunks[0]), empty_block(rows.array)
+    reading = map_with_starts(partial(_read, store.path), blocks, shared(names), like=like)
+    return replace(rows, array=reading)
+
+
+def _record_names(rows: Rows, stage: Stage) -> dict[int, str]:
+    """Return the name of each block's record, by its first row."""
+    edges = pairwise(map(int, accumulate(rows.array.chunks[0], initial=0)))
+    return {start: stage.key((rows.fingerprint, rows.n_rows, start, stop)) for start, stop in edges}
+
+
+def _check(folder: UPath, start: int, placeholder: Array, names: dict[int, str]) -> bool:
+    """Return whether the block's record is intact, and remove it if it is not."""
+    try:
+        _read(folder, start, placeholder, names)
+    except DamagedError:
+        remove(folder / names[start])
+        return False
+    return True
+
+
+def _write(folder: UPath, start: int, block: Array, names: dict[int, str]) -> None:
+    # Another run of this task may have stored it.
+    if not read_header(folder / names[start]):
+        write_record(folder / names[start], block)
+
+
+def _read(folder: UPath, start: int, _placeholder: Array, names: dict[int, str]) -> Array:
+    return read_record(folder / names[start], np.ndarray)
