@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, spans
 
 # In units of a column's range: how far out a value is still ordinary, and how far a trend goes on.
 MARGIN, REACH = 0.1, 1.0
@@ -13,7 +13,7 @@ MARGIN, REACH = 0.1, 1.0
 TARGET_MARGIN = 0.25
 # A trend takes three predictions for each column and each of these rows, so wide rows get none.
 TREND_ROWS = 32
-MAX_TREND_COLUMNS = 256
+MAX_TREND_COLUMNS, TREND_COLUMNS_AT_ONCE = 256, 64
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,24 @@ def fit_bounds(
 
 def _trend(extent: Extent, scores: Callable[[Array], Array], rows: Array) -> Array:
     """Return each column's mean slope that both halves of its range agree on, or else zero."""
-    slopes = []
-    for column, (low, high) in enumerate(zip(extent.low, extent.high, strict=True)):
-        moved = np.tile(rows.astype(np.float64), (3, 1))
-        moved[:, column] = np.repeat([low, low / 2 + high / 2, high], len(rows))
-        rises = np.diff(scores(moved).reshape(3, len(rows), -1).mean(axis=1), axis=0)
-        agreed = np.median([*rises, 0 * rises[0]], axis=0)
-        slopes.append(agreed / (high / 2 - low / 2 if high - low > 1e-290 else np.inf))
-    return np.array(slopes)
+    places = np.column_stack([extent.low, extent.low / 2 + extent.high / 2, extent.high])
+    means = []
+    # Each call of `scores` visits every region, so it takes many columns at once.
+    for span in spans(len(places), TREND_COLUMNS_AT_ONCE):
+        moved = np.tile(rows.astype(np.float64), (span.stop - span.start, 3, 1, 1))
+        for block, column in zip(moved, range(span.start, span.stop), strict=True):
+            block[:, :, column] = places[column, :, None]
+        found = scores(moved.reshape(-1, rows.shape[1]))
+        means.append(found.reshape(len(moved), 3, len(rows), -1).mean(axis=2))
+    return agreed_slopes(extent, np.concatenate(means))
+
+
+def agreed_slopes(extent: Extent, heights: Array) -> Array:
+    """Return the lesser slope of the two halves of each column's range, or 0 if their signs differ.
+
+    `heights` has the axes column, place (the low end, the middle, the high end) and output.
+    """
+    rises = np.diff(heights, axis=1)
+    agreed = np.median([rises[:, 0], rises[:, 1], 0 * rises[:, 0]], axis=0)
+    halves = extent.high / 2 - extent.low / 2
+    return np.asarray(agreed / np.where(halves > 1e-290, halves, np.inf)[:, None])

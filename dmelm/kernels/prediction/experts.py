@@ -8,6 +8,7 @@ import numpy as np
 
 from dmelm.kernels.activations import RADIAL_KERNELS
 from dmelm.kernels.arrays import Array, spans, squared_norms
+from dmelm.kernels.prediction.city_block import CityBlock
 from dmelm.kernels.regions import RegionIndex
 
 # Each row belongs to this many regions, so that predictions have no step between them.
@@ -18,6 +19,8 @@ TILE_VALUES = 2**15
 SORTED_ROWS = 2**17
 # A Gram matrix is formed in bands of this height, which skips most of its unused triangle.
 BAND_ROWS = 160
+# Keeps a Gram matrix definite although its entries were rounded to float32.
+FLOAT32_RIDGE = 2e-5
 
 
 def _matern(tile: Array, distances: Array, curvature: float) -> None:
@@ -78,11 +81,35 @@ class Region:
 
 
 @dataclass(frozen=True)
+class CityBlockRegion(Region):
+    """A region whose Laplace kernel measures distance along the axes."""
+
+    city_block: CityBlock
+
+    def tiles(self, queries: Array, buffers: Array) -> Iterator[tuple[slice, Array]]:
+        units = self.city_block.prepared(self.points)
+        for span in spans(len(queries), TILE_VALUES // len(self.points)):
+            size = (span.stop - span.start) * len(self.points)
+            tile, spare = (
+                buffer[:size].reshape(-1, len(self.points))
+                for buffer in (buffers[0], buffers[1].view(np.float32))
+            )
+            tile[:] = np.exp(self.city_block.exponents(queries[span], units, spare), out=spare)
+            yield span, tile
+
+    def gram(self) -> Array:
+        gram = super().gram()
+        gram[np.diag_indices(len(gram))] *= 1 + FLOAT32_RIDGE
+        return gram
+
+
+@dataclass(frozen=True)
 class Partition:
     """The regions, and their units.
 
     Scaled rows times `axes` are points. Region c has a unit at each of the `points` that
-    ``members[starts[c]:starts[c + 1]]`` names, with a kernel of length ``lengths[c]``.
+    ``members[starts[c]:starts[c + 1]]`` names, with a kernel of length ``lengths[c]``. Distances
+    are Euclidean, unless there is a `city_block`, in whose `locations` the `centres` then lie.
     """
 
     axes: Array
@@ -93,19 +120,20 @@ class Partition:
     lengths: Array
     kernel: str
     n_blended: int = N_BLENDED
+    city_block: CityBlock | None = None
 
     def units(self, region: int) -> slice:
         """Return where a region's units are in `members`, and in the experts' coefficients."""
         return slice(self.starts[region], self.starts[region + 1])
 
     def region(self, region: int) -> Region:
-        return Region(
-            self.points[self.members[self.units(region)]], self.kernel, self.lengths[region]
-        )
+        units = (self.points[self.members[self.units(region)]], self.kernel, self.lengths[region])
+        return CityBlockRegion(*units, self.city_block) if self.city_block else Region(*units)
 
     def visits(self, points: Array) -> Iterator[tuple[int, Array, Array]]:
         """Yield each region that has any of the points, their places, and its share in each."""
-        regions, shares = memberships(self._index, points, self.n_blended)
+        locations = self.city_block.locations(points) if self.city_block else points
+        regions, shares = memberships(self._index, locations, self.n_blended)
         order = np.argsort(regions, axis=None, kind="stable")
         visited, firsts = np.unique(regions.ravel()[order], return_index=True)
         for region, entries in zip(visited, np.split(order, firsts[1:]), strict=False):

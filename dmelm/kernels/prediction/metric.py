@@ -23,7 +23,7 @@ def learn_metric(rows: Examples, start: Array, rng: np.random.Generator) -> tupl
     """
     metric, width = start.copy(), len(start)
     kernel = np.log([1.0, 0.1])
-    columns, mixing, kernels = _Adam(), _Adam(), _Adam()
+    columns, mixing, kernels = Adam(), Adam(), Adam()
     for done in range(ROUNDS):
         pace, error, total = min(1, 2 * (1 - done / ROUNDS)), 0.0, 1e-300
         for places in np.split(_neighborhoods(rows.rows @ metric, rng), STEPS):
@@ -88,7 +88,7 @@ def _error(near: Examples, metric: Array, scale: float, ridge: float) -> tuple[f
     return error, by_metric, np.array([by_scale.sum(), by_ridge])
 
 
-class _Adam:
+class Adam:
     """Kingma and Ba's steps of about unit size, down noisy gradients."""
 
     def __init__(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, rms_radius, squared_norms
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.city_block import CityBlock
 from dmelm.kernels.prediction.experts import (
     LOCAL_KERNELS,
     N_BLENDED,
@@ -78,7 +79,7 @@ def lay_out(
     rng = generator(seed, "regions")
     # The ridge is for a row of mean weight.
     unit_weight = float(residuals.weights.sum()) / max(len(residuals), 1)
-    merged, counts, scatter = _merged(residuals, rng)
+    merged, counts, scatter = merge_points(residuals, rng)
     trial = np.hsplit(merged.targets, 2)[0]
     tuned_on = replace(merged, targets=trial, weights=merged.weights / unit_weight)
     if np.count_nonzero(~merged.is_validation) < MIN_ROWS:
@@ -94,9 +95,8 @@ def lay_out(
         return RegionProblem(None, gain)
     metric = _rounded(metric)
     points = (merged.rows @ metric).astype(np.float32)
-    n_regions = min(n_regions or max(len(points) // ROWS_PER_REGION, 1), len(points) // 4)
     axes = metric if narrow is None else narrow @ metric
-    partition, shares = _partition(points, axes, n_regions, merged.is_validation)
+    partition, shares = partition_points(points, axes, n_regions, merged.is_validation)
     (kernel, scale, ridge), gain = _best_setting(partition, shares, tuned_on, counts, scatter, rng)
     if gain < least_gain:
         return RegionProblem(None, gain)
@@ -105,7 +105,7 @@ def lay_out(
     return RegionProblem(Problem(partition, shares, *values, ridge * unit_weight), gain)
 
 
-def _merged(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Array, Array]:
+def merge_points(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Array, Array]:
     """Return a row for each point on each side of the fold, in random order, with its mean target.
 
     Each has the count of its rows and their targets' variance. Exact copies count once.
@@ -128,15 +128,24 @@ def _rounded(metric: Array) -> Array:
     return np.asarray(np.round(metric / steps) * steps)
 
 
-def _partition(
-    points: Array, axes: Array, n_regions: int, is_validation: Array
+def partition_points(
+    points: Array,
+    axes: Array,
+    n_regions: int | None,
+    is_validation: Array,
+    city_block: CityBlock | None = None,
 ) -> tuple[Partition, Array]:
     """Return the regions, with their spreads as lengths, and each unit's share in its own row.
 
     A crowded region keeps the rows that it has the most share in. Held-out rows come last.
     """
-    centres = fit_regions(points, n_regions)
-    regions, shares = memberships(centres, points, N_BLENDED)
+    if n_regions is None:
+        n_regions = len(points) // ROWS_PER_REGION
+        # So few regions would each hold every row.
+        n_regions = n_regions if n_regions > N_BLENDED else 1
+    locations = city_block.locations(points) if city_block else points
+    centres = fit_regions(locations, min(n_regions, len(points) // 4))
+    regions, shares = memberships(centres, locations, N_BLENDED)
     places = np.repeat(np.arange(len(points), dtype=np.int32), regions.shape[1])
     bounds = np.full(len(centres.points), MAX_REGION_UNITS)
     units = gather_by_region(
@@ -147,7 +156,8 @@ def _partition(
     spreads = np.array([rms_radius(points[places]) for places in np.split(members, firsts[1:])])
     starts = np.r_[firsts, len(members)]
     lengths = np.maximum(spreads, 1e-6 * spreads.max() or 1.0)
-    partition = Partition(axes, centres.points[used], points, members, starts, lengths, "")
+    layout = (axes, centres.points[used], points, members, starts, lengths)
+    partition = Partition(*layout, "laplace", city_block=city_block)
     return partition, units.values[order]
 
 

@@ -4,6 +4,7 @@ from dmelm.kernels.examples import Examples
 from dmelm.kernels.moments import Moments
 from dmelm.kernels.prediction.bounds import Bounds, Extent
 from dmelm.kernels.prediction.calibration import Link
+from dmelm.kernels.prediction.city_block import CityBlock
 from dmelm.kernels.prediction.curves import Curves
 from dmelm.kernels.prediction.density import Density
 from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
@@ -24,9 +25,10 @@ RECORDS: dict[str, tuple[type, str]] = {
         "stream: stream | none; bounds: bounds | none; intervals: intervals list | none; "
         "importances: float[columns] | none; density: density | none; experts: experts | none"),
     "experts": (Experts, "partition: partition; coefficients: float[units, outputs]"),
-    "partition": (Partition, "axes: float[columns, d]; centres: float[regions, d]; "
+    "partition": (Partition, "axes: float[columns, d]; centres: float[regions, _]; "
         "points: float[n, d]; members: int[units]; starts: int[_]; lengths: float[regions]; "
-        "kernel: str; n_blended: int"),
+        "kernel: str; n_blended: int; city_block: city_block | none"),
+    "city_block": (CityBlock, "caps: float[d]; nugget: float"),
     "bounds": (Bounds, "ordinary: extent; inputs: extent; reach: extent; scores: extent | none; "
         "trend: float[columns, outputs] | none; floor: float[outputs] | none"),
     "extent": (Extent, "low: float[d]; high: float[d]"),

@@ -8,6 +8,8 @@ def upgraded(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return "statistics", fields
     if kind == "examples":
         fields["is_validation"] = fields.pop("aside")
+    if kind == "partition":
+        fields["city_block"] = None
     if kind == "scaling":
         fields["rare"] = None
     if kind == "intervals":
