@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.dates import DAY, HOUR, WEEK
+from dmelm.kernels.preprocessing.dates import DAY, HOUR, WEEK, distinct_times
 from dmelm.kernels.tables.variables import UNKNOWN
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -103,11 +103,12 @@ class Calendar:
 
     def read(self, seconds: Array) -> Array:
         """Return the features. A gap has `UNKNOWN` in every part."""
+        seconds, positions = distinct_times(seconds)
         is_gap, known = np.isnan(seconds), np.nan_to_num(seconds)
         columns = [np.where(is_gap, UNKNOWN, PARTS[part].read(known)) for part in self.parts]
         if self.has_gaps:
             columns.append(is_gap)
-        return np.column_stack([np.empty((len(seconds), 0)), *columns])
+        return np.column_stack([np.empty((len(seconds), 0)), *columns]).take(positions, axis=0)
 
 
 def fit_calendar(name: str, seconds: Array, has_gaps: bool) -> Calendar:

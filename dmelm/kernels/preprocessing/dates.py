@@ -20,7 +20,7 @@ from dmelm.kernels.preprocessing.date_layouts import (
 )
 from dmelm.kernels.preprocessing.values import Spelling
 
-__all__ = ["DAY", "HOUR", "ISO", "WEEK", "Dates", "fit_dates"]
+__all__ = ["DAY", "HOUR", "ISO", "WEEK", "Dates", "distinct_times", "fit_dates"]
 
 HOUR, WEEK, YEAR = 3600, 604_800, 31_556_952
 CYCLES = {DAY: "day", WEEK: "week", YEAR: "year"}
@@ -79,10 +79,22 @@ class Dates:
         return seconds
 
     def features(self, seconds: Array) -> Array:
+        seconds, positions = distinct_times(seconds)
         angles = [2 * np.pi * (seconds % cycle / cycle) for cycle in self.cycles]
         waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
         features = np.nan_to_num(np.column_stack([(seconds - self.origin) / DAY, *waves]))
-        return features if self.has_trend else features[:, 1:]
+        return (features if self.has_trend else features[:, 1:]).take(positions, axis=0)
+
+
+def distinct_times(seconds: Array) -> tuple[Array, Array]:
+    """Return the distinct times, NaN among them, and each row's position among those.
+
+    Rows often share a date, whose features are then worked out once.
+    """
+    from pandas import factorize
+
+    positions, distinct = factorize(seconds, use_na_sentinel=False)
+    return distinct, positions
 
 
 def fit_dates(name: str, layout: str, seconds: Array) -> Dates:
