@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dmelm.engine.partitions import partition_blocks
 from dmelm.engine.rows import is_dask_frame
-from dmelm.kernels.preprocessing.values import as_arrow
+from dmelm.kernels.preprocessing.conversions import as_arrow
 from dmelm.storage.inputs.source import block_rows, lazy_blocks
 
 

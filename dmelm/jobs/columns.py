@@ -14,13 +14,8 @@ import pyarrow.compute as pc
 from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, dense
-from dmelm.kernels.preprocessing.values import (
-    Spelling,
-    has_words,
-    is_vector,
-    printed,
-    vector_width,
-)
+from dmelm.kernels.preprocessing.conversions import printed
+from dmelm.kernels.preprocessing.values import Spelling, has_words, is_vector, vector_width
 from dmelm.model.preprocessing import Numbers
 from dmelm.storage.exports import arrow_columns
 from dmelm.storage.inputs.parquet_files import ParquetTable

@@ -14,6 +14,7 @@ from dmelm.errors import InputError
 from dmelm.jobs.columns import Column
 from dmelm.jobs.inputs import OpenInput
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.conversions import as_arrow
 from dmelm.kernels.preprocessing.date_layouts import (
     extreme_dates,
     find_layout,
@@ -21,7 +22,7 @@ from dmelm.kernels.preprocessing.date_layouts import (
     joined_extremes,
 )
 from dmelm.kernels.preprocessing.dates import DAY, Dates
-from dmelm.kernels.preprocessing.values import Spelling, as_arrow
+from dmelm.kernels.preprocessing.values import Spelling
 from dmelm.stages.prediction.training import KEPT_SHARE
 
 # Enough rows to measure the share that is out of order to within 1%.

@@ -20,7 +20,8 @@ from dmelm.kernels.preprocessing.date_layouts import (
     parse_seconds,
 )
 from dmelm.kernels.preprocessing.dates import DAY
-from dmelm.kernels.preprocessing.values import DATE_LIKE, Spelling, holds_numbers, matches
+from dmelm.kernels.preprocessing.numerals import DATE_LIKE, holds_numbers
+from dmelm.kernels.preprocessing.values import Spelling, matches
 from dmelm.report.colors import MISSING, class_colors, scale_limits
 from dmelm.report.contrasts import Contrast
 

@@ -12,7 +12,8 @@ from upath import UPath
 
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.values import as_text, has_words, is_text, printed
+from dmelm.kernels.preprocessing.conversions import printed
+from dmelm.kernels.preprocessing.values import as_text, has_words, is_text
 from dmelm.storage.annotated import libraries
 from dmelm.storage.names import folded, kept_names
 from dmelm.storage.outputs import Chunks, Output

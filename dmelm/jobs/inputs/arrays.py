@@ -15,7 +15,8 @@ from dmelm.jobs.columns import ArrayColumn, Column
 from dmelm.jobs.inputs.base import PREPARING_COPIES, READING_COPIES, TABLE_KEYS, OpenInput
 from dmelm.kernels.preprocessing.axes import Axis
 from dmelm.kernels.preprocessing.names import listed, made_unique, numbered
-from dmelm.kernels.preprocessing.values import Spelling, is_number, markers
+from dmelm.kernels.preprocessing.numerals import is_number
+from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.dataset import ArrayDataset
 from dmelm.stages.preprocessing.sparse_copies import by_rows

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.preprocessing.conversions import as_arrow
 from dmelm.kernels.preprocessing.values import (
     TRUTHS,
     Spelling,
-    as_arrow,
     as_text,
     composed,
     decoded,

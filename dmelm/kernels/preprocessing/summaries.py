@@ -13,6 +13,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
 from dmelm.kernels.preprocessing.date_layouts import extreme_dates, joined_extremes, typed_seconds
 from dmelm.kernels.preprocessing.labels import TRUTH_DIGITS, labels_of
+from dmelm.kernels.preprocessing.numerals import DATE_LIKE, is_number
 from dmelm.kernels.preprocessing.ranges import Ranges
 from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vectors
 from dmelm.kernels.preprocessing.values import Spelling
@@ -152,10 +153,10 @@ def summarize(
         elif kinds.has_words(cells.type):
             labels[place] = LabelCounts.of(cells, spelling)
             words = labels[place].labels
-            if is_text and parses_text and kinds.is_number(words).any():
+            if is_text and parses_text and is_number(words).any():
                 distinct = cells.unique()
                 values[place] = spelling.parse(distinct)[0][pc.index_in(cells, distinct)]
-            if is_text and (has_date_format or kinds.matches(words, kinds.DATE_LIKE).any()):
+            if is_text and (has_date_format or kinds.matches(words, DATE_LIKE).any()):
                 dates[place] = extreme_dates(spelling.words(cells.unique()))
     is_whole = (np.isnan(values) | (np.isfinite(values) & (values == np.floor(values)))).all(axis=1)
     is_rising = (values[:, 1:] > values[:, :-1]).all(axis=1) & ~np.isnan(values[:, :1]).any(axis=1)

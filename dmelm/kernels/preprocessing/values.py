@@ -1,6 +1,5 @@
-"""What a column of text stands for: gaps, numbers, dates or words."""
+"""Reading an Arrow column as numbers, vectors or words, with its gaps."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -21,17 +20,6 @@ USUAL_GAPS += ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 TRUTHS = ("TRUE", "True", "true", "FALSE", "False", "false")
 CURRENCY = "[$€£¥₹]"
 MINUS_SIGN = "\N{MINUS SIGN}"
-# Generous, so that a number that is badly written is refused and not taken for a word.
-NUMBER_LIKE = (
-    rf"^[-+{MINUS_SIGN}(]?{CURRENCY}?\pZ?[-+(]?[.,]?\d[\d.,'\pZ]*([eE][-+]?\d+)?\pZ?"
-    rf"(%|{CURRENCY})?[-)]?$|^[-+]?(?i:inf)$"
-)
-DATE_LIKE = (
-    r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])|^\d{1,2}:\d\d|^\d{4}-\d\d$"
-    r"|^(\d{1,2}[- ])?(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ]\d"
-)
-# Fewer words than this among whole numbers are mistakes, and do not make a column of codes.
-MIN_CODE_SHARE = 0.05
 # The overhead of a call to Arrow equals the work on this many cells, so short columns share one.
 CALL_CELLS = 2**14
 
@@ -178,59 +166,9 @@ def as_text(cells: Any) -> Any:
     return cells.cast(pa.string())
 
 
-def printed(cells: Any) -> Any:
-    """Return a column of any type as text: JSON for lists and structs, and hex for bytes."""
-    if has_words(cells.type):
-        text = as_text(cells)
-        return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-    return pa.array(
-        [None if cell is None else _printed(cell) for cell in cells.to_pylist()], pa.string()
-    )
-
-
-def _printed(cell: Any) -> str:
-    if isinstance(cell, bytes):
-        return cell.hex()
-    if isinstance(cell, list | tuple | dict):
-        return json.dumps(cell, ensure_ascii=False, default=_printed)
-    return str(cell)
-
-
 def decoded(cells: Any) -> Any:
     """Return the values of a dictionary-encoded column, and any other column as it is."""
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
-
-
-def as_arrow(values: Any) -> Any:
-    """Return a pandas or NumPy column as an Arrow column of a standard type.
-
-    A period becomes its first moment. Intervals, objects of several types and whatever else Arrow
-    has no type for become text.
-    """
-    import pandas as pd
-
-    if isinstance(values.dtype, np.dtype) and not values.dtype.isnative:
-        values = np.asarray(values).astype(values.dtype.newbyteorder("="))
-    if isinstance(values.dtype, pd.SparseDtype):
-        values = np.asarray(values)
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = pd.PeriodIndex(values).to_timestamp()
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "T":
-        values = values.astype(object)
-    with suppress(pa.ArrowException, OverflowError, TypeError):
-        cells = pa.array(values, from_pandas=True)
-        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-        is_bytes_among_text = pa.types.is_binary(kind) and any(isinstance(v, str) for v in values)
-        if not (isinstance(kind, pa.BaseExtensionType) or is_bytes_among_text):
-            return cells
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        # As objects, the bins (0, 5] of a block with a gap would become (0.0, 5.0].
-        codes = pd.Categorical(values).codes
-        names = pa.array(list(map(str, values.dtype.categories)), pa.string())
-        return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
-    objects = np.asarray(values, object)
-    texts = [str(one.tolist() if isinstance(one, np.ndarray) else one) for one in objects]
-    return pa.array(texts, pa.string(), mask=pd.isna(objects))
 
 
 def is_numeric(kind: Any) -> bool:
@@ -290,23 +228,6 @@ def only_of_width(cells: Any, width: int) -> Any:
     return pc.if_else(pc.equal(pc.list_value_length(cells), width), cells, None)
 
 
-def joined_tables(tables: Sequence[Any]) -> Any:
-    """Return the tables end to end. A column whose types have nothing in common becomes text.
-
-    Arrow gives each block of a pandas column of objects the type that its own cells suggest.
-    """
-    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
-        return pa.concat_tables(tables, promote_options="permissive")
-    columns = []
-    for place in range(tables[0].num_columns):
-        parts = [table.select([place]) for table in tables]
-        try:
-            columns.append(pa.concat_tables(parts, promote_options="permissive")[0])
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            columns.append(pa.concat_arrays([printed(part[0]) for part in parts]))
-    return pa.table(columns, names=tables[0].column_names)
-
-
 def _floats(cells: Any) -> Array:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
@@ -319,37 +240,6 @@ def matches(words: Any, pattern: str) -> Array:
 
 def is_among(words: Any, known: Any) -> Array:
     return np.asarray(pc.is_in(words, known))
-
-
-def is_number(words: Any) -> Array:
-    """Return, for each cell, whether it looks like a number in any notation."""
-    return np.asarray(matches(words, NUMBER_LIKE) & ~matches(words, DATE_LIKE))
-
-
-def is_code(words: Any) -> Array:
-    """Return, for each cell, whether a float would lose its leading zero or its last digits."""
-    length = pc.binary_length(words)
-    is_padded = pc.and_(pc.starts_with(words, "0"), pc.greater(length, 1))
-    is_lossy = pc.and_(pc.ascii_is_decimal(words), pc.or_(is_padded, pc.greater(length, 15)))
-    return np.asarray(is_lossy.fill_null(False))
-
-
-def holds_numbers(words: Any) -> bool:
-    """Return whether the cells are numbers with at most some stray words, not labels or codes."""
-    words = words.drop_null()
-    is_numeral = is_number(words)
-    if 2 * is_numeral.sum() <= len(words) or is_code(words).any():
-        return False
-    others = words.filter(~is_numeral)
-    if len(others) < max(MIN_CODE_SHARE * len(words), 2):
-        return True
-    # One word such as "unknown" is a gap that the user must name, and "5 kg" is a measurement.
-    if matches(others, r"^\pL+\W?\d").mean() > 0.5:
-        return False
-    is_varied = len(others.unique()) > 1 or matches(others, r"\d").all()
-    is_measured = matches(others, r"^[<>~≤≥]|^\d+ \pL+$").mean() > 0.5
-    are_whole = matches(words, r"^\d+(\.0+)?$")[is_numeral].all()
-    return bool(is_measured or not (is_varied and are_whole))
 
 
 def markers(missing: Any) -> tuple[str, ...]:

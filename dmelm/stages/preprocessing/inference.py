@@ -19,6 +19,7 @@ from dmelm.kernels.preprocessing.dates import ISO, Dates, fit_dates
 from dmelm.kernels.preprocessing.ids import ID_NAME, MIN_ID_VALUES, is_shuffled_counter
 from dmelm.kernels.preprocessing.imputer import fit_imputer
 from dmelm.kernels.preprocessing.names import listed, numbered, require_places
+from dmelm.kernels.preprocessing.numerals import DATE_LIKE, holds_numbers
 from dmelm.kernels.preprocessing.ranges import Ranges, side_by_side
 from dmelm.kernels.preprocessing.summaries import LabelCounts, Summary, summarize
 from dmelm.kernels.preprocessing.text_vectors import holds_vectors, parse_vectors
@@ -244,9 +245,9 @@ class _Column:
             words = pa.concat_arrays([words, unsampled])
         if self._has_given_layout():
             return self._text_dates(words)
-        if not (self.options.is_typed or self._holds_codes(words)) and kinds.holds_numbers(words):
+        if not (self.options.is_typed or self._holds_codes(words)) and holds_numbers(words):
             return self._numbers()
-        if 2 * kinds.matches(words, kinds.DATE_LIKE).sum() > len(words):
+        if 2 * kinds.matches(words, DATE_LIKE).sum() > len(words):
             return self._text_dates(words)
         return None
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import hint, listed, made_unique, numbered, places_of
-from dmelm.kernels.preprocessing.values import is_number
+from dmelm.kernels.preprocessing.numerals import is_number
 from dmelm.kernels.sparse_rows import row_sums, with_constants
 
 # Absent columns may carry this share of the signal: a twentieth of the genes, with room to spare.

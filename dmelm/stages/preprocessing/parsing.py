@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from dmelm.errors import InputError
-from dmelm.kernels.preprocessing.values import holds_numbers, is_number, is_vector
+from dmelm.kernels.preprocessing.numerals import holds_numbers, is_number
+from dmelm.kernels.preprocessing.values import is_vector
 from dmelm.stages.preprocessing.copies import parsed_parts
 from dmelm.storage.inputs.findings import Findings, summarize_findings
 from dmelm.storage.inputs.opening import TableFiles

@@ -15,9 +15,10 @@ from dmelm.engine.sparse_arrays import is_sparse
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, stacked
 from dmelm.kernels.preprocessing import date_layouts
+from dmelm.kernels.preprocessing.conversions import joined_tables
 from dmelm.kernels.preprocessing.names import require_places
 from dmelm.kernels.preprocessing.summaries import LabelCounts
-from dmelm.kernels.preprocessing.values import Spelling, joined_tables, matches
+from dmelm.kernels.preprocessing.values import Spelling, matches
 from dmelm.kernels.randomness import sample_positions
 from dmelm.model.preprocessing import Rules
 from dmelm.stages.preprocessing.inference import Options, learn_rules, summary_of

@@ -15,9 +15,10 @@ from dmelm.engine.rows import map_with_starts
 from dmelm.engine.running import Runner, task
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.targets import MAX_CLASSES
+from dmelm.kernels.preprocessing.conversions import as_arrow
 from dmelm.kernels.preprocessing.labels import meanings, respelled
 from dmelm.kernels.preprocessing.task import MAX_GUESSED_CLASSES, are_codes
-from dmelm.kernels.preprocessing.values import as_arrow, as_text, composed, decoded
+from dmelm.kernels.preprocessing.values import as_text, composed, decoded
 from dmelm.storage.work import Stage, WorkStore
 
 CLASSIFICATION, REGRESSION = "classification", "regression"

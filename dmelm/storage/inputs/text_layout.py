@@ -15,14 +15,9 @@ import pyarrow as pa
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
+from dmelm.kernels.preprocessing.numerals import is_number
 from dmelm.kernels.preprocessing.text_vectors import is_vector_text
-from dmelm.kernels.preprocessing.values import (
-    Spelling,
-    bare_numbers,
-    is_number,
-    matches,
-    number_pattern,
-)
+from dmelm.kernels.preprocessing.values import Spelling, bare_numbers, matches, number_pattern
 from dmelm.storage.inputs.source import check_width
 
 SPACES = " "

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing import values as kinds
+from dmelm.kernels.preprocessing.numerals import is_code, is_number
 from dmelm.kernels.preprocessing.text_vectors import (
     BRACKETED,
     holds_vectors,
@@ -159,7 +160,7 @@ def _parsed(columns: Sequence[Any], n_rows: int, spelling: Spelling) -> tuple[Ar
         values[places] = parsed.reshape(len(places), -1)
         is_stray[places] = strays.reshape(len(places), -1)
         if kinds.is_text(cells.type):
-            is_code[places] = kinds.is_code(cells).reshape(len(places), -1)
+            is_code[places] = is_code(cells).reshape(len(places), -1)
     return values, is_stray, is_code
 
 
@@ -193,7 +194,7 @@ def numbers_in_text(head: Any, spelling: Spelling) -> dict[int, Array]:
     found = dict[int, Array]()
     for places, cells in end_to_end(head.columns, kinds.is_text):
         words = Spelling(spelling.missing).words(cells)
-        masks = (words.is_valid(), kinds.is_number(words), kinds.is_code(words))
+        masks = (words.is_valid(), is_number(words), is_code(words))
         n_filled, n_numbers, n_codes = (np.reshape(m, (len(places), -1)).sum(1) for m in masks)
         numbers = spelling.parse(cells, len(places))[0].reshape(len(places), -1)
         is_numeric = ((2 * n_numbers > n_filled) | (n_filled == 0)) & (n_codes == 0)
