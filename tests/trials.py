@@ -40,7 +40,7 @@ def quickly():
     with pytest.MonkeyPatch.context() as patch, dask.config.set(scheduler="synchronous"):
         patch.setattr(retries, "FIRST_WAIT_SECONDS", 0)
         patch.setattr("dmelm.jobs.embed.report_page", lambda *_, **__: "report")
-        patch.setattr("dmelm.jobs.fit.prediction_report", lambda *_, **__: "report")
+        patch.setattr("dmelm.jobs.fit_report.prediction_report", lambda *_, **__: "report")
         yield patch
 
 

@@ -22,6 +22,7 @@ from dmelm.model.prediction import Predictor
 from dmelm.model.tables import TableModel
 from dmelm.stages.capacity import with_settled_capacity
 from dmelm.stages.dataset import ArrayDataset, Dataset, TableDataset, as_dataset, is_table
+from dmelm.stages.drift.profiling import input_profile
 from dmelm.stages.prediction.fit import PredictorFit, fit_predictor
 from dmelm.stages.prediction.scoring import score_table
 from dmelm.stages.prediction.spec import PredictorSpec
@@ -121,6 +122,8 @@ class Predicting(BasePredictor[Predictor, PredictorFit]):
         table, store = self._training_table(X, y, weights, groups)
         self._last_fit = fit_predictor(table, spec, store)
         self._state = self._last_fit.predictor
+        if not spec.expects_more:
+            self._profile = input_profile(X, self._last_fit.coded.sampled_rows, self.n_features_in_)
 
 
 def predictor_spec(model: Predicting) -> PredictorSpec:

@@ -21,6 +21,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.tables import TableModel
 from dmelm.stages.dataset import ArrayDataset, as_dataset, feature_axes_of, is_table, matrix_of
+from dmelm.stages.drift.profiling import input_profile
 from dmelm.stages.preprocessing.columns import plain_rules
 from dmelm.stages.preprocessing.inference import ADDITIVE, LAYERS
 from dmelm.stages.preprocessing.matching import Substitutes
@@ -106,7 +107,9 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         rules = X.rules or plain_rules(table.rows.n_columns)
         self._last_fit = fit_table_model(table, rules.variables, rules.n_plain, spec, store)
         self._state = self._last_fit.model
-        if preprocessor is not None:
+        if preprocessor is None:
+            self._profile = input_profile(X, self._last_fit.coded.sampled_rows, self.n_features_in_)
+        else:
             attach_preprocessor(self, preprocessor)
         return self
 

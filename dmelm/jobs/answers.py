@@ -12,12 +12,15 @@ from dmelm.engine.rows import Rows, map_with_starts, may_skip
 from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record
 from dmelm.jobs import settings
+from dmelm.jobs.thresholds import parse_threshold, threshold_notice
 from dmelm.kernels.arrays import Array, masking_rows
+from dmelm.kernels.prediction.decisions import Threshold
 from dmelm.kernels.prediction.targets import Labels
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.model.embedding import Manifold
 from dmelm.model.prediction import Predictor
 from dmelm.model.tables import TableModel
+from dmelm.notices import notify
 from dmelm.stages.atlas.applying import cluster_function
 
 TEXT_IN_NPY = "an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr"
@@ -30,6 +33,7 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"--probabilities needs a classifier, and {held}")
     if step.interval is not None and not hasattr(estimator, "predict_interval"):
         raise InputError(f"--interval needs a regressor, and {held}")
+    threshold_of(estimator, step)
     if step.level is not None and not step.clusters:
         raise InputError("--level says which clusters to give, and needs --clusters")
     if not isinstance(predictor := fitted_record(estimator), Predictor | TableModel):
@@ -48,6 +52,13 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(TEXT_IN_NPY)
 
 
+def threshold_of(estimator: Any, step: settings.Apply) -> Threshold | None:
+    """Return what the step's `--threshold` means for this model."""
+    if step.threshold is None:
+        return None
+    return parse_threshold(step.threshold, getattr(fitted_record(estimator), "targets", None))
+
+
 def embedding_answers(manifold: Manifold, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
     """Return an embedding's lazy results by name, for rows whose batches are corrected."""
     answers = {"embedding": lazily_applied(manifold.embedder, rows)}
@@ -61,9 +72,14 @@ def embedding_answers(manifold: Manifold, rows: Rows, step: settings.Apply) -> d
 
 def predictor_answers(estimator: Any, rows: Rows, step: settings.Apply) -> dict[str, da.Array]:
     """Return a predictor's lazy results by name, with the main one first."""
-    predictor = fitted_record(estimator)
-    if step.probabilities:
-        answers = _with_probabilities(estimator.predict_proba(rows), predictor.targets, rows)
+    predictor, threshold = fitted_record(estimator), threshold_of(estimator, step)
+    if step.probabilities or threshold:
+        found = estimator.predict_proba(rows)
+        answers = _with_probabilities(found, predictor.targets, rows, threshold)
+        if threshold:
+            notify(threshold_notice(threshold, predictor.targets))
+        if not step.probabilities:
+            answers = {"prediction": answers["prediction"]}
     else:
         answers = {"prediction": estimator.predict(rows)}
     if step.interval is not None:
@@ -99,13 +115,17 @@ def _outside(_start: int, block: Array, low: Array, high: Array) -> Array:
     return np.column_stack([is_outside.any(axis=1), is_outside])
 
 
-def _with_probabilities(found: Any, labels: Any, rows: Rows) -> dict[str, da.Array]:
-    """Return a column for each class, and the likeliest class, which takes no second pass."""
+def _with_probabilities(
+    found: Any, labels: Any, rows: Rows, threshold: Threshold | None
+) -> dict[str, da.Array]:
+    """Return a column for each class, and the predicted class, which takes no second pass."""
     outputs = found if isinstance(found, list) else [found]
     joined = da.hstack(outputs).rechunk({1: -1})
     like = labels.decode(np.zeros((1, joined.shape[1])))[:0]
     like = np.ma.array(like) if may_skip(rows.array) and like.dtype.kind != "f" else like
-    arrays = {"prediction": map_with_starts(partial(_likeliest, labels), joined, like=like)}
+    arrays = {
+        "prediction": map_with_starts(partial(_decided, labels, threshold), joined, like=like)
+    }
     prefixes = [f"{output}_" for output in range(len(outputs))] if len(outputs) > 1 else [""]
     names = [
         f"probability_{prefix}{label}"
@@ -115,6 +135,9 @@ def _with_probabilities(found: Any, labels: Any, rows: Rows) -> dict[str, da.Arr
     return arrays | {name: joined[:, place] for place, name in enumerate(names)}
 
 
-def _likeliest(labels: Labels, _start: int, probabilities: Array) -> Array:
-    found = masking_rows(labels.decode(probabilities), np.isnan(probabilities[:, 0]))
+def _decided(
+    labels: Labels, threshold: Threshold | None, _start: int, probabilities: Array
+) -> Array:
+    scores = threshold.scores(probabilities) if threshold else probabilities
+    found = masking_rows(labels.decode(scores), np.isnan(probabilities[:, 0]))
     return np.ma.filled(found, np.nan) if found.dtype.kind == "f" else found

@@ -30,6 +30,7 @@ from dmelm.jobs.transfer import TrainingColumn
 from dmelm.jobs.workers import checking_workers, require_visible
 from dmelm.kernels.preprocessing.names import numbered
 from dmelm.model.embedding import Manifold
+from dmelm.notices import collecting_notices
 from dmelm.stages.drift.comparing import Change
 from dmelm.stages.drift.watching import deferring_drift
 from dmelm.storage.annotated import to_anndata, to_netcdf
@@ -171,7 +172,8 @@ class ApplyJob(StoredModelJob):
     def _answers(self, rows: Rows, store: WorkStore) -> dict[str, da.Array]:
         manifold = fitted_record(self.estimator)
         if not isinstance(manifold, Manifold):
-            return predictor_answers(self.estimator, rows, self.step)
+            with collecting_notices(self.input.notices):
+                return predictor_answers(self.estimator, rows, self.step)
         points = self._corrected(rows)
         answers = embedding_answers(manifold, points, self.step)
         if self.labels:

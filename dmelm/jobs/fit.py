@@ -13,13 +13,13 @@ from dmelm.estimators.tables import Classifier, Regressor, TablePredictor, encod
 from dmelm.jobs import settings
 from dmelm.jobs.columns import names_of, side_by_side
 from dmelm.jobs.features import Features
+from dmelm.jobs.fit_report import fit_report
 from dmelm.jobs.inputs import OpenInput, open_input
 from dmelm.jobs.plan import prediction_plan
 from dmelm.jobs.runs import RunJob, configured
 from dmelm.jobs.splits import Split, order_warnings, times_of
 from dmelm.jobs.summary import importances_by_column
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
-from dmelm.report.pages import prediction_report
 from dmelm.stages.dataset import ArrayDataset, TableDataset
 from dmelm.stages.prediction.fit import PredictorFit
 from dmelm.stages.prediction.plan import sample_size
@@ -146,7 +146,10 @@ class FitJob(RunJob):
         if spec.by_time and not self.split_by and rules and rules.dates:
             summary["warnings"] = order_warnings(source, rules.dates)
         names = [name for target in self.targets for name in names_of(source.column(target))]
-        return prediction_report(summary, names, held_out, solutions, fit.sample.has_fold)
+        roles = dict.fromkeys(self.split_by, "it holds the groups")
+        roles |= dict.fromkeys(self.weight, "it weighs the rows")
+        roles |= dict.fromkeys(self.targets, "it is the target")
+        return fit_report(summary, names, held_out, fit, features, roles)
 
     def _load(self, runner: Runner, store: WorkStore) -> TableDataset | ArrayDataset:
         named, task, spec = [*self.targets, *self.split_by], given_task(self.step), self._spec()

@@ -26,6 +26,7 @@ from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
 from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
+from dmelm.kernels.prediction.measures import decisions_from
 from dmelm.stages.drift.watching import deferring_drift
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import evaluate
@@ -111,7 +112,13 @@ class ScoreJob(StoredModelJob):
         if isinstance(model, ManifoldELM):
             return summary | self._embedding_scores(model, rows, y)
         table = as_table(rows, y, weights, None, has_labels=is_classifier(model))
-        return summary | {"scores": evaluate(fitted_record(model), table).scores}
+        predictor = fitted_record(model)
+        measured = evaluate(predictor, table)
+        return (
+            summary
+            | {"scores": measured.scores}
+            | decisions_from(measured.errors, predictor.targets)
+        )
 
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
         """Return `metrics` on one sample. Targets are taken as the true coordinates."""

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.wording import readable_number
 from dmelm.report.colors import PLAIN, as_rgb
 
 # About twice the pixels that a chart takes on a page, so the browser smooths the dots' edges.
@@ -23,11 +24,12 @@ MAX_SIDE_RATIO = 12
 
 @dataclass(frozen=True)
 class ChartAxis:
-    """An axis from `low` to `high`."""
+    """An axis from `low` to `high`. Any `named` values, each with its text, are its ticks."""
 
     title: str
     low: float
     high: float
+    named: Sequence[tuple[float, str]] = ()
 
     @classmethod
     def around(cls, title: str, values: Array) -> "ChartAxis":
@@ -48,16 +50,20 @@ class ChartAxis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Up to five round values, each as its percentage along the axis and its text."""
+        if self.named:
+            return [
+                (round(100 * (at - self.low) / self.length, 2), text) for at, text in self.named
+            ]
         power = 10.0 ** math.floor(math.log10(self.length / 5))
         step = next(size * power for size in (1, 2, 5, 10, 20) if self.length < 5 * size * power)
         values = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         percents = (100 * self.shares(values)).round(2).tolist()
-        return list(zip(percents, (f"{value:,.10g}" for value in values), strict=True))
+        return list(zip(percents, (readable_number(value, 10) for value in values), strict=True))
 
 
 @dataclass(frozen=True)
 class ChartLine:
-    """A line through (n, 2) points. Its `style` is "plain", "dashed", "marked" or "filled"."""
+    """A line through (n, 2) points. Its `style` is plain, dashed, marked, dots or filled."""
 
     points: Array
     color: str = PLAIN

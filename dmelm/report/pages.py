@@ -1,6 +1,7 @@
 """`report.html`: one self-contained page that shows whether to believe a run."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -9,9 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dmelm.errors import printable
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.choice import MAX_ISOMETRIC_DISTORTION
-from dmelm.kernels.ridge import Solution
+from dmelm.kernels.wording import percent, readable_number
 from dmelm.report import evidence_pictures as evidence
-from dmelm.report import prediction_pictures as predictions
 from dmelm.report.colors import scale_colors
 from dmelm.report.embedding_picture import batch_charts, still_charts
 from dmelm.report.interactive_map import MapContent, map_data, plotly_source
@@ -19,10 +19,6 @@ from dmelm.report.sharing import shareable
 from dmelm.stages.atlas.comparison import MIXING_NEIGHBORS, BatchComparison
 from dmelm.stages.embedding.record import Search
 from dmelm.stages.embedding.row_diagnostics import RowDiagnostics
-from dmelm.stages.prediction.validation import Validation
-
-# A predictor's outputs that get a picture.
-MAX_OUTPUTS = 3
 
 
 def embedding_report(
@@ -36,7 +32,7 @@ def embedding_report(
     """Return the page for an `embed` run. `images` are the `sampled` rows, if they are images."""
     axes = content.drawing.axes
     placed = (axes(sampled.coordinates), axes.titles)
-    return _render(
+    return render(
         "embedding.html",
         run=shareable(summary),
         search=search,
@@ -52,7 +48,7 @@ def embedding_report(
 
 def map_page(content: MapContent) -> str:
     """Return a page with only the map."""
-    return _render("notebook.html", **_map_values(content))
+    return render("notebook.html", **_map_values(content))
 
 
 def _map_values(content: MapContent) -> dict[str, Any]:
@@ -64,35 +60,8 @@ def _map_values(content: MapContent) -> dict[str, Any]:
     }
 
 
-def prediction_report(
-    summary: Mapping[str, Any],
-    names: Sequence[str],
-    held_out: Validation,
-    solutions: Sequence[Solution],
-    has_fold: bool,
-) -> str:
-    """Return the page for a `fit` run. `names` are those of the outputs."""
-    outputs = list(zip(names[:MAX_OUTPUTS], held_out.truth.T, held_out.predicted.T, strict=False))
-    charts, confusions, has_path = [], [], solutions and len(solutions[0].alphas)
-    if summary["task"] == "classification":
-        confusions = [predictions.confusion(*output) for output in outputs]
-    else:
-        charts = [predictions.values_chart(*output) for output in outputs]
-    if len(outputs) == 1 and len(held_out.reliability) > 1:
-        charts.append(predictions.reliability_chart(held_out.reliability))
-    return _render(
-        "prediction.html",
-        run=shareable(summary),
-        names=names,
-        n_drawn=len(held_out.truth),
-        has_fold=has_fold,
-        charts=charts,
-        confusions=confusions,
-        ridge_path=predictions.ridge_path_chart(solutions) if has_path else None,
-    )
-
-
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
+    """Return a template filled in. All text in `values` is escaped."""
     return _environment().get_template(template).render(values)
 
 
@@ -106,7 +75,13 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"commas": "{:,}".format, "brief": _brief}
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "brief": _brief,
+        "percent": percent,
+        "tenths": "{:.1%}".format,
+        "quoted": shlex.quote,
+    }
     environment.globals["scale_colors"] = scale_colors()
     return environment
 
@@ -118,4 +93,4 @@ def _readable(value: Any) -> Any:
 
 
 def _brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    return readable_number(value, 3) if isinstance(value, float) else str(value)

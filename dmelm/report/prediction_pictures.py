@@ -1,12 +1,12 @@
 """A predictor's results on held-out rows, as charts and tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.decisions import as_class_name
 from dmelm.kernels.ridge import Solution
 from dmelm.report.charts import Chart, ChartAxis, ChartLine, dots_image
 from dmelm.report.colors import ACCENT
@@ -31,11 +31,7 @@ def confusion(name: str, truth: Array, predicted: Array) -> Confusion:
     np.add.at(counts, (codes[: len(truth)], codes[len(truth) :]), 1)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MAX_CLASSES])
     table = counts[np.ix_(shown, shown)].tolist()
-    return Confusion(name, list(map(_as_text, labels[shown])), table, len(labels))
-
-
-def _as_text(label: Any) -> str:
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    return Confusion(name, list(map(as_class_name, labels[shown])), table, len(labels))
 
 
 def values_chart(name: str, truth: Array, predicted: Array) -> Chart:
@@ -45,13 +41,13 @@ def values_chart(name: str, truth: Array, predicted: Array) -> Chart:
     return replace(chart, image=dots_image(chart, np.column_stack([truth, predicted])))
 
 
-def reliability_chart(reliability: Array) -> Chart:
-    """Return how often an outcome came true against its stated probability, from (n, 2) pairs."""
-    axis = ChartAxis.around("stated", np.array([0, 1]))
-    lines = [_diagonal(axis), ChartLine(reliability, style="marked")]
-    return Chart(
-        axis, replace(axis, title="how often it came true"), 1, "probabilities", None, lines
-    )
+def calibration_chart(groups: Sequence[Mapping[str, float]]) -> Chart:
+    """Return how often an outcome came true against its stated probability."""
+    points = np.array([[group["stated"], group["observed"]] for group in groups])
+    # A rare class's probabilities are all small, and would fill one corner of a whole square.
+    axis = ChartAxis.around("stated probability", np.array([0, min(1.2 * points.max(), 1)]))
+    lines = [_diagonal(axis), ChartLine(points, style="marked")]
+    return Chart(axis, replace(axis, title="how often it came true"), 1, lines=lines)
 
 
 def _diagonal(axis: ChartAxis) -> ChartLine:

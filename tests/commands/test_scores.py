@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from dmelm import ELMClassifier, HFSRRegressor, load
 from dmelm.estimators.predicting import predictor_spec
+from dmelm.kernels.prediction.measures import decisions_from
 from dmelm.stages.prediction.fit import fit_predictor
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import validate
@@ -40,9 +41,10 @@ def test_every_held_out_row_is_scored_and_class_weights_count_in_no_score(rng, c
     assert found.n_rows == 6001
     for name, value in measures(y[-6001:], fit.trial.probabilities(X[-6001:], 0)).items():
         assert found.scores[name] == pytest.approx(value, abs=1e-4)
-    assert len(found.reliability) > 8
+    groups = decisions_from(found.errors, fit.predictor.targets)["calibration"]
+    assert len(groups) > 8
     if class_weight is None:
-        assert np.abs(np.diff(found.reliability)).max() < 0.07
+        assert max(abs(group["stated"] - group["observed"]) for group in groups) < 0.07
     shares = np.tile(np.unique(y[:-6001], return_counts=True)[1] / 23_999, (6001, 1))
     for name, value in measures(y[-6001:], shares).items():
         assert found.scores[f"constant_{name}"] == pytest.approx(value, abs=2e-3)

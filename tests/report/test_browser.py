@@ -201,12 +201,13 @@ def test_recolouring_isolating_and_searching(page):
 
 
 @pytest.mark.parametrize("tool", ["Box", "Lasso"])
-def test_a_selection_is_counted_explained_and_downloaded(run, page, tool):
+def test_a_selection_is_counted_explained_and_downloaded(table, run, page, tool):
     embedding = read(run, "embedding")
     surround(page, group := embedding[GROUPS == 1], tool)
     expect(page.locator("#map-count")).to_have_text("120 rows selected.")
     expect(page.locator("#map-group")).to_contain_text("100% of these rows are in kind =1+1")
-    assert next(iter(markers(page))) == "<u>gene 1"
+    name, (mean, _) = next(iter(markers(page).items()))
+    assert (name, mean) == ("<u>gene 1", pytest.approx(table[name][GROUPS == 1].mean(), rel=5e-4))
     page.select_option("#map-color", label="mass")
     expect(page.locator("#map-count")).to_have_text("120 rows selected.")
     rows = downloaded(page)

@@ -116,14 +116,6 @@ def decisions_from(errors: Errors, targets: Values | Labels) -> dict[str, list[d
     return {name: table for name, table in tables.items() if table}
 
 
-def reliability(errors: Errors) -> Array:
-    """Return rows of a stated probability and how often it came true, for the first output."""
-    if not errors.histograms:
-        return np.empty((0, 2))
-    groups = _calibration(errors.histograms[0], errors.decisions[0])
-    return np.reshape([[group["stated"], group["observed"]] for group in groups], (-1, 2))
-
-
 def _calibration(histograms: Array, counts: DecisionCounts) -> list[dict[str, Any]]:
     """Return groups of similar probabilities, with their mean and how often they came true.
 

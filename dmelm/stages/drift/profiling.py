@@ -12,9 +12,11 @@ from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.drift.edges import count_below, find_edges
 from dmelm.kernels.preprocessing.date_layouts import DAY
 from dmelm.kernels.preprocessing.labels import labels_of
+from dmelm.kernels.preprocessing.names import numbered
 from dmelm.kernels.randomness import sample_positions
 from dmelm.model.preprocessing import AN_ID, Rules
 from dmelm.model.profile import DATES, LABELS, TEXTS, ColumnProfile, Profile
+from dmelm.stages.dataset import ArrayDataset
 from dmelm.stages.drift.counting import as_numbers, checked_rows, count_column, without_skipped
 
 # A label in fewer rows might identify someone, so it is not stored.
@@ -26,6 +28,17 @@ MAX_LABELS = 20
 def array_profile(sample: Any, names: Sequence[str]) -> Profile:
     """Return the profile of some rows of an array, which may be sparse or have NaN for gaps."""
     return _number_profile(without_skipped(dense(sample[_some_rows(sample)])), names)
+
+
+def input_profile(X: Any, sample: Array | None, n_columns: int) -> Profile | None:
+    """Return the profile of a predictor's input `X`, from the `sample` that its fit drew.
+
+    There is none if a preprocessor has one already, or if a first layer narrowed the sample.
+    """
+    rules = X.rules if isinstance(X, ArrayDataset) else None
+    if sample is None or sample.shape[1] != n_columns or (rules and rules.profile):
+        return None
+    return array_profile(sample, list(map(str, rules.places)) if rules else numbered(n_columns))
 
 
 def table_profile(sample: Any, values: Array, rules: Rules) -> Profile:

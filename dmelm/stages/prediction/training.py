@@ -9,6 +9,7 @@ from dask.delayed import Delayed
 
 from dmelm.engine.running import task
 from dmelm.errors import InputError
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples, canonical
 from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.rare_values import RareValues, find_rare_values, has_rare_target
@@ -38,12 +39,16 @@ Code = Callable[[Sample], Examples]
 
 @dataclass(frozen=True)
 class CodedTable:
-    """A coded table. Split keys from `threshold` up are held out; infinity is leave-one-out."""
+    """A coded table. Split keys from `threshold` up are held out; infinity is leave-one-out.
+
+    `sampled_rows` are a uniform sample of its rows, in which copies are not merged.
+    """
 
     table: Table
     splitter: Splitter
     coding: Coding
     threshold: float
+    sampled_rows: Array | None = None
 
     def sufficient_statistics(
         self,
@@ -133,7 +138,7 @@ def prepare_training(
     sample = _sample_of(found, coding, threshold)
     if not is_whole and not sample.has_fold:
         raise InputError("no row with any weight is held out, or none is kept; use another split")
-    coded = CodedTable(table, splitter, coding, threshold)
+    coded = CodedTable(table, splitter, coding, threshold, found.sample.rows)
     lazy_sample = task(_sample_of, surveyed.value, coding=coding, threshold=threshold)
     class_counts = tuple(len(output.labels) for output in found.classes)
     key = digest([surveyed.key, size, coding, threshold])

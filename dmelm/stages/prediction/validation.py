@@ -19,7 +19,6 @@ from dmelm.kernels.prediction.measures import (
     Errors,
     errors_of,
     predictions_of,
-    reliability,
     scores_from,
 )
 from dmelm.kernels.prediction.scaling import fit_scaling
@@ -81,10 +80,6 @@ class Validation:
     truth: Array
     predicted: Array
     errors: Errors
-
-    @property
-    def reliability(self) -> Array:
-        return reliability(self.errors)
 
 
 HELD_OUT = Stage("held_out", Measured)
