@@ -334,9 +334,13 @@ def _normalized_sparse(rows: sparse.csr_array, how: str | None, start: int) -> s
         return scaled_rows(rows, np.sqrt(row_sums(rows, values**2)))
     if values.min(initial=0) < 0:
         raise _negative_count(start + row_of_entry(rows, int(np.argmax(values < 0))))
-    scaled = scaled_rows(rows, row_sums(rows, values) / COUNT_TOTAL)
-    np.log1p(scaled.data, out=scaled.data)
-    return scaled
+    sizes, lengths = row_sums(rows, values) / COUNT_TOTAL, np.diff(rows.indptr)
+    sizes[sizes == 0] = 1
+    # Logarithms are slow, and most counts are 1, whose logarithm is the same throughout a row.
+    logs, others = np.repeat(np.log1p(1 / sizes), lengths), np.flatnonzero(values != 1)
+    n_others = np.diff(np.searchsorted(others, rows.indptr))
+    logs[others] = np.log1p(values[others] / np.repeat(sizes, n_others))
+    return with_values(rows, logs)
 
 
 def _normalized(values: Array, how: str | None, start: int) -> Array:
