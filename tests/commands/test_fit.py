@@ -102,7 +102,8 @@ def test_a_group_split_reports_the_error_of_new_groups(rng, tmp_path):
     reported, true = reported_and_true_rmse(tmp_path, table, 1000, "--split", "group:site")
     assert reported == pytest.approx(true, rel=0.25)
     reported, true = reported_and_true_rmse(tmp_path, table, 1000)
-    assert reported < 0.5 * true
+    # A site's rows are near-copies, which are merged even if no column names them.
+    assert reported == pytest.approx(true, rel=0.25)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,15 @@ def subject_strength(name: str, values: Array, is_label: bool, targets: Array) -
     return strength if acts_as_label and explained >= max(MIN_EXPLAINED, 4 * by_chance) else 0.0
 
 
+def subjects_differ(ids: Array, targets: Array) -> bool:
+    """Return whether ids repeat, and explain a clear share of the coded `targets`' variance."""
+    _, owners, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    if np.count_nonzero(counts > 1) < MIN_NAMED_SUBJECTS:
+        return False
+    explained, by_chance, _ = _variance_shares(ids[counts[owners] > 1], targets[counts[owners] > 1])
+    return explained >= max(MIN_EXPLAINED, 4 * by_chance)
+
+
 def _variance_shares(values: Array, targets: Array) -> tuple[float, float, float]:
     """Return three shares of the targets' variance.
 

@@ -68,7 +68,8 @@ def assess(fit: AnyFit, rules: Rules | None) -> Assessment:
     kept = sample[~sample.is_validation] if sample.has_fold else sample
     held_out = scores_of(fit, validation_part(sample), fit.scores, kept)
     findings: dict[str, Any] = {"n_near_copies": coded.table.n_copies or 0}
-    if rules is None or not rules.columns:
+    # An array has no dates or names, and neither has a layer that stands for wide rows.
+    if rules is None or not rules.columns or rules.width != sample.rows.shape[1]:
         return Assessment(model, held_out, findings)
     views = column_views(rules)
     # With one column, a perfect fit is no surprise.

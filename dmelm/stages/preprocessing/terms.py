@@ -12,6 +12,7 @@ from dmelm.engine.passes import Pass
 from dmelm.engine.running import Runner, task
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, concatenated
+from dmelm.kernels.prediction.subjects import subjects_differ
 from dmelm.kernels.preprocessing.baseline import (
     Baseline,
     TargetCode,
@@ -174,6 +175,13 @@ def _choose(
         terms = [(0,)]
 
     names = {factors[place].name for term in terms for place in term}
+    if plain.layer_inputs and plain.left_out:
+        coded = code(targets[some])
+        names |= {
+            factor.name
+            for factor, column in zip(factors, hashes, strict=True)
+            if _is_subject(factor.name, plain, column, folds[some], coded)
+        }
     if options.encoding == ADDITIVE:
         terms = [term for term in terms if factors[term[0]].name in _capped(plain)]
     used = sorted({place for term in terms for place in term})
@@ -190,6 +198,21 @@ def _choose(
         sum(len(keys) for keys, _ in counted),
         mean_weight,
     )
+
+
+def _is_subject(name: str, plain: Rules, hashes: Array, folds: Array, targets: Array) -> bool:
+    """Return whether an id with codes names subjects whose targets differ.
+
+    It then keeps its codes, even if other columns explain as much, since those may only be giving
+    the subject away. The scores and the intervals of unseen subjects need it.
+    """
+    assert plain.layer_inputs is not None
+    has_codes = any(rule.name == name for rule in plain.layer_inputs.codes)
+    if not has_codes or (name, AN_ID) not in plain.left_out:
+        return False
+    # Near-copies share a fold, and must not count as a subject's rows.
+    firsts = np.unique(hashes + folds.astype(np.uint64), return_index=True)[1]
+    return subjects_differ((hashes[firsts] >> 11).astype(np.float64), targets[firsts])
 
 
 def _using(plain: Rules, names: set[str]) -> Rules:
