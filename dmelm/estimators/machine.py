@@ -7,7 +7,7 @@ from dmelm.engine.apply import apply_to_rows
 from dmelm.errors import InputError
 from dmelm.estimators import parameters
 from dmelm.estimators.base import Fitted
-from dmelm.estimators.predicting import Predicting
+from dmelm.estimators.predicting import Predicting, checked_targets
 from dmelm.kernels.activations import ACTIVATIONS, KERNELS
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.kernels.prediction.stack import Design
@@ -17,6 +17,7 @@ from dmelm.model.prediction import Stream
 from dmelm.stages.prediction.online import expecting
 from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.stream import stream_of, take_in
+from dmelm.stages.prediction.wide import narrow_batch
 
 SHARED_DOCS = """
     alpha : float or "auto", default="auto"
@@ -66,6 +67,7 @@ class SingleMachine(Predicting):
         """Take in one more batch. The first call tunes and fixes the layers and the scaling.
 
         `classes` may list labels in advance, but a label that turns up later is added anyway.
+        Only for wide, mostly zero rows must the first call know them all.
         """
         spec = replace(self._spec(), expects_more=True)
         if spec.class_weight == "balanced":
@@ -73,15 +75,24 @@ class SingleMachine(Predicting):
         # Batches may lie anywhere, so no one of them can stand for the training rows.
         self._profile = None
         if self.__sklearn_is_fitted__():
-            table = self._table(X, y, sample_weight, None, reset=False)
-            self._state = take_in(self._state, self._stream(spec), table, spec)
+            self._take_in(X, y, sample_weight, spec)
         else:
-            self._fit(X, y, sample_weight, None, spec)
+            self._fit(X, y, sample_weight, None, spec, classes)
             self._state = replace(self._state, stream=self._stream(spec))
         if classes is not None:
             self._state = expecting(self._state, classes)
         self.__dict__.pop("_last_fit", None)
         return self
+
+    def _take_in(self, X: Any, y: Any, weights: Any, spec: PredictorSpec) -> None:
+        stream, layer = self._stream(spec), self._wide_layer
+        if layer is None:
+            table = self._table(X, y, weights, None, reset=False)
+        else:
+            rows, y = self._matched_input(X), checked_targets(self, y)
+            table = self._with_targets(X, rows, y, weights, None, keep_sparse=True)
+            table, layer = narrow_batch(table, layer, spec, stream.n_rows)
+        self._state, self._wide_layer = take_in(self._state, stream, table, spec), layer
 
     def hidden(self, X: Any) -> Any:
         """Return H, the features that the readout weighs, with the direct links last."""

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_array
 
 from dmelm.engine.apply import apply_to_rows
-from dmelm.engine.rows import is_lazy
+from dmelm.engine.rows import as_rows, is_lazy
 from dmelm.engine.subset import Census
 from dmelm.errors import InputError
 from dmelm.estimators.base import Estimator
@@ -27,6 +27,7 @@ from dmelm.stages.prediction.fit import PredictorFit, fit_predictor
 from dmelm.stages.prediction.scoring import score_table
 from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.table import Table, as_table
+from dmelm.stages.prediction.wide import WideSettings, narrow_table
 from dmelm.stages.preprocessing.matching import Substitutes
 from dmelm.stages.usable import usable_table
 from dmelm.storage.work import WorkStore
@@ -54,21 +55,37 @@ class BasePredictor(Estimator[Model], Generic[Model, Fit]):
         scores = score_table(self._fitted, self._table(X, y, sample_weight, None, reset=False))
         return float(scores["accuracy" if is_classifier(self) else "r2"])
 
-    def _training_table(self, X: Any, y: Any, weights: Any, groups: Any) -> tuple[Table, WorkStore]:
-        """Return the rows to fit with their targets, and where the fit keeps its work."""
+    def _training_table(
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: WideSettings, classes: Any = None
+    ) -> tuple[Table, WorkStore]:
+        """Return the dense rows to fit with their targets, and where the fit keeps its work.
+
+        If the rows are wide and mostly zero, this fits the layer that narrows them.
+        """
         store = X.store if isinstance(X, Dataset) else WorkStore.open(getattr(self, "store", None))
         table = self._table(X, y, weights, groups, reset=True)
-        return replace(table, rows=with_settled_capacity(table.rows, store)), store
+        table = replace(table, rows=with_settled_capacity(table.rows, store))
+        # The features of a table have meanings, which the later stages rely on.
+        if not (isinstance(X, ArrayDataset) and X.rules and X.rules.columns):
+            table, self._wide_layer = narrow_table(table, spec, store, classes)
+        return table, store
 
     def _table(self, X: Any, y: Any, weights: Any, groups: Any, *, reset: bool) -> Table:
         if reset and is_table(X):
             _require_numbers(self, X)
         y = checked_targets(self, y)
         rows = self._training_input(X) if reset else self._new_input(X)
+        return self._with_targets(X, rows, y, weights, groups, keep_sparse=reset)
+
+    def _with_targets(
+        self, X: Any, rows: Any, y: Any, weights: Any, groups: Any, *, keep_sparse: bool
+    ) -> Table:
+        """Return the table of `rows`, which were taken from `X`."""
+        rows = as_rows(rows, skipping=True, keep_sparse=keep_sparse)
         if isinstance(X, ArrayDataset):
             table, self._census = usable_table(X, rows, y, weights, groups, is_classifier(self))
             return table
-        return as_table(rows, y, weights, groups, has_labels=is_classifier(self))
+        return as_table(rows, y, weights, groups, is_classifier(self), keep_sparse)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state to copy, without the sample and moments of `fit`, as `save` does."""
@@ -106,7 +123,7 @@ class Predicting(BasePredictor[Predictor, PredictorFit]):
         importances: Array | None = self._fitted.importances
         if importances is None:
             raise AttributeError("this model has no importances; fit it again")
-        return importances
+        return importances if self._wide_layer is None else self._wide_layer.shares(importances)
 
     def _spec(self) -> PredictorSpec:
         raise NotImplementedError
@@ -115,11 +132,15 @@ class Predicting(BasePredictor[Predictor, PredictorFit]):
         predictor = self._fitted
         if predictor.importances is None:
             return None
+        if self._wide_layer is not None:
+            return Substitutes(self._wide_layer.means(), self.feature_importances_)
         return Substitutes(predictor.machines[0].design.stack.scaling.mean, predictor.importances)
 
-    def _fit(self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec) -> None:
+    def _fit(
+        self, X: Any, y: Any, weights: Any, groups: Any, spec: PredictorSpec, classes: Any = None
+    ) -> None:
         check_split(spec.by_time, groups)
-        table, store = self._training_table(X, y, weights, groups)
+        table, store = self._training_table(X, y, weights, groups, spec, classes)
         self._last_fit = fit_predictor(table, spec, store)
         self._state = self._last_fit.predictor
         if not spec.expects_more:

@@ -103,9 +103,12 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         # A command brings features that it has made already.
         if not isinstance(X, ArrayDataset):
             preprocessor, X, y = self._prepared(X, y, sample_weight, groups, spec)
-        table, store = self._training_table(X, y, sample_weight, groups)
-        rules = X.rules or plain_rules(table.rows.n_columns)
-        self._last_fit = fit_table_model(table, rules.variables, rules.n_plain, spec, store)
+        table, store = self._training_table(X, y, sample_weight, groups, spec)
+        rules = X.rules if X.rules and not self._wide_layer else plain_rules(table.rows.n_columns)
+        # Curves of each class's score in every other class would cost much, and add nothing.
+        is_network = self._wide_layer and is_classifier(self) and not spec.additive
+        variables = () if is_network else rules.variables
+        self._last_fit = fit_table_model(table, variables, rules.n_plain, spec, store)
         self._state = self._last_fit.model
         if preprocessor is None:
             self._profile = input_profile(X, self._last_fit.coded.sampled_rows, self.n_features_in_)
@@ -154,6 +157,9 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
     def _shares_by_feature(self, n_features: int) -> Array:
         """Return each column's importance at the place of its first feature, and 0 elsewhere."""
         model = self._fitted
+        if self._wide_layer is not None:
+            shares = model.importances if model.variables else model.network.importances
+            return self._wide_layer.shares(shares)
         firsts = {variable.column: variable.features[0] for variable in reversed(model.variables)}
         places = [firsts[column] for column in model.columns]
         return np.bincount(places, model.importances, n_features)

@@ -10,7 +10,7 @@ import numpy as np
 from dmelm.engine.apply import apply_to_rows, lazily_applied
 from dmelm.engine.rows import Rows, map_with_starts, may_skip
 from dmelm.errors import InputError
-from dmelm.estimators.base import fitted_record
+from dmelm.estimators.base import fitted_record, wide_layer_of
 from dmelm.jobs import settings
 from dmelm.jobs.thresholds import parse_threshold, threshold_notice
 from dmelm.kernels.arrays import Array, masking_rows
@@ -93,7 +93,8 @@ def predictor_answers(estimator: Any, rows: Rows, step: settings.Apply) -> dict[
 def outside_flags(estimator: Any, rows: Rows) -> dict[str, da.Array]:
     """Return whether each row is outside a predictor's training range, and then each feature."""
     bounds = getattr(fitted_record(estimator), "bounds", None)
-    if bounds is None:
+    # The bounds of a wide layer's features say nothing of any one column.
+    if bounds is None or wide_layer_of(estimator):
         return {}
     flagging = partial(_outside, low=bounds.ordinary.low, high=bounds.ordinary.high)
     like = np.empty((0, 1 + rows.n_columns), bool)

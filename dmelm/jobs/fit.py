@@ -1,12 +1,14 @@
 """From an input file and its targets to a run folder with a predictor and a report."""
 
 from dataclasses import asdict, replace
+from heapq import nlargest
+from operator import itemgetter
 from typing import Any
 
 from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError, without_secrets
 from dmelm.estimators import family
-from dmelm.estimators.base import fitted_record
+from dmelm.estimators.base import fitted_record, wide_layer_of
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.predicting import check_split, last_fit, predictor_spec
 from dmelm.estimators.tables import Classifier, Regressor, TablePredictor, encoding_for, table_spec
@@ -18,7 +20,7 @@ from dmelm.jobs.inputs import OpenInput, open_input
 from dmelm.jobs.plan import prediction_plan
 from dmelm.jobs.runs import RunJob, configured
 from dmelm.jobs.splits import Split, order_warnings, times_of
-from dmelm.jobs.summary import importances_by_column
+from dmelm.jobs.summary import LISTED_COLUMNS, importances_by_column
 from dmelm.kernels.prediction.descriptions import AUTO, KernelLayer, Layer, RandomLayer
 from dmelm.stages.dataset import ArrayDataset, TableDataset
 from dmelm.stages.prediction.fit import PredictorFit
@@ -135,7 +137,7 @@ class FitJob(RunJob):
             "split": step.split,
             "n_scored_rows": held_out.n_rows,
             "scores": held_out.scores,
-            "importances": importances_by_column(fitted_record(self.estimator), rules),
+            "importances": self._importances(),
         }
         if self.weight:
             summary["weight"] = without_secrets(self.weight[0])
@@ -150,6 +152,13 @@ class FitJob(RunJob):
         roles |= dict.fromkeys(self.weight, "it weighs the rows")
         roles |= dict.fromkeys(self.targets, "it is the target")
         return fit_report(summary, names, held_out, fit, features, roles)
+
+    def _importances(self) -> dict[str, float]:
+        """Return the greatest shares by the input's own columns."""
+        if wide_layer_of(self.estimator) is None:
+            return importances_by_column(fitted_record(self.estimator), self.features.rules)
+        shares = zip(self.features.names, self.estimator.feature_importances_, strict=False)
+        return dict(nlargest(LISTED_COLUMNS, shares, key=itemgetter(1)))
 
     def _load(self, runner: Runner, store: WorkStore) -> TableDataset | ArrayDataset:
         named, task, spec = [*self.targets, *self.split_by], given_task(self.step), self._spec()

@@ -48,7 +48,7 @@ def usable_table(
         like = np.empty((0, *targets.shape[1:]), np.int64)
         targets = map_with_starts(_whole_numbers, targets, like=like)
     sources = compared_sources(dataset.rules) if dataset.rules and dataset.rules.columns else None
-    table = as_table(rows, targets, weights, groups, has_labels)
+    table = as_table(rows, targets, weights, groups, has_labels, keep_sparse=True)
     return replace(table, split_keys=keys, sources=sources), census
 
 

@@ -5,7 +5,6 @@ The values decide whether rows are wide, so a sparse matrix and its dense copy g
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -64,12 +63,12 @@ class WideSettings(Protocol):
 
 
 def narrow_table(
-    table: Table, spec: WideSettings, store: WorkStore, classes: Sequence[Classes] = ()
+    table: Table, spec: WideSettings, store: WorkStore, classes: Any = None
 ) -> tuple[Table, WideLayer | None]:
     """Return a table of dense features, and the layer that made them if the rows are wide.
 
     The features are cross-fitted. Of a large table they cover the last shard, which is a random
-    part of it. `classes` are labels that may come in later batches.
+    part of it. `classes` are those of `partial_fit`: one list of labels, or one for each output.
     """
     rows = table.rows
     if rows.n_columns > MAX_NARROW_COLUMNS:
@@ -77,10 +76,11 @@ def narrow_table(
         splitter = Splitter(spec.by_time, rows.n_rows, 0, spec.seed)
         found = _surveyed(table, splitter, store)
         if is_wide(rows.n_columns, found.sample.rows.mean()):
-            coding = found.coding(table.targets.ndim == 1, spec.class_weight, not classes)
-            if classes:
-                assert isinstance(coding.targets, Labels)
-                coding = _label_coding(coding.targets.joined(classes)[0], spec)
+            coding = found.coding(table.targets.ndim == 1, spec.class_weight, classes is None)
+            if classes is not None and isinstance(coding.targets, Labels):
+                lists = [classes] if coding.targets.n_outputs == 1 else classes
+                expected = [Classes.of(np.unique(labels)) for labels in lists]
+                coding = _label_coding(coding.targets.joined(expected)[0], spec)
             return _learnt(table, splitter, found, coding, None, store)
     return replace(table, rows=as_rows(rows)), None
 
@@ -89,6 +89,11 @@ def narrow_batch(
     table: Table, layer: WideLayer, spec: WideSettings, first_position: int
 ) -> tuple[Table, WideLayer]:
     """Return the features of a further batch, and the layer that has learnt from it too."""
+    if table.targets.size != table.rows.n_rows * layer.targets.n_outputs:
+        raise InputError(
+            f"y has shape {table.targets.shape}, "
+            f"but the model has {layer.targets.n_outputs} outputs"
+        )
     splitter = Splitter(spec.by_time, table.rows.n_rows, first_position, spec.seed)
     found, coding = _surveyed(table, splitter, WorkStore()), Coding(layer.targets)
     if isinstance(layer.targets, Labels):
