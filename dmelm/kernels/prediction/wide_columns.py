@@ -1,10 +1,10 @@
-"""What a wide layer learns of its columns without the targets: which to use, scales and axes."""
+"""What a wide layer learns of its columns without the targets: which to use, and their scales."""
 
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array, spans
-from dmelm.kernels.prediction.wide_layer import Components, UsedColumns
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.wide_layer import UsedColumns
 from dmelm.kernels.sparse_rows import with_constants
 
 # The coefficients take at most 16 MB, unless many labels would leave too small a vocabulary.
@@ -14,11 +14,6 @@ MAX_COEFFICIENTS, MIN_USED_COLUMNS = 2**22, 2**14
 MAX_SIZE_RATIO = 3.0
 # A column that is non-zero in most rows, and in this many at least, is a number and no count.
 MIN_FILLED_ROWS = 16
-# Axes are found among the columns that vary most, from enough rows to fix the leading ones.
-AXIS_COLUMNS, AXIS_ROWS = 1024, 4096
-# A component must hold this share of the variance: images have dozens of such, and TF-IDF few.
-MIN_VARIANCE_SHARE = 0.005
-MAX_COMPONENTS, ROWS_PER_COMPONENT = 64, 25
 
 
 def described_columns(rows: sparse.csr_array) -> UsedColumns:
@@ -77,29 +72,9 @@ def column_scales(columns: UsedColumns, unit: float) -> Array:
     """Return the divisor that brings each column's size near `unit`."""
     sizes = _sizes(columns)
     kept = np.clip(sizes, unit / MAX_SIZE_RATIO, unit * MAX_SIZE_RATIO)
+    # A column of numbers in another unit gets the usual size, whichever way it was off.
+    kept = np.where(_is_filled(columns) & (kept != sizes), unit, kept)
     return np.where(sizes > 0, sizes / kept, 1.0)
-
-
-def principal_components(rows: sparse.csr_array, columns: UsedColumns, scales: Array) -> Components:
-    """Return the axes that hold much of the scaled rows' variance.
-
-    They show a network the structure that no linear score has, such as two words' interaction.
-    """
-    variances = columns.variances / scales**2
-    widest = np.sort(np.argsort(-variances, kind="stable")[:AXIS_COLUMNS])
-    places, least = columns.places[widest], MIN_VARIANCE_SHARE * variances.sum()
-    some = rows[:: -(-rows.shape[0] // AXIS_ROWS)][:, places]
-    covariance = np.zeros((len(places), len(places)))
-    for span in spans(some.shape[0], AXIS_COLUMNS):
-        tile = (some[span].toarray() - columns.means[widest]) / scales[widest]
-        covariance += tile.T @ tile / some.shape[0]
-    values, vectors = np.linalg.eigh(covariance)
-    count = min(np.sum(values > least), MAX_COMPONENTS, rows.shape[0] // ROWS_PER_COMPONENT)
-    if count == 0:
-        return Components(places[:0], np.empty((0, 0)))
-    axes = vectors[:, ::-1][:, :count]
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
-    return Components(places, axes * signs / scales[widest, None])
 
 
 def _is_filled(columns: UsedColumns) -> Array:

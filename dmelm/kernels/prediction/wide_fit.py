@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.prediction import wide_columns
 from dmelm.kernels.prediction.targets import Coding, Labels, Values
+from dmelm.kernels.prediction.wide_components import NO_COMPONENTS, useful_components
 from dmelm.kernels.prediction.wide_layer import LearningState, UsedColumns, WideLayer
 from dmelm.kernels.prediction.wide_solver import LinearProblem
 from dmelm.kernels.sample import Sample
@@ -19,6 +20,8 @@ N_FOLDS = 5
 FIRST_RIDGE, RIDGE_STEP, MAX_RIDGE_STEPS = 0.5, 4.0, 6
 # A further step must lower the held-out loss by this share.
 MIN_GAIN = 0.002
+# The ridge is judged on as many folds as hold this many rows.
+TUNING_ROWS = 1500
 # The intercept is all but free.
 INTERCEPT_PRECISION = 1e-6
 
@@ -32,12 +35,13 @@ class WideFit:
 
 
 def fit_wide_layer(
-    sample: Sample, earlier: WideLayer | None, coding: Coding, cross_fit: bool
+    sample: Sample, earlier: WideLayer | None, coding: Coding, cross_fit: bool, is_new: bool
 ) -> WideFit:
     """Return a layer that has learnt from the sample's sparse rows, after any `earlier` ones.
 
     Earlier rows count through a penalty on moving each coefficient. With `cross_fit`, each fold's
-    features come from a layer that has learnt from the other folds alone.
+    features come from a layer that has learnt from the other folds alone. A layer that `is_new`
+    feeds no network yet, and so may get components.
     """
     rows = sparse.csr_array(sample.rows, dtype=np.float64)
     weights = coding.weigh(sample.targets, sample.weights)
@@ -51,7 +55,7 @@ def fit_wide_layer(
     columns = wide_columns.commonest_columns([*known, found], rows.shape[1], targets.shape[1])
     found = wide_columns.restricted(found, columns.places)
     if earlier is None:
-        layer = _blank_layer(rows[weights > 0], found, coding, np.average(targets, 0, weights))
+        layer = _blank_layer(rows.shape[1], found, coding, np.average(targets, 0, weights))
     else:
         layer = earlier
     layer = _on_columns(layer, columns, found)
@@ -66,17 +70,24 @@ def fit_wide_layer(
         isinstance(coding.targets, Labels),
         np.vstack([prior, layer.intercept + offsets @ prior]),
     )
-    penalties, last = layer.state.precisions[np.r_[moving, -1]].astype(np.float64), None
+    penalties, fits = layer.state.precisions[np.r_[moving, -1]], dict[int, Array]()
     if earlier is None:
-        factor, last = _tuned_ridge(problem, weights, penalties, folds == N_FOLDS - 1)
+        factor, fits = _tuned_ridge(problem, weights, penalties, folds)
         penalties, state = (
             factor * penalties,
             replace(layer.state, ridge=factor * layer.state.ridge),
         )
         layer = replace(layer, state=state)
-    features, start = None, problem.prior if last is None else last
+    features, start = None, next(iter(fits.values()), problem.prior)
     if cross_fit:
-        scores, start = _cross_fitted(problem, weights, penalties, folds, last)
+        scores, start = _cross_fitted(problem, weights, penalties, folds, fits)
+        if is_new:
+            scales, left = (
+                wide_columns.column_scales(found, layer.state.unit),
+                problem.misses(scores),
+            )
+            components = useful_components(rows[weights > 0], found, scales, left[weights > 0])
+            layer = replace(layer, components=components)
         features = replace(sample, rows=layer.beside_components(scores, rows))
     solved = problem.solve(weights, penalties, start)
     precisions = penalties + problem.curvatures(weights * problem.active_shares(solved))
@@ -92,20 +103,18 @@ def _signed(targets: Values | Labels, values: Array) -> Array:
     return 2 * np.hstack(list(outputs)) - 1
 
 
-def _blank_layer(
-    rows: sparse.csr_array, columns: UsedColumns, coding: Coding, means: Array
-) -> WideLayer:
-    """Return a layer with its components, that gives all rows the mean targets."""
+def _blank_layer(n_columns: int, columns: UsedColumns, coding: Coding, means: Array) -> WideLayer:
+    """Return a layer that gives all rows the mean targets."""
     unit = wide_columns.usual_size(columns)
     scales = wide_columns.column_scales(columns, unit)
     ridge = FIRST_RIDGE * float(np.sum(columns.variances / scales**2)) or unit**2
     return WideLayer(
-        n_columns=rows.shape[1],
+        n_columns=n_columns,
         targets=coding.targets,
         columns=wide_columns.restricted(columns, np.empty(0)),
         coefficients=np.empty((0, len(means)), np.float32),
         intercept=means,
-        components=wide_columns.principal_components(rows, columns, scales),
+        components=NO_COMPONENTS,
         state=LearningState(np.array([INTERCEPT_PRECISION]), ridge, unit),
     )
 
@@ -126,38 +135,48 @@ def _on_columns(layer: WideLayer, columns: UsedColumns, found: UsedColumns) -> W
 
 
 def _tuned_ridge(
-    problem: LinearProblem, weights: Array, penalties: Array, is_held_out: Array
-) -> tuple[float, Array]:
-    """Return the best factor for the penalties, and the fit with it that leaves these rows out."""
-    kept, held_out = weights * ~is_held_out, weights * is_held_out
-    factor = float(weights[weights > 0].mean())
-    best = problem.solve(kept, factor * penalties, problem.prior)
-    least = problem.loss(best, held_out)
+    problem: LinearProblem, weights: Array, penalties: Array, folds: Array
+) -> tuple[float, dict[int, Array]]:
+    """Return the best factor for the penalties, and with it the fits without each tuning fold."""
+    n_judging = min(-(-TUNING_ROWS * N_FOLDS // np.count_nonzero(weights)), N_FOLDS)
+    judging = np.unique(folds[weights > 0])[-n_judging:].tolist()
+
+    def trial(factor: float, starts: dict[int, Array]) -> tuple[dict[int, Array], Array]:
+        fits, losses = {}, []
+        for fold, start in starts.items():
+            fits[fold] = problem.solve(weights * (folds != fold), factor * penalties, start)
+            rows = (folds == fold) & (weights > 0)
+            misses = problem.misses(problem.rows[rows] @ fits[fold], rows)
+            losses.append(weights[rows] * squared_norms(misses))
+        return fits, np.concatenate(losses)
+
+    first = factor = float(weights[weights > 0].mean())
+    best, least = trial(factor, dict.fromkeys(judging, problem.prior))
     for step in (1 / RIDGE_STEP, RIDGE_STEP):
-        first = best
         for _ in range(MAX_RIDGE_STEPS):
-            trial = problem.solve(kept, step * factor * penalties, best)
-            if (loss := problem.loss(trial, held_out)) >= (1 - MIN_GAIN) * least:
+            fits, losses = trial(step * factor, best)
+            gains = least - losses
+            # The gain must exceed its own standard error.
+            if gains.sum() <= max(MIN_GAIN * least.sum(), gains.std() * np.sqrt(len(gains))):
                 break
-            best, least, factor = trial, loss, step * factor
-        if best is not first:
+            best, least, factor = fits, losses, step * factor
+        if factor != first:
             break
     return factor, best
 
 
 def _cross_fitted(
-    problem: LinearProblem, weights: Array, penalties: Array, folds: Array, last: Array | None
+    problem: LinearProblem, weights: Array, penalties: Array, folds: Array, known: dict[int, Array]
 ) -> tuple[Array, Array]:
     """Return each row's scores by the other folds' fit, and the mean of those fits.
 
-    `last` is the fit without the last fold, if it is known.
+    `known` has those fits that are made already.
     """
     scores, mean = np.empty(problem.targets.shape), np.zeros(problem.prior.shape)
-    present = np.unique(folds)
+    present = np.unique(folds).tolist()
     for fold in present:
-        if fold == N_FOLDS - 1 and last is not None:
-            fitted = last
-        else:
+        fitted = known.get(fold)
+        if fitted is None:
             # A start from another fold's fit would carry some of this fold's targets along.
             fitted = problem.solve(weights * (folds != fold), penalties, problem.prior)
         scores[folds == fold] = problem.rows[folds == fold] @ fitted

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array, spans, squared_norms
+from dmelm.kernels.arrays import Array, spans
 
 # A fit ends when a step lowers its objective by less than this share: held-out errors have
 # settled well before that.
@@ -38,19 +38,16 @@ class LinearProblem:
         """Return each column's weighted sum of squares."""
         return np.asarray(self.rows.power(2).T @ weights)
 
-    def loss(self, coefficients: Array, weights: Array) -> float:
-        """Return the rows' weighted loss, without the penalty."""
-        return float(weights @ squared_norms(self._misses(coefficients)))
+    def misses(self, scores: Array, rows: Array | slice = slice(None)) -> Array:
+        """Return by how much these rows' scores fall short of their targets."""
+        left = self.targets[rows] - scores
+        return np.asarray(left * (left * self.targets[rows] > 0) if self.has_margins else left)
 
     def active_shares(self, coefficients: Array) -> Array:
         """Return the share of each row's targets that pull on the coefficients."""
         if not self.has_margins:
             return np.ones(len(self.targets))
-        return np.asarray(np.mean(self._misses(coefficients) != 0, axis=1))
-
-    def _misses(self, coefficients: Array) -> Array:
-        left = self.targets - self.rows @ coefficients
-        return np.asarray(left * (left * self.targets > 0) if self.has_margins else left)
+        return np.asarray(np.mean(self.misses(self.rows @ coefficients) != 0, axis=1))
 
     def solve(self, weights: Array, penalties: Array, start: Array) -> Array:
         """Return the coefficients, of shape (n_columns, n_targets)."""

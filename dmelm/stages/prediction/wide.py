@@ -20,7 +20,8 @@ from dmelm.engine.running import Runner, shared, task
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, masking_rows, stacked
 from dmelm.kernels.prediction.targets import Classes, Coding, Labels, class_weights
-from dmelm.kernels.prediction.wide_columns import MAX_COMPONENTS, most_columns
+from dmelm.kernels.prediction.wide_columns import most_columns
+from dmelm.kernels.prediction.wide_components import COUNTS_TRIED
 from dmelm.kernels.prediction.wide_fit import N_FOLDS, WideFit, fit_wide_layer
 from dmelm.kernels.prediction.wide_layer import MAX_NARROW_COLUMNS, WideLayer, is_wide
 from dmelm.kernels.prediction.wide_solver import TARGETS_AT_ONCE
@@ -140,7 +141,7 @@ def narrowing_needs(blocks: Blocks, n_targets: int) -> tuple[list[Need], Blocks]
     # The prior, two starts and the solution, and the arrays of one descent.
     coefficients = 8 * n_used * (5 * n_targets + 6 * min(n_targets, TARGETS_AT_ONCE))
     held = BYTES_PER_VALUE * min(n_values, SHARD_VALUES) + coefficients
-    n_rows, width = -(-blocks.n_rows // _count_shards(n_values)), n_targets + MAX_COMPONENTS
+    n_rows, width = -(-blocks.n_rows // _count_shards(n_values)), n_targets + COUNTS_TRIED[-1]
     height = min(n_rows, MIN_BLOCK_ROWS)
     features = Blocks(n_rows, width, 8, height, 8 * height * width)
     return [Need("linear layer", blocks.count, blocks.reading_bytes, held)], features
@@ -188,13 +189,15 @@ def _learnt(
     def fitting(shard: int, layer: Delayed | None) -> Delayed:
         drawing = table.per_batch(partial(taking, shard), splitter)
         rows = drawing.reduce(runner, "non-zeros", join_samples)
-        return task(fit_wide_layer, rows, layer, coding=coding, cross_fit=shard == n_shards - 1)
+        settings = {"cross_fit": shard == n_shards - 1, "is_new": earlier is None}
+        return task(fit_wide_layer, rows, layer, coding=coding, **settings)
 
+    latest = earlier
     for shard in range(n_shards):
         about = (table.rows.fingerprint, splitter, coding, n_shards, shard)
-        work = store.get_or_compute(WIDE_LAYER, about, partial(fitting, shard, earlier))
+        work = store.get_or_compute(WIDE_LAYER, about, partial(fitting, shard, latest))
         [work] = runner.persist_stage("linear layer", [work])
-        earlier = work.value.layer
+        latest = work.value.layer
     layer: WideLayer = runner.fetch(work.value.layer)[0]
     logger.info(
         f"the rows are wide and mostly zero, so the network takes {len(layer.intercept)} linear "
