@@ -150,6 +150,10 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         model = self._fitted
         if self._preprocessor is None:
             return self._shares_by_feature(self.n_features_in_)
+        if self._wide_layer is not None:
+            places = self._columns().rules.places
+            by_feature = self._shares_by_feature(self._wide_layer.n_columns)
+            return np.bincount(places, by_feature[: len(places)], self.n_features_in_)
         shares = dict(zip(model.columns, model.importances, strict=True))
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
         return np.array([shares.get(name, 0.0) for name in names])
@@ -165,7 +169,10 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         return np.bincount(places, model.importances, n_features)
 
     def _substitutes(self) -> Substitutes | None:
-        means = self._fitted.network.machines[0].design.stack.scaling.mean
+        if self._wide_layer is not None:
+            means = self._wide_layer.means()
+        else:
+            means = self._fitted.network.machines[0].design.stack.scaling.mean
         return Substitutes(means, self._shares_by_feature(len(means)))
 
     def __sklearn_tags__(self) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.prediction import wide_columns
@@ -22,6 +23,7 @@ FIRST_RIDGE, RIDGE_STEP, MAX_RIDGE_STEPS = 0.5, 4.0, 6
 MIN_GAIN = 0.002
 # The ridge is judged on as many folds as hold this many rows.
 TUNING_ROWS = 1500
+SHARPNESSES = np.geomspace(0.5, 64, 15)
 # The intercept is all but free.
 INTERCEPT_PRECISION = 1e-6
 
@@ -72,7 +74,7 @@ def fit_wide_layer(
     )
     penalties, fits = layer.state.precisions[np.r_[moving, -1]], dict[int, Array]()
     if earlier is None:
-        factor, fits = _tuned_ridge(problem, weights, penalties, folds)
+        factor, fits = _tuned_ridge(problem, coding.targets, weights, penalties, folds)
         penalties, state = (
             factor * penalties,
             replace(layer.state, ridge=factor * layer.state.ridge),
@@ -135,20 +137,19 @@ def _on_columns(layer: WideLayer, columns: UsedColumns, found: UsedColumns) -> W
 
 
 def _tuned_ridge(
-    problem: LinearProblem, weights: Array, penalties: Array, folds: Array
+    problem: LinearProblem, coded: Values | Labels, weights: Array, penalties: Array, folds: Array
 ) -> tuple[float, dict[int, Array]]:
     """Return the best factor for the penalties, and with it the fits without each tuning fold."""
     n_judging = min(-(-TUNING_ROWS * N_FOLDS // np.count_nonzero(weights)), N_FOLDS)
     judging = np.unique(folds[weights > 0])[-n_judging:].tolist()
+    judged = np.isin(folds, judging) & (weights > 0)
 
     def trial(factor: float, starts: dict[int, Array]) -> tuple[dict[int, Array], Array]:
-        fits, losses = {}, []
+        fits, scores = {}, np.empty(problem.targets.shape)
         for fold, start in starts.items():
             fits[fold] = problem.solve(weights * (folds != fold), factor * penalties, start)
-            rows = (folds == fold) & (weights > 0)
-            misses = problem.misses(problem.rows[rows] @ fits[fold], rows)
-            losses.append(weights[rows] * squared_norms(misses))
-        return fits, np.concatenate(losses)
+            scores[folds == fold] = problem.rows[folds == fold] @ fits[fold]
+        return fits, _losses(coded, scores[judged], problem.targets[judged], weights[judged])
 
     first = factor = float(weights[weights > 0].mean())
     best, least = trial(factor, dict.fromkeys(judging, problem.prior))
@@ -163,6 +164,24 @@ def _tuned_ridge(
         if factor != first:
             break
     return factor, best
+
+
+def _losses(coded: Values | Labels, scores: Array, targets: Array, weights: Array) -> Array:
+    """Return each row's weighted squared error: for labels, that of the best of a few softmaxes.
+
+    The hinge would count against a large ridge that it shrinks the scores, which changes no label.
+    """
+    if isinstance(coded, Values):
+        return np.asarray(weights * squared_norms(targets - scores))
+    counts = (len(output.labels) for output in coded.outputs)
+    cuts = np.cumsum([1 if count == 2 else count for count in counts])[:-1]
+    total = np.zeros(len(scores))
+    for part, signs in zip(np.hsplit(scores, cuts), np.hsplit(targets, cuts), strict=True):
+        if part.shape[1] == 1:
+            part, signs = np.hstack([-part, part]), np.hstack([-signs, signs])
+        misses = (softmax(factor * part, axis=1) - (signs > 0) for factor in SHARPNESSES)
+        total += min((weights * squared_norms(miss) for miss in misses), key=np.sum)
+    return total
 
 
 def _cross_fitted(

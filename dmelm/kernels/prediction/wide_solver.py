@@ -38,10 +38,10 @@ class LinearProblem:
         """Return each column's weighted sum of squares."""
         return np.asarray(self.rows.power(2).T @ weights)
 
-    def misses(self, scores: Array, rows: Array | slice = slice(None)) -> Array:
-        """Return by how much these rows' scores fall short of their targets."""
-        left = self.targets[rows] - scores
-        return np.asarray(left * (left * self.targets[rows] > 0) if self.has_margins else left)
+    def misses(self, scores: Array) -> Array:
+        """Return by how much the rows' scores fall short of their targets."""
+        left = self.targets - scores
+        return np.asarray(left * (left * self.targets > 0) if self.has_margins else left)
 
     def active_shares(self, coefficients: Array) -> Array:
         """Return the share of each row's targets that pull on the coefficients."""
