@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.preprocessing.calendar import PARTS
+from dmelm.kernels.preprocessing.calendar import DAYS, PARTS
 from dmelm.kernels.preprocessing.dates import DAY, Dates
 from dmelm.kernels.tables.additive.layer import Effect
 from dmelm.kernels.tables.variables import NUMBER, WORDS, Variable
@@ -18,7 +18,9 @@ from dmelm.report.colors import MISSING, PLAIN, class_colors
 MAX_PANELS, MAX_BARS, MAX_CLASS_LINES = 18, 10, 4
 # This share of the rows at each end is not drawn, since a long tail would squeeze the rest.
 TAIL_SHARE = 0.005
-ROUND_FACTORS = (1.01, 1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 100, 1000)
+# The ticks of an axis of factors, from 1 outwards.
+SMALL_FACTORS = (0.99, 0.98, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3, 0.2, 0.1, 0.01, 0.001)
+LARGE_FACTORS = (1.01, 1.02, 1.05, 1.1, 1.25, 1.5, 2, 3, 5, 10, 100, 1000)
 N_NAMED_TICKS = 3
 
 
@@ -92,6 +94,8 @@ def _panel(variable: Variable, effect: Effect, scale: Scale, dates: Dates | None
         panel = _number_panel(title, effect, scale)
         if panel.chart and dates and not has_part:
             return replace(panel, chart=replace(panel.chart, x=_date_axis(panel.chart.x, dates)))
+        if panel.chart and dates and part == "time of year":
+            return replace(panel, chart=_with_named_ticks(panel.chart, DAYS))
         return panel
     if dates and part in PARTS:
         return _calendar_panel(title, variable.labels, effect, scale)
@@ -113,10 +117,8 @@ def _number_panel(title: str, effect: Effect, scale: Scale) -> Panel:
     first, last = np.searchsorted(reached, [TAIL_SHARE, 1 - TAIL_SHARE])
     places = places[first : last + 1] if last > first else places
     knots, repeats = places[effect.is_knot[places]], places[~effect.is_knot[places]]
-    if len(knots) < 2:
+    if len(knots) < 2 or len(places) == 2:
         return Panel(title, _chart(effect, [(places, "marked")], scale), remark=" ".join(remarks))
-    if len(repeats):
-        remarks.append("A dot is a value that is common enough for an effect of its own.")
     chart = _chart(effect, [(knots, "plain"), (repeats, "dots")], scale)
     return Panel(title, chart, remark=" ".join(remarks))
 
@@ -125,10 +127,17 @@ def _calendar_panel(title: str, labels: Sequence[str], effect: Effect, scale: Sc
     places = np.flatnonzero(effect.shares > 0)
     if len(places) <= MAX_BARS:
         return Panel(title, bars=[_bar(labels[at], effect.heights[at], scale) for at in places])
-    chart = _chart(effect, [(places, "plain")], scale)
-    named = np.linspace(places[0], places[-1], 2 * N_NAMED_TICKS + 3)[1::2].round().astype(int)
-    ticks = tuple((float(at), labels[at]) for at in named)
-    return Panel(title, replace(chart, x=replace(chart.x, named=ticks)))
+    return Panel(title, _with_named_ticks(_chart(effect, [(places, "plain")], scale), labels))
+
+
+def _with_named_ticks(chart: Chart, labels: Sequence[str]) -> Chart:
+    """Return a chart whose x values are positions among `labels`, with a few of those as ticks."""
+    places = _tick_places(chart.x).round().astype(int).clip(0, len(labels) - 1)
+    return replace(chart, x=replace(chart.x, named=tuple((float(at), labels[at]) for at in places)))
+
+
+def _tick_places(axis: ChartAxis) -> Array:
+    return np.linspace(axis.low, axis.high, 2 * N_NAMED_TICKS + 1)[1::2]
 
 
 def _label_panel(title: str, variable: Variable, effect: Effect, scale: Scale) -> Panel:
@@ -173,15 +182,15 @@ def _effect_axis(effects: Array, scale: Scale) -> ChartAxis:
     axis = ChartAxis.around(scale.title, effects)
     if not scale.is_factor:
         return axis
-    logs = np.log(ROUND_FACTORS)
-    ends = [sign * logs[logs <= sign * end][-1:] for sign, end in ((-1, axis.low), (1, axis.high))]
+    small, large = np.log(SMALL_FACTORS), np.log(LARGE_FACTORS)
+    ends = [small[small >= axis.low][-1:], large[large <= axis.high][-1:]]
     ticks = [0.0, *(end for end in np.concatenate(ends).tolist() if abs(end) > axis.length / 8)]
     return replace(axis, named=tuple((tick, scale.shown(tick)) for tick in ticks))
 
 
 def _date_axis(axis: ChartAxis, dates: Dates) -> ChartAxis:
     """Return an axis of the days since the dates' origin, with dates or times for ticks."""
-    days = np.linspace(axis.low, axis.high, 2 * N_NAMED_TICKS + 1)[1::2]
+    days = _tick_places(axis)
     times = (dates.origin + days * DAY).astype(np.int64).astype("datetime64[s]")
     texts = np.datetime_as_string(times, "D" if axis.length > N_NAMED_TICKS else "m").tolist()
     if 0 <= dates.origin < DAY:

@@ -70,8 +70,8 @@ def additive_effects(
     elif len(classes := class_names(model.targets.outputs[0])) == 2:
         scale = Scale("factor on the odds", True)
         meaning = (
-            f"multiplies the odds of {classes[1]!r} by, compared with an average row. Above 1 that "
-            f"class is likelier, and below 1 {classes[0]!r} is"
+            f"multiplies the odds of {target} = {classes[1]} by, compared with an average row. "
+            "A factor above 1 makes that class likelier"
         )
     else:
         scale = Scale("factor on a class's chance", True, classes)

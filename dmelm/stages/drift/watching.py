@@ -89,5 +89,6 @@ def watch_matrix(rules: Rules, matrix: Any, labels: Sequence[str]) -> None:
 
 def _in_first_row(start: int, block: Any, rules: Rules, n_rows: int) -> Array:
     summaries = np.full(block.shape[0], None)
-    summaries[0] = count_block(start, block, rules, n_rows)
+    if len(summaries):
+        summaries[0] = count_block(start, block, rules, n_rows)
     return summaries
