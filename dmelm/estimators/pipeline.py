@@ -1,5 +1,6 @@
 """The `Pipeline` that `load` returns, which offers all that its last step can answer."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -46,18 +47,22 @@ class StoredPipeline(Pipeline):
 
     @_last_step_has("explain")
     def explain(self, X: Any, *others: Any, **arguments: Any) -> Any:
-        return self._as_one_estimator().explain(X, *others, **arguments)
+        if is_split_predictor(self._estimators):
+            return last_estimator(self._estimators).explain(X, *others, **arguments)
+        return self._answer("explain", X, *others, **arguments)
 
     @property
     def effects_(self) -> Any:
-        return self[-1].effects_
+        return last_estimator(self._estimators).effects_
 
     @property
     def feature_importances_(self) -> Any:
-        return self._as_one_estimator().feature_importances_
+        if not is_split_predictor(self._estimators):
+            raise AttributeError("the importances of the last step's features are that step's")
+        return last_estimator(self._estimators).feature_importances_
 
     def fit(self, X: Any, y: Any = None, **arguments: Any) -> Self:
-        if not is_split_predictor(self):
+        if not is_split_predictor(self._estimators):
             super().fit(X, y, **arguments)
             return self
         # An array between the two steps would not say which features are codes or words.
@@ -67,12 +72,9 @@ class StoredPipeline(Pipeline):
         self.steps = list(zip((first, last), whole._split(), strict=True))
         return self
 
-    def _as_one_estimator(self) -> Any:
-        """Return the last step, as one that takes the table itself."""
-        if not is_split_predictor(self):
-            raise AttributeError("only a Preprocessor before a Regressor or a Classifier has this")
-        attach_preprocessor(predictor := copy(self[-1]), self[0])
-        return predictor
+    @property
+    def _estimators(self) -> list[Any]:
+        return [step for _, step in self.steps]
 
     @property
     def n_clusters_(self) -> tuple[int, ...]:
@@ -89,8 +91,15 @@ class StoredPipeline(Pipeline):
         return getattr(self[-1], method)(X, *others, **arguments)
 
 
-def is_split_predictor(pipeline: Pipeline) -> bool:
+def is_split_predictor(steps: Sequence[Any]) -> bool:
     """Return whether the steps are those that `dmelm fit` stores of a table's predictor."""
-    first, *others = (step for _, step in pipeline.steps)
-    is_for_layers = getattr(first, "encoding", None) in LAYERED
-    return is_for_layers and len(others) == 1 and isinstance(others[0], TablePredictor)
+    is_for_layers = getattr(steps[0], "encoding", None) in LAYERED
+    return is_for_layers and len(steps) == 2 and isinstance(steps[1], TablePredictor)
+
+
+def last_estimator(steps: Sequence[Any]) -> Any:
+    """Return the last step, joined to its preprocessor if it is a table's predictor."""
+    if not is_split_predictor(steps):
+        return steps[-1]
+    attach_preprocessor(predictor := copy(steps[1]), steps[0])
+    return predictor

@@ -7,6 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
+from dmelm.engine.apply import apply_to_rows
+from dmelm.engine.rows import is_lazy
+from dmelm.errors import InputError
 from dmelm.estimators import parameters
 from dmelm.estimators.base import attach_preprocessor, note_columns
 from dmelm.estimators.predicting import (
@@ -19,6 +22,7 @@ from dmelm.estimators.predicting import (
 from dmelm.estimators.preprocessor import Preprocessor
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.preprocessing.names import numbered
+from dmelm.kernels.tables.additive.choice import LOSSES
 from dmelm.model.tables import TableModel
 from dmelm.stages.dataset import ArrayDataset, as_dataset, feature_axes_of, is_table, matrix_of
 from dmelm.stages.drift.profiling import input_profile
@@ -26,11 +30,17 @@ from dmelm.stages.preprocessing.columns import plain_rules
 from dmelm.stages.preprocessing.inference import ADDITIVE, LAYERS
 from dmelm.stages.preprocessing.matching import Substitutes
 from dmelm.stages.preprocessing.task import CLASSIFICATION, REGRESSION
+from dmelm.stages.tables.explanations import (
+    Explainer,
+    effect_frames,
+    explainer_for,
+    explanation_names,
+)
 from dmelm.stages.tables.fit import TableFit, fit_table_model
 from dmelm.stages.tables.spec import TableSpec
 from dmelm.stages.usable import table_targets
 
-REGRESSION_LOSSES = ("auto", "squared", "poisson", "tweedie")
+NO_CURVES = "a model of wide, mostly zero rows has no curve for each column; see its importances"
 # The parameters that say how to read the columns, and that go to the `Preprocessor`.
 READING = ("columns", "drop", "categorical", "missing", "decimal", "date_format", "normalize")
 
@@ -61,7 +71,11 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
     Attributes
     ----------
     loss_ : str
-        The loss that was used.
+        The loss that was used. "auto" may also choose "gamma", for a positive target.
+    link_ : {"identity", "log", "logit"}
+        The scale of the effects. With several outputs, a list.
+    effects_ : dict of dataframes
+        Each curve of the additive layer, as ``value``, ``effect`` and the rows' ``share``.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each column's share of the variation in the predictions.
 
@@ -141,9 +155,43 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         note_columns(predictor, self._columns().rules.width)
         return self._preprocessor, predictor
 
+    def explain(self, X: Any, output: int = 0, *, label: Any = None) -> Any:
+        """Return a dataframe of ``baseline``, each column's effect and ``interactions``.
+
+        A row adds up to its prediction on the scale of `link_`. Lazy rows give a dask dataframe.
+
+        Parameters
+        ----------
+        output : int, default=0
+            The position of the target to explain, if there are several.
+        label : optional
+            The class to explain. The default is the second of two, and the predicted one of more.
+        """
+        explainer = explainer_of(self, output, label)
+        parts = apply_to_rows(explainer, self._new_input(X))
+        names = explanation_names(explainer.titles)
+        if is_lazy(parts):
+            from dask.dataframe import from_dask_array
+
+            return from_dask_array(parts, names)
+        from pandas import DataFrame
+
+        return DataFrame(parts, X.index if isinstance(X, DataFrame) else None, names)
+
+    @property
+    def effects_(self) -> dict[str, Any]:
+        if self._wide_layer is not None:
+            raise AttributeError(NO_CURVES)
+        return effect_frames(self._fitted, self._columns().rules)
+
     @property
     def loss_(self) -> str:
         return self._fitted.loss
+
+    @property
+    def link_(self) -> str | list[str]:
+        links = [loss.link_name for loss in self._fitted.additive.losses]
+        return links[0] if len(links) == 1 else links
 
     @property
     def feature_importances_(self) -> Array:
@@ -194,7 +242,7 @@ class Classifier(Classifying, TablePredictor):
 
 def table_spec(model: TablePredictor) -> TableSpec:
     """Return the checked parameters, as `fit_table_model` takes them."""
-    losses = ("auto",) if is_classifier(model) else REGRESSION_LOSSES
+    losses = ("auto",) if is_classifier(model) else LOSSES
     return TableSpec(
         additive=parameters.flag("additive", model.additive),
         loss=parameters.one_of("loss", model.loss, losses),
@@ -202,6 +250,13 @@ def table_spec(model: TablePredictor) -> TableSpec:
         class_weight=getattr(model, "class_weight", None),
         seed=parameters.resolve_seed(model.random_state),
     )
+
+
+def explainer_of(model: TablePredictor, output: Any = 0, label: Any = None) -> Explainer:
+    """Return the function that explains rows of features by the columns of the model's input."""
+    if model._wide_layer is not None:
+        raise InputError(NO_CURVES)
+    return explainer_for(model._fitted, model._columns(), output, label)
 
 
 def encoding_for(spec: TableSpec) -> str:

@@ -11,6 +11,7 @@ from dmelm.engine.apply import apply_to_rows, lazily_applied
 from dmelm.engine.rows import Rows, map_with_starts, may_skip
 from dmelm.errors import InputError
 from dmelm.estimators.base import fitted_record, wide_layer_of
+from dmelm.estimators.tables import TablePredictor, explainer_of
 from dmelm.jobs import settings
 from dmelm.jobs.thresholds import parse_threshold, threshold_notice
 from dmelm.kernels.arrays import Array, masking_rows
@@ -22,6 +23,7 @@ from dmelm.model.prediction import Predictor
 from dmelm.model.tables import TableModel
 from dmelm.notices import notify
 from dmelm.stages.atlas.applying import cluster_function
+from dmelm.stages.tables.explanations import BASELINE, INTERACTIONS
 
 TEXT_IN_NPY = "an .npy cannot hold text beside numbers; write .parquet, .csv or .zarr"
 
@@ -33,6 +35,10 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"--probabilities needs a classifier, and {held}")
     if step.interval is not None and not hasattr(estimator, "predict_interval"):
         raise InputError(f"--interval needs a regressor, and {held}")
+    if step.explain and not isinstance(estimator, TablePredictor):
+        raise InputError(f"--explain needs a model of `fit --model auto` or additive, and {held}")
+    if step.explain:
+        explainer_of(estimator)
     threshold_of(estimator, step)
     if step.level is not None and not step.clusters:
         raise InputError("--level says which clusters to give, and needs --clusters")
@@ -48,7 +54,7 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"{step.model} was stored with no trust or intervals; fit it again")
     classes = predictor.targets.outputs if isinstance(predictor.targets, Labels) else ()
     has_text = any(output.array.dtype.kind not in "biuf" for output in classes)
-    if suffix == ".npy" and has_text and (step.trust or step.probabilities):
+    if suffix == ".npy" and has_text and (step.trust or step.probabilities or step.explain):
         raise InputError(TEXT_IN_NPY)
 
 
@@ -87,6 +93,18 @@ def predictor_answers(estimator: Any, rows: Rows, step: settings.Apply) -> dict[
         answers.update(lower=ends[..., 0], upper=ends[..., 1])
     if step.trust:
         answers["trust"] = da.asanyarray(apply_to_rows(predictor.trust, rows))
+    return answers
+
+
+def explanation_answers(estimator: TablePredictor, rows: Rows) -> dict[str, da.Array]:
+    """Return the lazy parts of each output's explanation, by name."""
+    answers, n_outputs = {}, fitted_record(estimator).targets.n_outputs
+    for output in range(n_outputs):
+        explainer, mark = explainer_of(estimator, output), f"_{output}" if n_outputs > 1 else ""
+        effects = (f"effect{mark}_{title}" for title in explainer.titles)
+        names = [BASELINE + mark, *effects, INTERACTIONS + mark]
+        parts = lazily_applied(explainer, rows)
+        answers |= {name: parts[:, place] for place, name in enumerate(names)}
     return answers
 
 

@@ -12,11 +12,13 @@ from dmelm.engine.running import Runner, watching
 from dmelm.engine.write import write_rows
 from dmelm.errors import ClaimError, DamagedError, InputError, WorkerError
 from dmelm.estimators.base import fitted_record, model_columns
+from dmelm.estimators.pipeline import last_estimator
 from dmelm.jobs import settings
 from dmelm.jobs.answers import (
     TEXT_IN_NPY,
     check_answers,
     embedding_answers,
+    explanation_answers,
     outside_flags,
     outside_notice,
     predictor_answers,
@@ -173,7 +175,10 @@ class ApplyJob(StoredModelJob):
         manifold = fitted_record(self.estimator)
         if not isinstance(manifold, Manifold):
             with collecting_notices(self.input.notices):
-                return predictor_answers(self.estimator, rows, self.step)
+                answers = predictor_answers(self.estimator, rows, self.step)
+            if self.step.explain:
+                answers |= explanation_answers(last_estimator(self.steps), rows)
+            return answers
         points = self._corrected(rows)
         answers = embedding_answers(manifold, points, self.step)
         if self.labels:
