@@ -35,10 +35,8 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
         raise InputError(f"--probabilities needs a classifier, and {held}")
     if step.interval is not None and not hasattr(estimator, "predict_interval"):
         raise InputError(f"--interval needs a regressor, and {held}")
-    if step.explain and not isinstance(estimator, TablePredictor):
-        raise InputError(f"--explain needs a model of `fit --model auto` or additive, and {held}")
     if step.explain:
-        explainer_of(estimator)
+        _check_explains(estimator, held)
     threshold_of(estimator, step)
     if step.level is not None and not step.clusters:
         raise InputError("--level says which clusters to give, and needs --clusters")
@@ -56,6 +54,12 @@ def check_answers(estimator: Any, step: settings.Apply, suffix: str) -> None:
     has_text = any(output.array.dtype.kind not in "biuf" for output in classes)
     if suffix == ".npy" and has_text and (step.trust or step.probabilities or step.explain):
         raise InputError(TEXT_IN_NPY)
+
+
+def _check_explains(estimator: Any, held: str) -> None:
+    if not isinstance(estimator, TablePredictor):
+        raise InputError(f"--explain needs a model of `fit --model auto` or additive, and {held}")
+    explainer_of(estimator)
 
 
 def threshold_of(estimator: Any, step: settings.Apply) -> Threshold | None:
