@@ -59,12 +59,14 @@ def typed_batches(
         written = text.columns
         cells = dict(zip(sheets[0].columns, written, strict=True))
         cells |= {name: values.take(sheet_of_row) for name, values in keys.items()}
-        numbers, is_stray, is_code = _parsed([cells[n] for n in needs.numbers], len(text), spelling)
+        numbers, is_stray, has_code = _parsed(
+            [cells[n] for n in needs.numbers], len(text), spelling
+        )
         for place in np.flatnonzero(is_stray.any(axis=1)):
             name, at = needs.numbers[place], int(is_stray[place].argmax())
             word = str(cells[name][at].as_py())
             found.words.setdefault(name, (paths[sheet_of_row[at]], int(rows[at]), word))
-        found.codes |= {needs.numbers[at]: True for at in np.flatnonzero(is_code.any(axis=1))}
+        found.codes |= {needs.numbers[at]: True for at in np.flatnonzero(has_code.any(axis=1))}
         for kind, at in _first_doubts(sheets[0], text, written).items():
             found.doubts.setdefault(kind, (paths[sheet_of_row[at]], int(rows[at])))
         starts = np.flatnonzero(np.diff(sheet_of_row, prepend=-1))
@@ -154,14 +156,14 @@ def _rows_inside_quotes(sheet: Sheet, columns: Sequence[Any]) -> list[int]:
 def _parsed(columns: Sequence[Any], n_rows: int, spelling: Spelling) -> tuple[Array, Array, Array]:
     """Return the columns as rows of floats, and which cells are stray words, and which codes."""
     shape = (len(columns), n_rows)
-    values, is_stray, is_code = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
+    values, is_stray, has_code = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
     for places, cells in end_to_end(columns):
         parsed, strays = spelling.parse(cells, len(places))
         values[places] = parsed.reshape(len(places), -1)
         is_stray[places] = strays.reshape(len(places), -1)
         if kinds.is_text(cells.type):
-            is_code[places] = is_code(cells).reshape(len(places), -1)
-    return values, is_stray, is_code
+            has_code[places] = is_code(cells).reshape(len(places), -1)
+    return values, is_stray, has_code
 
 
 def vectors_in_text(head: Any, spelling: Spelling) -> Any:
