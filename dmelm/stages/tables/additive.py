@@ -13,12 +13,12 @@ from dmelm.engine.running import task
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.bounds import Extent
-from dmelm.kernels.prediction.targets import Coding
+from dmelm.kernels.prediction.targets import Coding, Values
 from dmelm.kernels.randomness import derive_seed, sample_positions, uniform_at
 from dmelm.kernels.sample import Sample, join_samples
 from dmelm.kernels.tables.additive.fit import AdditiveFit, fit_additive
 from dmelm.kernels.tables.additive.knots import MAX_KNOTS, MAX_REPEATS
-from dmelm.kernels.tables.additive.pairs import MAX_PAIRS, N_KNOTS
+from dmelm.kernels.tables.additive.pairs import MAX_PAIR_KNOTS, MAX_PAIRS
 from dmelm.kernels.tables.additive.refinement import (
     Refinement,
     UnitSums,
@@ -68,10 +68,12 @@ def fit_additive_layer(
         return drawn[0]
 
     settings = {"class_counts": training.class_counts, "loss": loss, "seed": seed}
+    targets = training.coded.coding.targets
+    lowest = training.extents[1].low / targets.spreads if isinstance(targets, Values) else None
     work = store.get_or_compute(
         SAMPLE_FIT,
         (training.key, size, variables, settings),
-        lambda: task(fit_additive, sample(), variables=variables, **settings),
+        lambda: task(fit_additive, sample(), variables=variables, lowest=lowest, **settings),
     )
     [work] = runner.persist_stage("additive", [work])
     if size == n_rows:
@@ -131,7 +133,9 @@ def _n_units(variables: Sequence[Variable], n_rows: int) -> int:
     """Return about the most units of a layer."""
     sizes = [len(each.labels) or MAX_KNOTS + MAX_REPEATS for each in variables]
     labels = max((len(each.labels) for each in variables), default=0)
-    return sum(sizes) + _n_pairs(variables) * min(N_KNOTS * max(labels, N_KNOTS), n_rows // 4)
+    return sum(sizes) + _n_pairs(variables) * min(
+        MAX_PAIR_KNOTS * max(labels, MAX_PAIR_KNOTS), n_rows // 4
+    )
 
 
 def _sample(training: Training, size: int, seed: int) -> Delayed:

@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.tables.additive.evidence import Solution
 from dmelm.kernels.tables.additive.layer import Additive
+from dmelm.kernels.tables.additive.solution import Solution
 from dmelm.kernels.tables.additive.units import Term, unit_spans
-from dmelm.kernels.tables.losses import score_columns, target_columns
+from dmelm.kernels.tables.losses import Loss, score_columns, target_columns
 
 # The approximate leverage can pass 1, where the leave-one-out formula has its pole.
 MAX_LEVERAGE = 0.8
+# The formula is linear. It is trusted for this many deviations of the score that it corrects.
+MAX_SHIFT = 4.0
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,17 @@ class FittedLayer:
 
     solutions: tuple[Solution, ...]
 
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        return tuple(solution.loss for solution in self.solutions)
+
     @cached_property
     def model(self) -> Additive:
         return joined(self.solutions)
 
     def derivatives(self, scores: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """Return the gradient and the curvature of all outputs' log likelihoods in the scores."""
-        losses = [solution.loss for solution in self.solutions]
+        losses = self.losses
         outputs = zip(self.solutions, score_columns(losses), target_columns(losses), strict=True)
         parts = [each.derivatives(scores[:, s], targets[:, t], weights) for each, s, t in outputs]
         return np.hstack([part[0] for part in parts]), np.hstack([part[1] for part in parts])
@@ -49,8 +55,7 @@ class FittedLayer:
         return np.asarray(effects - variances * pulls[:, None])
 
     def _pulls(self, scores: Array, variances: Array, targets: Array, weights: Array) -> Array:
-        gradient, curvature = self.derivatives(scores, targets, weights)
-        return left_out_pulls(gradient, variances * curvature)
+        return left_out_pulls(*self.derivatives(scores, targets, weights), variances)
 
     @cached_property
     def _uncertainty(self) -> Additive:
@@ -62,21 +67,20 @@ class FittedLayer:
         )
 
 
-def left_out_pulls(gradient: Array, leverages: Array) -> Array:
+def left_out_pulls(gradient: Array, curvature: Array, variances: Array) -> Array:
     """Return how far each row has moved its own score, for each unit of the score's variance."""
-    excess = np.maximum(leverages / MAX_LEVERAGE, 1)
-    return np.asarray(gradient / (excess - leverages))
+    leverages = variances * curvature
+    remainders = np.maximum(leverages / MAX_LEVERAGE, 1) - leverages
+    limits = MAX_SHIFT / np.sqrt(np.maximum(variances * remainders, 1e-300))
+    return np.asarray(np.clip(gradient / remainders, -limits, limits))
 
 
 def all_terms(solutions: Sequence[Solution]) -> tuple[list[Term], list[Array]]:
     """Return the terms of any output, and the places of each output's units among theirs."""
-    terms = {term.variables: term for solution in solutions for term in solution.terms}
-    spans = dict(zip(terms, unit_spans(list(terms.values())), strict=True))
-    constant = sum(term.size for term in terms.values())
-    places = [
-        np.r_[*(spans[term.variables] for term in each.terms), constant] for each in solutions
-    ]
-    return list(terms.values()), places
+    terms = list(dict.fromkeys(term for solution in solutions for term in solution.terms))
+    spans = dict(zip(terms, unit_spans(terms), strict=True))
+    constant = sum(term.size for term in terms)
+    return terms, [np.r_[*(spans[term] for term in each.terms), constant] for each in solutions]
 
 
 def side_by_side(solutions: Sequence[Solution], tables: Sequence[Array]) -> Array:
@@ -95,7 +99,7 @@ def joined(solutions: Sequence[Solution]) -> Additive:
     heights = side_by_side(solutions, [solution.heights for solution in solutions])
     shares = np.zeros(len(heights))
     for units, solution in zip(places, solutions, strict=True):
-        shares[units] = solution.observed
+        shares[units] = solution.shares
     centres = np.array([shares[span] @ heights[span] for span in unit_spans(terms)])
     offsets = np.concatenate([solution.offset for solution in solutions])
     baseline = offsets + heights[-1] + centres.sum(axis=0)

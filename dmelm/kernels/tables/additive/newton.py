@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.tables.additive.priors import Prior
-from dmelm.kernels.tables.losses import consecutive
+
+# The solve stops when twice the log posterior that is still to be gained is about this small.
+CONVERGED = 1e-3
 
 
 def times(matrix: Any, values: Array) -> Array:
@@ -51,20 +52,18 @@ class Curvature:
 class Preconditioner:
     """The exact solve for each term alone, with ``H.T C H`` lumped onto its diagonal `masses`."""
 
-    def __init__(self, priors: Sequence[Prior], roots: Sequence[Array], masses: Array) -> None:
+    def __init__(self, spans: Sequence[slice], covariances: Sequence[Array], masses: Array) -> None:
         self.masses = masses.copy()
         self.variances = np.zeros_like(masses)
         self._blocks: list[tuple[slice, Array]] = []
-        spans = consecutive([prior.n_blocks * prior.block_size for prior in priors])
-        for prior, root, span in zip(priors, roots, spans, strict=True):
-            covariance = root @ root.T
-            if prior.block_size == 1:
+        for span, covariance in zip(spans, covariances, strict=True):
+            if len(covariance) == 1:
                 self.variances[span] = covariance / (1 + covariance * masses[span])
                 continue
             # The scores share one inverse, or many classes would need too much time and memory.
             self.masses[span] = shared = masses[span].mean(axis=1, keepdims=True)
-            scaled = covariance * shared.reshape(prior.n_blocks, 1, -1)
-            inverse = np.linalg.solve(np.eye(prior.block_size) + scaled, covariance[None])
+            scaled = covariance * shared.reshape(-1, 1, len(covariance))
+            inverse = np.linalg.solve(np.eye(len(covariance)) + scaled, covariance[None])
             self.variances[span] = np.diagonal(inverse, axis1=1, axis2=2).reshape(-1, 1)
             self._blocks.append((span, inverse))
 
@@ -110,10 +109,6 @@ def conjugate_gradients(
         duals += length * dual_direction
         residuals -= length * product
     return heights, duals
-
-
-# About twice the log posterior that is still to be gained.
-CONVERGED = 1e-3
 
 
 def _dots(first: Array, second: Array) -> Array:

@@ -8,41 +8,72 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.units import LabelUnits, NumberUnits, Term, Units
 
-# A label's units are centred as one block up to this size, and else independent of each other.
-MAX_BLOCK_UNITS = 150
+# Up to these sizes, a label's units and those of a pair with a label are centred as one block.
+# Larger blocks would be slow to solve, so their labels are independent of each other.
+MAX_CENTRED_LABELS, MAX_BLOCK_UNITS = 50, 150
 # Beyond this many central ranges from the median, a value's trend grows with its logarithm.
 LINEAR_RANGES = 1.5
-# Where the variances start, as shares of a term's variance. A small start favours plain curves.
-TREND, SMOOTH, ROUGH, REPEATS, GAP = 1.0, 0.3, 0.1, 0.02, 1.0
+# Where a curve's variances start, as shares of the term's. A small start favours plain curves.
+STARTS = {
+    "trend": 1.0,
+    "spline": 0.1,
+    "rank spline": 0.1,
+    "walk": 0.03,
+    "repeats": 0.01,
+    "gap": 1.0,
+}
+# The variance of a pair's bends, as a share of its trend's.
+BENDS = 0.3
 
 
 @dataclass(frozen=True)
 class Prior:
     """Heights in `n_blocks` independent blocks, each of covariance ``sum(variance * F @ F.T)``.
 
-    Each of `factors` is one component's F, of shape (block size, rank).
+    `factors` has each component's F, of shape (block size, rank), by the component's kind.
     """
 
     n_blocks: int
-    factors: tuple[Array, ...]
+    factors: dict[str, Array]
 
     @property
     def block_size(self) -> int:
-        return len(self.factors[0])
+        return len(self.stacked)
 
     @cached_property
     def stacked(self) -> Array:
         """All components' factors, side by side."""
-        return np.hstack(self.factors)
+        return np.hstack(list(self.factors.values()))
 
     @cached_property
     def components(self) -> Array:
         """The component of each column of `stacked`."""
-        return np.repeat(np.arange(len(self.factors)), [factor.shape[1] for factor in self.factors])
+        ranks = [factor.shape[1] for factor in self.factors.values()]
+        return np.repeat(np.arange(len(ranks)), ranks)
 
     def root(self, variances: Array) -> Array:
         """Return R, such that a block's covariance is ``R @ R.T``."""
         return np.asarray(self.stacked * np.sqrt(variances)[self.components])
+
+    def covariance(self, variances: Array) -> Array:
+        """Return a block's covariance."""
+        size = self.block_size
+        return np.asarray((variances @ self._covariances).reshape(size, size))
+
+    def duals(self, variances: Array, heights: Array) -> Array:
+        """Return the prior's precision times heights that it can produce."""
+        covariance = self.covariance(variances)
+        # A centred covariance is singular, and a smooth one nearly so.
+        covariance.flat[:: self.block_size + 1] += 1e-12 * np.trace(covariance) or 1.0
+        if self.block_size == 1:
+            return np.asarray(heights / covariance)
+        blocks = heights.reshape(self.n_blocks, self.block_size, -1).swapaxes(0, 1)
+        solved = np.linalg.solve(covariance, blocks.reshape(self.block_size, -1))
+        return np.asarray(solved.reshape(blocks.shape).swapaxes(0, 1).reshape(heights.shape))
+
+    @cached_property
+    def _covariances(self) -> Array:
+        return np.array([(factor @ factor.T).ravel() for factor in self.factors.values()])
 
     def energies(self, duals: Array) -> Array:
         """Return ``|F.T @ duals|²`` of each component, for each column of `duals`."""
@@ -53,9 +84,9 @@ class Prior:
         return np.asarray(np.eye(len(self.factors))[:, self.components] @ squares)
 
 
-def independent(n_units: int) -> Prior:
+def independent(n_units: int, kind: str) -> Prior:
     """Return the prior of heights that are unrelated to each other."""
-    return Prior(n_units, (np.ones((1, 1)),))
+    return Prior(n_units, {kind: np.ones((1, 1))})
 
 
 def prior_of(term: Term, shares: Array) -> Prior:
@@ -64,21 +95,26 @@ def prior_of(term: Term, shares: Array) -> Prior:
     if second is None:
         if isinstance(first, NumberUnits):
             return Prior(1, _curve_factors(first, shares))
-        if len(first.features) == 1 and first.size <= MAX_BLOCK_UNITS // 3:
-            return Prior(1, _margin_factors(first, shares)[:1])
-        return independent(term.size)
+        if len(first.features) == 1 and first.size <= MAX_CENTRED_LABELS:
+            return Prior(1, {"labels": _margin_factors(first, shares)[0]})
+        return independent(term.size, "labels")
     if term.cells is not None:
-        return independent(term.size)
+        return independent(term.size, "cells")
     table = shares.reshape(first.size, second.size)
-    across = _margin_factors(second, table.sum(axis=0))
+    rough, smooth = _margin_factors(second, table.sum(axis=0))
     if isinstance(first, LabelUnits) and term.size > MAX_BLOCK_UNITS:
-        return Prior(first.size, across)
-    down = _margin_factors(first, table.sum(axis=1))
-    n_components = 1 if isinstance(second, LabelUnits) else 2
-    return Prior(1, tuple(map(np.kron, down[:n_components], across)))
+        return Prior(first.size, {"rough by label": rough, "smooth by label": smooth})
+    first_rough, first_smooth = _margin_factors(first, table.sum(axis=1))
+    if isinstance(second, LabelUnits):
+        return Prior(1, {"label pair": np.kron(first_rough, rough)})
+    factors = {
+        "rough pair": np.kron(first_rough, rough),
+        "smooth pair": np.kron(first_smooth, smooth),
+    }
+    return Prior(1, factors)
 
 
-def _curve_factors(units: NumberUnits, shares: Array) -> tuple[Array, ...]:
+def _curve_factors(units: NumberUnits, shares: Array) -> dict[str, Array]:
     """Return a number's components: a trend, two smooth curves, a rough one, repeats and a gap.
 
     One smooth curve is a cubic spline in the value, and the other in the rank, which suits long
@@ -86,18 +122,17 @@ def _curve_factors(units: NumberUnits, shares: Array) -> tuple[Array, ...]:
     """
     n_knots = len(units.knots)
     trend = _trend(units, shares)
-    curves = [(TREND, trend[:, None])]
+    curves = {"trend": trend[:, None]}
     if n_knots > 2:
         ranks = np.linspace(0, 1, n_knots)
-        curves += [(SMOOTH, _spline(trend)), (SMOOTH, _spline(ranks)), (ROUGH, _walk(n_knots))]
-    factors = [np.sqrt(start) * _standard(_at_units(units, f), shares) for start, f in curves]
+        curves |= {"spline": _spline(trend), "rank spline": _spline(ranks), "walk": _walk(n_knots)}
+    factors = {kind: _standard(_at_units(units, each), shares) for kind, each in curves.items()}
     single = np.eye(units.size)
     if units.repeats:
-        repeats = single[:, n_knots : n_knots + len(units.repeats)]
-        factors.append(np.sqrt(REPEATS) * _centred(repeats, shares))
+        factors["repeats"] = _centred(single[:, n_knots : n_knots + len(units.repeats)], shares)
     if units.has_gap:
-        factors.append(np.sqrt(GAP) * _centred(single[:, -1:], shares))
-    return tuple(factors)
+        factors["gap"] = _centred(single[:, -1:], shares)
+    return {kind: np.sqrt(STARTS[kind]) * factor for kind, factor in factors.items()}
 
 
 def _margin_factors(units: Units, shares: Array) -> tuple[Array, Array]:
@@ -109,7 +144,7 @@ def _margin_factors(units: Units, shares: Array) -> tuple[Array, Array]:
     bends = _standard(_at_units(units, _spline(np.linspace(0, 1, n_knots), 3)), shares)
     trend = _standard(_at_units(units, _trend(units, shares)[:, None]), shares)
     rough = _standard(_at_units(units, _walk(n_knots)), shares)
-    smooth = np.hstack([trend, np.sqrt(SMOOTH) * bends])
+    smooth = np.hstack([trend, np.sqrt(BENDS) * bends])
     if not units.has_gap:
         return rough, smooth
     gap = _centred(np.eye(units.size)[:, -1:], shares)

@@ -11,9 +11,10 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.tables.additive.evidence import Fitter, Solution, finished
+from dmelm.kernels.tables.additive.evidence import Fitter, Problem
 from dmelm.kernels.tables.additive.joining import FittedLayer, all_terms, side_by_side
-from dmelm.kernels.tables.additive.newton import Preconditioner, conjugate_gradients
+from dmelm.kernels.tables.additive.newton import conjugate_gradients
+from dmelm.kernels.tables.additive.solution import Solution
 from dmelm.kernels.tables.additive.units import TILE_ENTRIES, unit_matrix
 from dmelm.kernels.tables.losses import score_columns, target_columns
 
@@ -55,12 +56,7 @@ class Search:
         """Return the solution after this share of the step."""
         if self.step is None or self.dual_step is None:
             return self.solution
-        heights, duals = self.solution.heights, self.solution.duals
-        return replace(
-            self.solution,
-            heights=heights + length * self.step,
-            duals=duals + length * self.dual_step,
-        )
+        return self.solution.moved(self.step, self.dual_step, length)
 
 
 @dataclass(frozen=True)
@@ -124,11 +120,13 @@ def advanced(
     searches = [list(each.searches) for each in refinements]
     for output, (units, scores, targets) in enumerate(outputs):
         matrix = unit_matrix(solutions[output].terms, sample.rows)
+        priors = solutions[output].priors()
         for at, refinement in enumerate(refinements):
             if not (search := refinement.searches[output]).is_done:
                 sampled = refinement.weights(sample)
                 scaled = sampled * (weights[at, -1] / sampled.sum())
-                fitter = Fitter(search.solution, matrix, sample.targets[:, targets], scaled)
+                problem = Problem(matrix, sample.targets[:, targets], scaled)
+                fitter = Fitter(search.solution, priors, problem)
                 found = gradients[at][units, scores], masses[at][units, scores], weights[at][units]
                 searches[at][output] = _advanced(search, fitter, UnitSums(*found))
     return tuple(
@@ -149,16 +147,16 @@ def _advanced(search: Search, fitter: Fitter, sums: UnitSums) -> Search:
     residuals = gradient - fitter.solution.duals
 
     _, curvature = fitter.linearised(fitter.scores())
-    sampled = fitter.matrix.T @ curvature.diagonal
+    sampled = fitter.problem.matrix.T @ curvature.diagonal
     # A rare label may be missing from the sample. The factor ignores mere sampling noise.
     missed = np.maximum(sums.masses - 1.5 * sampled, 0)
-    precondition = Preconditioner(fitter.priors, fitter.roots(), sampled + missed)
+    precondition = fitter.preconditioner(sampled + missed)
     steps = conjugate_gradients(
-        fitter.matrix, curvature, precondition, residuals[:, None], SOLVING_STEPS, missed
+        fitter.problem.matrix, curvature, precondition, residuals[:, None], SOLVING_STEPS, missed
     )
     descent, dual_descent = steps[0][:, 0], steps[1][:, 0]
-    exact = Preconditioner(fitter.priors, fitter.roots(), sums.masses)
-    solution = finished(fitter.solution, exact, sums.weights / sums.weights[-1])
+    exact = fitter.preconditioner(sums.masses)
+    solution = fitter.solution.settled(exact, sums.weights / sums.weights[-1])
 
     following = Search(solution, gradient, descent, descent, dual_descent)
     if np.sum(residuals * descent) < LAST_GAIN * solution.freedoms.sum():

@@ -1,7 +1,7 @@
 """The units of the additive layer, and the sparse matrix of their values at some rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
@@ -83,7 +83,7 @@ class LabelUnits:
 Units = NumberUnits | LabelUnits
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Term:
     """The units of one variable, or the products of two variables' units.
 
@@ -94,7 +94,7 @@ class Term:
     variables: tuple[int, ...]
     first: Units
     second: Units | None = None
-    cells: Array | None = None
+    cells: Array | None = field(default=None, compare=False)
 
     @property
     def size(self) -> int:
