@@ -85,7 +85,8 @@ def _is_count(values: Array) -> bool:
 def _error(loss: Loss, terms: list[Term], problem: Problem, seed: int) -> float:
     """Return the mean logarithm of two leave-one-out errors of a fit without pairs.
 
-    The squared error looks at the large values, and Tweedie's deviance at the small ones too.
+    Users mostly judge by the squared error, so it counts most. Tweedie's deviance sees the small
+    values too.
     """
     fitter, _ = fit_main_effects(loss, terms, problem, resists_freaks(loss), seed)
     solution, scores, targets = fitter.settled(1), fitter.scores(), problem.targets
@@ -94,4 +95,4 @@ def _error(loss: Loss, terms: list[Term], problem: Problem, seed: int) -> float:
     means = np.maximum(loss.mean(scores - variances * pulls), 0.01 * np.median(targets))
     errors = [(targets - means)[:, 0] ** 2, TWEEDIE.deviance(TWEEDIE.link(means), targets)]
     totals = [problem.weights @ np.minimum(each, freak_limit(each)) for each in errors]
-    return float(np.mean(np.log(np.maximum(totals, 1e-300))))
+    return float(np.average(np.log(np.maximum(totals, 1e-300)), weights=[3, 1]))

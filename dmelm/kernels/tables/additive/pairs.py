@@ -1,6 +1,7 @@
 """Chooses the pairs of variables whose interaction the residuals show, and makes their terms."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -55,38 +56,42 @@ def choose_pairs(
 ) -> list[Pair]:
     """Return the pairs with the most evidence. `strengths` are the variables' own variances.
 
-    Part of each choice is taken out of the gradient, so that pairs which repeat it fall behind.
+    Where too many have evidence, part of each choice is taken out of the gradient, so that the
+    pairs which repeat it fall behind.
     """
     ranked = [at for at in np.argsort(-strengths, kind="stable") if variables[at].kind != WORDS]
     margins = {int(at): _margin(variables[at], rows) for at in ranked[:MAX_CANDIDATES]}
     candidates = list(combinations(sorted(at for at in margins if margins[at].size > 1), 2))
-    count = int(MAX_PAIRS / np.sqrt(len(residuals.gradient)))
+    count = math.ceil(MAX_PAIRS / np.sqrt(len(residuals.gradient)))
 
     def table_of(pair: tuple[int, int]) -> _PairTable:
         return _PairTable(margins[pair[0]], margins[pair[1]], residuals)
 
     # The more pairs are tried, the more evidence the best one has by chance.
     needed = 1 + np.log(max(len(candidates), 1)) / 2
+    judged = [table_of(pair).judged(pair) for pair in candidates]
+    admitted = {pair.variables: pair for pair in judged if pair.evidence > needed}
     # A pair's evidence mostly falls as others are chosen, so only the best is judged anew.
-    queue = sorted((-table_of(pair).evidence, pair) for pair in candidates)
+    queue = sorted((-pair.evidence, pair.variables) for pair in admitted.values())
     chosen: list[Pair] = []
-    while queue and len(chosen) < count and -queue[0][0] > needed:
-        _, pair = heapq.heappop(queue)
-        table = table_of(pair)
-        if queue and table.evidence < -queue[0][0]:
-            heapq.heappush(queue, (-table.evidence, pair))
-        elif table.evidence > needed:
-            chosen.append(Pair(pair, table.evidence, table.variance))
-            explained = TAKEN_SHARE * residuals.curvature * table.effects()
-            residuals = replace(residuals, gradient=residuals.gradient - explained)
-    return chosen
+    while len(admitted) > count > len(chosen):
+        _, best = heapq.heappop(queue)
+        table = table_of(best)
+        pair = table.judged(best)
+        if pair.evidence < -queue[0][0]:
+            heapq.heappush(queue, (-pair.evidence, best))
+            continue
+        chosen.append(replace(admitted[best], evidence=max(pair.evidence, needed)))
+        explained = TAKEN_SHARE * residuals.curvature * table.effects(pair.variance)
+        residuals = replace(residuals, gradient=residuals.gradient - explained)
+    return chosen or [admitted[pair] for _, pair in queue]
 
 
 def pair_term(variables: Sequence[Variable], pair: Pair, rows: Array, n_scores: int) -> Term | None:
     """Return a pair's term with any label first, or None if no two rows share one of its cells."""
     a, b = sorted(pair.variables, key=lambda at: variables[at].kind != LABEL)
     # Strong evidence can support fine detail.
-    n_knots = int(np.clip(7 * (pair.evidence / n_scores) ** 0.25, MIN_KNOTS, MAX_PAIR_KNOTS))
+    n_knots = int(np.clip(8 * (pair.evidence / n_scores) ** 0.25, MIN_KNOTS, MAX_PAIR_KNOTS))
     first = coarse_units_of(variables[a], rows, n_knots)
     second = coarse_units_of(
         variables[b], rows, int(np.clip(len(rows) // first.size // 4, 3, n_knots))
@@ -117,7 +122,7 @@ class _Margin:
 
 
 class _PairTable:
-    """The residuals summed over two variables' bins, with the pair's evidence and best variance.
+    """The residuals summed over two variables' bins.
 
     The products of the two variables' contrasts are taken to be orthogonal.
     """
@@ -130,20 +135,24 @@ class _PairTable:
             self._shape, self._down, self._across = (len(occupied), 1), None, None
         self._sums = self._summed(residuals.gradient, 1)
         self._masses = self._summed(residuals.curvature, 2)
-        self.evidence, self.variance = self._judged() if self._masses.any() else (0.0, 0.0)
 
-    def effects(self) -> Array:
+    def effects(self, variance: float) -> Array:
         """Return the pair's effect on each score and row."""
-        tables = self.variance * self._sums / (1 + self.variance * self._masses)
+        tables = variance * self._sums / (1 + variance * self._masses)
         tables = tables if self._down is None else self._down @ tables
         tables = tables if self._across is None else tables @ self._across.T
         effects = tables.reshape(len(tables), -1)[:, self._cells]
         # Products of correlated variables are far from orthogonal, and would overshoot.
         gain = np.sum(self._residuals.gradient * effects)
-        return np.asarray(min(gain / np.sum(self._residuals.curvature * effects**2), 1) * effects)
+        return np.asarray(
+            gain / (max(np.sum(self._residuals.curvature * effects**2), gain) or 1) * effects
+        )
 
-    def _judged(self) -> tuple[float, float]:
+    def judged(self, variables: tuple[int, int]) -> Pair:
+        """Return the pair of these variables, at the variance that has the most evidence."""
         is_seen = self._masses > 0
+        if not is_seen.any():
+            return Pair(variables, 0.0, 0.0)
         sums, masses = self._sums[is_seen], self._masses[is_seen]
         tried = PAIR_VARIANCES[:, None] / self._residuals.curvature.mean()
         # The variables' own terms have taken part of each sum, and the null shows how much is left.
@@ -154,7 +163,7 @@ class _PairTable:
         left = np.minimum((emphasis @ null**2 + lean) / (emphasis @ masses + lean), 1)
         spreads = 1 + tried * left[:, None] * masses
         evidence = np.sum(tried * sums**2 / spreads - np.log(spreads), axis=1) / 2
-        return float(evidence.max()), float(tried[evidence.argmax(), 0])
+        return Pair(variables, float(evidence.max()), float(tried[evidence.argmax(), 0]))
 
     def _summed(self, values: Array, power: int) -> Array:
         size = self._shape[0] * self._shape[1]
