@@ -118,6 +118,14 @@ def _print_line(name: str, value: str) -> None:
     typer.echo(printable(f"{name:<11} {value}").replace("\n", "\\n"))
 
 
+def print_export(summary: Mapping[str, Any]) -> None:
+    """Print an exported model's path, and a line for each of its inputs and outputs."""
+    _print_line("file", summary["output"])
+    for side in ("input", "output"):
+        for name, declared in summary[f"{side}s"].items():
+            _print_line(side, f"{name}: {declared}")
+
+
 def print_plan(name: str, plan: Mapping[str, Any]) -> None:
     """Print a step's memory plan as a table, with a line for each stage."""
     typer.echo(f"{name:<12}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")

@@ -182,6 +182,11 @@ def feature_axes(estimator: Estimator[Any]) -> tuple[Axis, ...]:
     return estimator._axes
 
 
+def preprocessor_of(estimator: Estimator[Any]) -> Estimator[Any] | None:
+    """Return the preprocessor that an estimator fitted for itself, if it was given a table."""
+    return estimator._preprocessor
+
+
 def wide_layer_of(estimator: Estimator[Any]) -> WideLayer | None:
     """Return the layer that makes a predictor's features of wide, mostly zero rows, if any."""
     return estimator._wide_layer

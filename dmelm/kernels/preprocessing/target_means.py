@@ -45,23 +45,27 @@ class TargetMeans:
         names = [tuple(self.factors[place].name for place in term) for term in self.terms]
         return [columns for columns in names for _ in range(self.means.shape[1])]
 
-    def by_column(self, features: Array) -> dict[str, Array]:
-        """Return these means' features for each column of labels that is a term by itself."""
-        by_term = np.split(features, len(self.terms), axis=1)
+    @property
+    def label_terms(self) -> dict[str, int]:
+        """The term's number, for each column of labels that is a term by itself."""
         return {
-            self.factors[term[0]].name: part
-            for term, part in zip(self.terms, by_term, strict=True)
-            if len(term) == 1 and not self.factors[term[0]].dates
+            self.factors[first].name: number
+            for number, (first, *others) in enumerate(self.terms)
+            if not (others or self.factors[first].dates)
         }
+
+    def by_column(self, features: Array) -> dict[str, Array]:
+        """Return these means' features for each of `label_terms`."""
+        by_term = np.split(features, len(self.terms), axis=1)
+        return {name: by_term[number] for name, number in self.label_terms.items()}
 
     def has_mean(self, name: str, cells: Any, spelling: Spelling) -> Array | None:
         """Return which of a column's labels have a mean, or None if it is no term by itself."""
-        for number, (first, *others) in enumerate(self.terms):
-            factor = self.factors[first]
-            if factor.name == name and not (others or factor.dates):
-                hashes = hashes_of([factor], pa.table({name: cells}), spelling, 1)
-                return places_in(self.keys, term_keys(hashes, (0,), number)) >= 0
-        return None
+        if (number := self.label_terms.get(name)) is None:
+            return None
+        factor = self.factors[self.terms[number][0]]
+        hashes = hashes_of([factor], pa.table({name: cells}), spelling, 1)
+        return places_in(self.keys, term_keys(hashes, (0,), number)) >= 0
 
     def places(self, table: Any, spelling: Spelling, first_row: int) -> Array:
         """Return the place among `keys` of each row's label in each term, or -1."""
