@@ -20,7 +20,7 @@ READING_KEYS = {
     "xlsx": ("array", "decimal", "header", "skip"),
     "parquet": ("decimal",),
     "npy": ("feature_axes",),
-    **dict.fromkeys(("zarr", "npz", "hdf5"), _OF_ARRAYS),
+    **dict.fromkeys(("zarr", "npz", "hdf5", "mtx"), _OF_ARRAYS),
 }
 
 

@@ -23,19 +23,16 @@ NO_COMPONENTS = Components(np.empty(0, np.intp), np.empty((0, 0)))
 
 
 def useful_components(
-    rows: sparse.csr_array, columns: UsedColumns, scales: Array, residuals: Array
+    rows: sparse.csr_array, columns: UsedColumns, scales: Array, residuals: Array, folds: Array
 ) -> Components:
     """Return as many leading components as help to predict the `residuals` of the scores."""
     found = _principal_components(rows[:: -(-rows.shape[0] // AXIS_ROWS)], columns, scales)
     judged = slice(None, None, -(-rows.shape[0] // JUDGED_ROWS))
     points = rows[judged][:, found.places] @ found.axes
-    # A repeated row would be predicted by its own copy.
-    points, firsts = np.unique(points.astype(np.float32), axis=0, return_index=True)
-    left = residuals[judged][firsts]
-    left = left - left.mean(axis=0)
+    left = residuals[judged] - residuals[judged].mean(axis=0)
     best, least = 0, float(np.sum(left**2))
     for count in sorted({min(count, points.shape[1]) for count in COUNTS_TRIED} - {0}):
-        error = _leave_one_out_error(points[:, :count].astype(np.float64), left)
+        error = _held_out_error(points[:, :count], left, folds[judged])
         if error < (1 - max(MIN_GAIN, LUCKY_ROWS / len(points))) * least:
             best, least = count, error
     return Components(found.places, found.axes[:, :best]) if best else NO_COMPONENTS
@@ -56,11 +53,16 @@ def _principal_components(
     return Components(columns.places[widest], axes * signs / scales[widest, None])
 
 
-def _leave_one_out_error(points: Array, targets: Array) -> float:
+def _held_out_error(points: Array, targets: Array, folds: Array) -> float:
     """Return the squared error of a Gaussian kernel ridge whose length is the points' radius."""
     points = points - points.mean(axis=0)
     norms = squared_norms(points)
     squares = np.maximum(norms[:, None] + norms - 2 * points @ points.T, 0)
     kernel = np.exp(-squares / (norms.mean() or 1.0))
     inverse = np.linalg.inv(kernel + RIDGE * np.eye(len(points)))
-    return float(np.sum((inverse @ targets / inverse.diagonal()[:, None]) ** 2))
+    duals, error = inverse @ targets, 0.0
+    for fold in np.unique(folds):
+        rows = folds == fold
+        # These are the fold's residuals under the fit to all other rows.
+        error += float(np.sum(np.linalg.solve(inverse[np.ix_(rows, rows)], duals[rows]) ** 2))
+    return error

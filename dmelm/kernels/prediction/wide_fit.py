@@ -37,22 +37,28 @@ class WideFit:
 
 
 def fit_wide_layer(
-    sample: Sample, earlier: WideLayer | None, coding: Coding, cross_fit: bool, is_new: bool
+    sample: Sample,
+    earlier: WideLayer | None,
+    coding: Coding,
+    cross_fit: bool,
+    is_new: bool,
+    expects_more: bool,
 ) -> WideFit:
     """Return a layer that has learnt from the sample's sparse rows, after any `earlier` ones.
 
     Earlier rows count through a penalty on moving each coefficient. With `cross_fit`, each fold's
     features come from a layer that has learnt from the other folds alone. A layer that `is_new`
-    feeds no network yet, and so may get components.
+    feeds no network yet, and so may get components. If it `expects_more` batches, a small
+    first one does not choose the ridge for them all.
     """
     rows = sparse.csr_array(sample.rows, dtype=np.float64)
     weights = coding.weigh(sample.targets, sample.weights)
-    if not weights.any():
+    if not (used := weights > 0).any():
         assert earlier is not None
         return WideFit(earlier, replace(sample, rows=earlier(rows)))
     targets = _signed(coding.targets, sample.targets)
     folds = np.minimum(sample.split_keys * N_FOLDS, N_FOLDS - 1).astype(np.intp)
-    found = wide_columns.described_columns(rows[weights > 0])
+    found = wide_columns.described_columns(rows[used])
     known = [] if earlier is None else [earlier.columns]
     columns = wide_columns.commonest_columns([*known, found], rows.shape[1], targets.shape[1])
     found = wide_columns.restricted(found, columns.places)
@@ -74,7 +80,9 @@ def fit_wide_layer(
     )
     penalties, fits = layer.state.precisions[np.r_[moving, -1]], dict[int, Array]()
     if earlier is None:
-        factor, fits = _tuned_ridge(problem, coding.targets, weights, penalties, folds)
+        factor = float(weights[used].mean())
+        if used.sum() >= TUNING_ROWS or not expects_more:
+            factor, fits = _tuned_ridge(problem, coding.targets, weights, penalties, folds)
         penalties, state = (
             factor * penalties,
             replace(layer.state, ridge=factor * layer.state.ridge),
@@ -88,11 +96,11 @@ def fit_wide_layer(
                 wide_columns.column_scales(found, layer.state.unit),
                 problem.misses(scores),
             )
-            components = useful_components(rows[weights > 0], found, scales, left[weights > 0])
+            components = useful_components(rows[used], found, scales, left[used], folds[used])
             layer = replace(layer, components=components)
         features = replace(sample, rows=layer.beside_components(scores, rows))
     solved = problem.solve(weights, penalties, start)
-    precisions = penalties + problem.curvatures(weights * problem.active_shares(solved))
+    precisions = problem.precisions(solved, weights, penalties)
     return WideFit(_updated(layer, moving, solved, offsets, precisions), features)
 
 

@@ -43,11 +43,14 @@ class LinearProblem:
         left = self.targets - scores
         return np.asarray(left * (left * self.targets > 0) if self.has_margins else left)
 
-    def active_shares(self, coefficients: Array) -> Array:
-        """Return the share of each row's targets that pull on the coefficients."""
-        if not self.has_margins:
-            return np.ones(len(self.targets))
-        return np.asarray(np.mean(self.misses(self.rows @ coefficients) != 0, axis=1))
+    def precisions(self, coefficients: Array, weights: Array, penalties: Array) -> Array:
+        """Return the penalty on moving each coefficient that stands in for these rows later on."""
+        if self.has_margins:
+            # A score beyond its margin holds no coefficient in place.
+            weights = weights * np.mean(self.misses(self.rows @ coefficients) != 0, axis=1)
+        # A row tells little about one coefficient while its other coefficients are uncertain.
+        doubts = self.rows.power(2) @ (1 / (penalties + self.curvatures(weights)))
+        return penalties + self.curvatures(weights / (1 + weights * doubts))
 
     def solve(self, weights: Array, penalties: Array, start: Array) -> Array:
         """Return the coefficients, of shape (n_columns, n_targets)."""

@@ -28,6 +28,7 @@ from dmelm.kernels.prediction.wide_solver import TARGETS_AT_ONCE
 from dmelm.kernels.randomness import uniform_at
 from dmelm.kernels.sample import Sample, join_samples
 from dmelm.kernels.sparse_rows import canonical, content_hashes
+from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
 from dmelm.stages.preprocessing.folds import split_keys
@@ -74,15 +75,16 @@ def narrow_table(
     rows = table.rows
     if rows.n_columns > MAX_NARROW_COLUMNS:
         store = store if rows.fingerprint else WorkStore()
+        expects_more = isinstance(spec, PredictorSpec) and spec.expects_more
         splitter = Splitter(spec.by_time, rows.n_rows, 0, spec.seed)
         found = _surveyed(table, splitter, store)
         if is_wide(rows.n_columns, found.sample.rows.mean()):
-            coding = found.coding(table.targets.ndim == 1, spec.class_weight, classes is None)
+            coding = found.coding(table.targets.ndim == 1, spec.class_weight, not expects_more)
             if classes is not None and isinstance(coding.targets, Labels):
                 lists = [classes] if coding.targets.n_outputs == 1 else classes
                 expected = [Classes.of(np.unique(labels)) for labels in lists]
                 coding = _label_coding(coding.targets.joined(expected)[0], spec)
-            return _learnt(table, splitter, found, coding, None, store)
+            return _learnt(table, splitter, found, coding, None, store, expects_more)
     return replace(table, rows=as_rows(rows)), None
 
 
@@ -105,7 +107,7 @@ def narrow_batch(
                     f"{label!r} is new; start again, and give partial_fit all labels as classes="
                 )
         coding = _label_coding(layer.targets, spec)
-    return _learnt(table, splitter, found, coding, shared(layer), WorkStore())
+    return _learnt(table, splitter, found, coding, shared(layer), WorkStore(), True)
 
 
 def network_rows(layer: WideLayer | None, rows: Rows) -> Rows:
@@ -172,6 +174,7 @@ def _learnt(
     coding: Coding,
     earlier: Delayed | None,
     store: WorkStore,
+    expects_more: bool,
 ) -> tuple[Table, WideLayer]:
     """Return the last shard's features and the layer. Each shard takes one pass."""
     runner, n_rows = table.rows.runner, table.rows.n_rows
@@ -190,11 +193,13 @@ def _learnt(
         drawing = table.per_batch(partial(taking, shard), splitter)
         rows = drawing.reduce(runner, "non-zeros", join_samples)
         settings = {"cross_fit": shard == n_shards - 1, "is_new": earlier is None}
-        return task(fit_wide_layer, rows, layer, coding=coding, **settings)
+        return task(
+            fit_wide_layer, rows, layer, coding=coding, expects_more=expects_more, **settings
+        )
 
     latest = earlier
     for shard in range(n_shards):
-        about = (table.rows.fingerprint, splitter, coding, n_shards, shard)
+        about = (table.rows.fingerprint, splitter, coding, n_shards, shard, expects_more)
         work = store.get_or_compute(WIDE_LAYER, about, partial(fitting, shard, latest))
         [work] = runner.persist_stage("linear layer", [work])
         latest = work.value.layer
