@@ -8,6 +8,7 @@ from typing import Any
 from dmelm.engine.running import Capacity, Runner
 from dmelm.errors import InputError, without_secrets
 from dmelm.estimators import family
+from dmelm.estimators.assessing import assess_last_fit
 from dmelm.estimators.base import fitted_record, wide_layer_of
 from dmelm.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from dmelm.estimators.predicting import check_split, last_fit, predictor_spec
@@ -131,7 +132,11 @@ class FitJob(RunJob):
 
         fit, census = last_fit(self.estimator)
         held_out, rules = validate(fit, store), features.rules
+        if isinstance(fit, PredictorFit):
+            # `Regressor` and `Classifier` assess their own fits.
+            assess_last_fit(self.estimator, rules)
         summary |= self._describe(census) | {
+            **getattr(self.estimator, "findings_", {}),
             "task": task.name,
             "targets": list(map(without_secrets, self.targets)),
             "split": step.split,
