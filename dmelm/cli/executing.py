@@ -6,7 +6,8 @@ from dmelm.cli.cluster import connected, known_capacity, sized_for
 from dmelm.cli.messages import print_json, print_plan, print_summary, say, stderr
 from dmelm.cli.options import Flags
 from dmelm.cli.progress import showing_progress
-from dmelm.engine.running import Runner
+from dmelm.engine.host import release_free_memory
+from dmelm.engine.running import Runner, StageProgress, watching
 from dmelm.jobs.settings import Cluster, Invocation, Workflow, checked
 from dmelm.jobs.summary import logging_to
 from dmelm.jobs.workflow import Steps, read_workflow, with_files_in
@@ -34,6 +35,12 @@ def run_file(path: str, cluster: Flags, how: Invocation) -> None:
         print_json({"steps": summaries})
 
 
+def _free_after_stage(progress: StageProgress) -> None:
+    # A quick stage has freed little, and the next one would only have to fault it in again.
+    if progress.finished and progress.seconds > 0.1:
+        release_free_memory()
+
+
 def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Flags]:
     """Return each step's summary. What cannot fit is refused before a cluster is started for it."""
     dry_run, as_json = how.dry_run, how.as_json
@@ -43,7 +50,7 @@ def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Fla
     summaries = {}
     if plans is None or not dry_run:
         log = logging_to(say) if how.verbose else nullcontext()
-        with connected(cluster), showing_progress(stderr), log:
+        with connected(cluster), showing_progress(stderr), log, watching(_free_after_stage):
             plans = steps.plans(Runner().capacity()) if plans is None else plans
             for name, summary in () if dry_run else steps.run():
                 summaries[name] = summary

@@ -1,5 +1,7 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and giving back what it has freed."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -28,3 +30,9 @@ def memory_limit() -> int:
                     int((GROUPS / controller / folder / LIMIT_FILES[controller]).read_text())
                 )
     return min(limits)
+
+
+def release_free_memory() -> None:
+    """Return freed memory to the system. glibc keeps it for each thread that once used it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -7,7 +7,6 @@ from typing import Any
 import dask.array as da
 from dask.delayed import Delayed
 
-from dmelm.engine.apply import lazily_applied
 from dmelm.engine.rows import Rows, as_rows
 from dmelm.engine.running import Runner, task
 from dmelm.engine.sample import gather_sample
@@ -161,14 +160,12 @@ def measure_recall(run: Embedded, sample: Delayed) -> tuple[float, int]:
     """
     manifold, runner = fitted_record(run.model), run.rows.runner
     measured = run.points if manifold.correction else run.rows
-    rows, points = (complete_rows(part, run.store)[0] for part in (measured, run.points))
-    held: Delayed | None = run.held
+    rows, [coordinates], _ = complete_rows(measured, run.store, beside=[run.read("embedding")])
     if is_too_large(rows):
-        samples = (sample if measured is run.points else run.sample(measured), sample)
-        found = runner.fetch(*(part.rows for part in samples))
-        rows, points = (as_rows(part, keep_sparse=True) for part in found)
-        held = None
-    coordinates = lazily_applied(run.manifold, points, held)
+        drawn = sample if measured is run.points else run.sample(measured)
+        placed = task(Manifold.__call__, run.held, sample.rows)
+        found, placed = runner.fetch(drawn.rows, placed)
+        rows, coordinates = as_rows(found, keep_sparse=True), as_rows(placed).array
     return recall_of(rows, manifold.embedder.projection, coordinates), rows.n_rows
 
 

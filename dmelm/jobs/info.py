@@ -102,7 +102,7 @@ def _faults(folder: RunFolder, with_work: bool = True) -> Iterator[str]:
                 yield from (fault for *_, fault in Output(path).coordinate_faults())
             elif is_folder(path):
                 verify_record(path)
-            elif path.suffix == ".parquet" and has_seals and not matches_seal(path):
+            elif path.suffix in (".parquet", ".npy") and has_seals and not matches_seal(path):
                 yield f"{path} is damaged"
         except DamagedError as error:
             yield str(error)

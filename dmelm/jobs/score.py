@@ -2,7 +2,6 @@
 
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,10 +23,14 @@ from dmelm.jobs.fit import find_weight
 from dmelm.jobs.plan import log_plan
 from dmelm.jobs.stored import StoredModelJob
 from dmelm.jobs.workers import require_visible
-from dmelm.kernels.arrays import rms_radius
 from dmelm.kernels.embedding.quality import validation_neighbors
 from dmelm.kernels.prediction.measures import decisions_from
 from dmelm.stages.drift.watching import deferring_drift
+from dmelm.stages.embedding.scored_rows import (
+    in_model_metric,
+    n_scored_rows,
+    relative_inverse_error,
+)
 from dmelm.stages.prediction.table import as_table
 from dmelm.stages.prediction.validation import evaluate
 from dmelm.stages.preprocessing.task import spelled_as
@@ -36,8 +39,6 @@ from dmelm.storage.inputs.files import has_known_suffix
 from dmelm.storage.paths import absolute, scratch_beside
 from dmelm.storage.run_folder import RunFolder
 from dmelm.storage.work import WorkStore
-
-SCORED_ROWS = 5000
 
 
 class ScoreJob(StoredModelJob):
@@ -123,14 +124,13 @@ class ScoreJob(StoredModelJob):
     def _embedding_scores(self, model: ManifoldELM, features: Rows, y: Any) -> dict[str, Any]:
         """Return `metrics` on one sample. Targets are taken as the true coordinates."""
         arrays = [features.array] if y is None else [features.array, y]
-        rows, *truth = gather_together(Runner(), "sample", arrays, SCORED_ROWS, seed=0)
+        size = n_scored_rows(features.n_columns)
+        rows, *truth = gather_together(Runner(), "sample", arrays, size, seed=0)
         manifold = fitted_record(model)
         coordinates, trust = manifold(rows), manifold.trust(rows)
-        returned = replace(manifold, correction=None).rows_at(coordinates)
-        misses = np.linalg.norm(returned - rows, axis=1)
         # Neighbours are those that the model saw, so columns are scaled as it scales them.
-        scaled = replace(fitted_record(model).embedder.projection, axes=None)(rows)
-        n_neighbors = validation_neighbors(len(rows))
+        scaled = in_model_metric(manifold, rows)
+        n_neighbors = validation_neighbors(len(scaled))
         estimates = {
             measure.__name__: measure(scaled, coordinates, n_neighbors=n_neighbors)
             for measure in (
@@ -143,13 +143,13 @@ class ScoreJob(StoredModelJob):
         distortions = metrics.local_distortion(scaled, coordinates, n_neighbors=n_neighbors)
         estimates["local_distortion"] = metrics.mean_of(distortions)
         estimates["trust"] = metrics.mean_of(trust)
-        scores = {"inverse_error": float(np.sqrt(np.mean(misses**2)) / rms_radius(rows))}
+        scores = {"inverse_error": relative_inverse_error(manifold, rows, coordinates)}
         if truth:
-            columns = truth[0].reshape(len(rows), -1)
+            columns = truth[0].reshape(len(scaled), -1)
             estimates["procrustes_error"] = metrics.procrustes_error(columns, coordinates)
             scores["affine_r2"] = float(metrics.affine_r2(columns, coordinates).mean())
         return {
-            "n_scored_rows": len(rows),
+            "n_scored_rows": len(scaled),
             "scores": {name: float(value) for name, value in estimates.items()} | scores,
             "standard_errors": {name: value.standard_error for name, value in estimates.items()},
         }

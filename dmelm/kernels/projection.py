@@ -137,7 +137,8 @@ def centring(
     """Return a projection that keeps every column."""
     n_rows, n_columns = sample.shape
     plain = Projection(np.zeros(n_columns), None, None, unit_rows, balance)
-    parts = (plain.uncentred(sample[span]) for span in tiles(n_rows, n_columns // 8, min_rows=64))
+    row_values = sample.nnz // n_rows if sparse.issparse(sample) else n_columns
+    parts = (plain.uncentred(sample[span]) for span in tiles(n_rows, row_values // 8, min_rows=64))
     mean = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0) / n_rows
     centred = replace(plain, mean=mean)
     if not standardize:

@@ -121,12 +121,17 @@ def read_bytes(path: UPath) -> bytes | None:
 
 
 def write_text(path: UPath, text: str) -> None:
+    """Write a file of UTF-8 text, whole or not at all."""
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: UPath, content: bytes) -> None:
     """Write a file, whole or not at all."""
     if is_url(path):
         require_writable(path)
-        retried(path, path.fs.pipe_file, path.path, text.encode())
+        retried(path, path.fs.pipe_file, path.path, content)
     else:
-        write_local_file(Path(path.path), text.encode())
+        write_local_file(Path(path.path), content)
 
 
 def write_local_file(path: Path, content: bytes | memoryview) -> None:

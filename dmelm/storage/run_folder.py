@@ -168,7 +168,7 @@ class RunFolder:
         publication.commit(results | {SUMMARY_NAME: last}, removals)
 
         def is_obsolete(name: str) -> bool:
-            is_bulky = CHECKPOINT_MARK in name or name.startswith("parsed-")
+            is_bulky = CHECKPOINT_MARK in name or name.startswith(("parsed-", "projected-"))
             return is_bulky and name.removesuffix(SEAL_SUFFIX) not in summary["work"]
 
         publication.tidy(is_obsolete)

@@ -85,7 +85,7 @@ def timed(function, repeats=1):
 
 
 @contextmanager
-def peak_memory():
+def peak_memory(with_self=True):
     """Yield a dict of peak resident bytes: of this process and each descendant, and of "all"."""
     peaks, stop = {}, threading.Event()
 
@@ -94,7 +94,8 @@ def peak_memory():
         for turn in count():
             # Listing processes is slow enough to show in the timings.
             if turn % 20 == 0:
-                processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+                processes = psutil.Process().children(recursive=True)
+                processes += [psutil.Process()] if with_self else []
             now = {}
             for process in processes:
                 with suppress(psutil.NoSuchProcess):

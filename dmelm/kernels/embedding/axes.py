@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.balance import Balance
@@ -96,10 +96,7 @@ def axes_of_sample(sample: Sample, settings: AxesSettings, project: bool) -> Pri
 def first_measuring(sample: Sample, sums: ColumnSums | None, settings: AxesSettings) -> Measuring:
     """Return how the first pass measures all rows. With their `sums`, it may leave columns out."""
     rows, balance, limit, _ = _without_outliers(sample, settings)
-    if sparse.issparse(rows) and balance is None:
-        centred = Projection(np.zeros(rows.shape[1]), None, None, settings.cosine)
-    else:
-        centred = centring(rows, False, settings.cosine, balance)
+    centred = centring(rows, False, settings.cosine, balance)
     columns = None
     if sums is not None and (balance is None or settings.max_features):
         weights = 1.0 if balance is None else (balance.weights / balance.spreads) ** 2

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import squareform
 
 from dmelm.kernels.arrays import Array, dense, tiles
 from dmelm.kernels.embedding.outliers import NO_OUTLIERS, OutlierLimit, Outliers
@@ -15,19 +18,20 @@ from dmelm.kernels.projection import Projection
 
 # Tall enough that adding up each tile's product costs little beside forming it.
 TILE_ROWS = 1024
-# Sums differ in their last digit with the blocks, and t-SNE magnifies any difference. So an array
-# is rounded to this step times its size, which leaves one chance in a thousand that an entry lies
-# too near a boundary. The square root keeps boundaries away from the fractions of integer data.
-STEP_PER_ENTRY = math.sqrt(3) * 2.0**-45
+# Sums differ in their last digits with the blocks, and t-SNE magnifies any difference. So they are
+# rounded: a column's mean and variance to the first step, and a matrix to the second times its
+# size. That leaves about one chance in a thousand that some entry lies too near a boundary. The
+# square root keeps the boundaries away from the fractions that integer data gives.
+COLUMN_STEP, STEP_PER_ENTRY = math.sqrt(3) * 2.0**-20, math.sqrt(3) * 2.0**-42
 
 
 @dataclass(frozen=True)
 class Measuring:
     """How a pass measures the rows: which it leaves out, and what it multiplies them by.
 
-    `centred` has no scale and no axes. Its mean is a guess, which keeps the sums from cancelling,
-    and zero for sparse rows. The products are those of `columns`, or of all columns. With a `basis`
-    of shape (columns, k), they are the covariance times that basis.
+    `centred` has no scale and no axes. Its mean is a guess, which keeps the sums from cancelling.
+    The products are those of `columns`, or of all columns. With a `basis` of shape (columns, k),
+    they are the covariance times that basis.
     """
 
     centred: Projection
@@ -43,7 +47,10 @@ class Measuring:
 
 @dataclass(frozen=True)
 class Products:
-    """Sums about the guessed mean: (2, all columns) of values and squares, and `cross` products."""
+    """Sums about the guessed mean: (2, all columns) of values and squares, and `cross` products.
+
+    With no basis, `cross` holds only the products above the diagonal, as SciPy's `squareform` does.
+    """
 
     n_rows: int
     sums: Array
@@ -84,7 +91,10 @@ def block_products(start: int, block: Any, measuring: Measuring) -> Products:
     if len(outliers.positions):
         block = block[np.delete(np.arange(block.shape[0]), outliers.positions - start)]
     summing = _sparse_products if sparse.issparse(block) else _dense_products
-    return Products(block.shape[0], *summing(block, centred, measuring), outliers)
+    sums, cross = summing(block, centred, measuring)
+    if measuring.basis is None:
+        cross = squareform(cross, checks=False)
+    return Products(block.shape[0], sums, cross, outliers)
 
 
 def _dense_products(block: Array, centred: Projection, measuring: Measuring) -> tuple[Array, Array]:
@@ -100,19 +110,28 @@ def _dense_products(block: Array, centred: Projection, measuring: Measuring) -> 
 
 
 def _sparse_products(block: Any, centred: Projection, measuring: Measuring) -> tuple[Array, Array]:
-    block = centred.uncentred(block)
-    sums = sums_and_squares(block)
+    block, mean, n_rows = centred.uncentred(block), centred.mean, block.shape[0]
+    totals, squares = sums_and_squares(block)
+    sums = np.array([totals - n_rows * mean, squares - mean * (2 * totals - n_rows * mean)])
+    # Less than this is the rounding of a constant column.
+    sums[:, sums[1] <= 1e-12 * squares] = 0
+
     block = block if measuring.columns is None else block[:, measuring.columns]
+    mean, totals = mean[measuring.chosen], totals[measuring.chosen]
     if measuring.basis is not None:
-        return sums, block.T @ (block @ measuring.basis)
+        scores = block @ measuring.basis - mean @ measuring.basis
+        return sums, block.T @ scores - np.outer(mean, scores.sum(axis=0))
     if block.nnz <= MAX_SPARSE_DENSITY * math.prod(block.shape):
-        return sums, dense(block.T @ block)
-    parts = (dense(block[span]) for span in tiles(*block.shape, min_rows=2 * TILE_ROWS))
-    products = (tile.T @ tile for tile in parts)
-    cross = next(products)
-    for product in products:
-        cross += product
-    return sums, cross
+        cross = dense(block.T @ block)
+        cross -= np.column_stack([totals, mean]) @ np.vstack([mean, totals - n_rows * mean])
+        return sums, cross
+    parts = tiles(*block.shape, min_rows=2 * TILE_ROWS)
+    return sums, reduce(iadd, (_centred_square(dense(block[span]), mean) for span in parts))
+
+
+def _centred_square(tile: Array, mean: Array) -> Array:
+    tile -= mean
+    return np.asarray(tile.T @ tile)
 
 
 def covariance_of(products: Products, measuring: Measuring, standardize: bool) -> Covariance:
@@ -121,16 +140,20 @@ def covariance_of(products: Products, measuring: Measuring, standardize: bool) -
     mean, variances = measuring.centred.mean + offsets, squares - offsets**2
     # Less than this is the rounding of a constant column.
     variances[variances <= np.maximum(1e-12 * squares, 1e-24 * mean**2)] = 0
-    variances = _rounded(variances, variances)
+    variances = _rounded(variances, COLUMN_STEP, variances)
     deviations = np.sqrt(variances)
-    mean = np.where(deviations > 0, _rounded(mean, deviations), mean)
+    mean = np.where(deviations > 0, _rounded(mean, COLUMN_STEP, deviations), mean)
     scale = np.where(deviations > 0, deviations, 1.0) if standardize else None
 
     basis, matrix = measuring.basis, products.cross / products.n_rows
+    if basis is None:
+        matrix = squareform(matrix)
+        np.fill_diagonal(matrix, squares[measuring.chosen])
     offsets, deviations = offsets[measuring.chosen], deviations[measuring.chosen]
     matrix -= np.outer(offsets, offsets if basis is None else offsets @ basis)
     spreads = deviations if basis is None else np.sqrt(np.abs(basis * matrix).sum(axis=0))
-    matrix = _rounded(matrix, deviations[:, None], spreads)
+    step = STEP_PER_ENTRY * matrix.size
+    matrix = _rounded(matrix, step, deviations[:, None], spreads)
     if scale is not None:
         divisors = scale[measuring.chosen]
         matrix /= divisors[:, None]
@@ -140,14 +163,18 @@ def covariance_of(products: Products, measuring: Measuring, standardize: bool) -
             basis = basis * divisors[:, None]
         deviations = deviations / divisors
     centred = replace(measuring.centred, mean=mean, scale=scale)
-    return Covariance(centred, deviations**2, matrix, basis, STEP_PER_ENTRY * matrix.size)
+    return Covariance(centred, deviations**2, matrix, basis, step)
 
 
-def _rounded(values: Array, *scales: Array) -> Array:
-    """Return the values rounded relative to the product of `scales`, and 0 where a scale is 0."""
-    steps = np.array(STEP_PER_ENTRY * values.size)
+def _rounded(values: Array, step: float, *scales: Array) -> Array:
+    """Return the values rounded to `step` times the product of `scales`, or 0 where that is 0."""
+    steps = np.array(step)
     for scale in scales:
         # A power of two near the scale does not depend on the scale's own last digits.
         steps = steps * np.where(scale > 0, np.ldexp(0.5, np.frexp(math.sqrt(2) * scale)[1]), 0)
-    multiples = np.divide(values, steps, out=np.zeros_like(values), where=steps > 0)
-    return np.asarray(np.rint(multiples, out=multiples) * steps + 0.0)
+    rounded = np.divide(values, steps, out=np.zeros_like(values), where=steps > 0)
+    np.rint(rounded, out=rounded)
+    rounded *= steps
+    # Adding zero turns -0.0 into 0.0.
+    rounded += 0.0
+    return np.asarray(rounded)

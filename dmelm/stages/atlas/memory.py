@@ -15,8 +15,8 @@ def marker_bytes(
     """Return the most bytes of the moments of these rows, which are sparse if the rows are."""
     if values_per_row is None:
         return 4 * 8 * n_clusters * n_columns
-    # Three matrices, in which an entry has a value and a column. A row has two values for each.
-    return 3 * 12 * min(n_clusters * n_columns, n_rows * values_per_row // 2)
+    # An entry has three sums and a column. A row takes two values for each of its non-zeros.
+    return (3 * 8 + 4) * min(n_clusters * n_columns, n_rows * values_per_row // 2)
 
 
 def max_groups(n_rows: int, n_columns: int) -> int:

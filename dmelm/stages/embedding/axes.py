@@ -54,7 +54,8 @@ def _from_all_rows(rows: Rows, drawn: Drawn, settings: AxesSettings, store: Work
         )
         [(width, n_products)] = runner.fetch(task(_product_shape, measuring))
         log.info("the principal axes come from %d of %d columns", width, rows.n_columns)
-        size, held = 8 * (width * n_products + 2 * rows.n_columns), 0.0
+        n_values = width * n_products if n_products < width else width**2 // 2
+        size, held = 8 * (n_values + 2 * rows.n_columns), 0.0
         for number in range(1, MAX_PASSES + 1):
             summing = Pass(block_products, rows.array, measuring)
             about = (drawn.sample.key, settings, number)

@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from scipy import sparse
 
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
@@ -15,7 +16,7 @@ from dmelm.engine.running import shared, task
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.atlas.groupings import grouping_moments
 from dmelm.kernels.atlas.markers import ClusterMoments, Markers, rank_markers
-from dmelm.kernels.atlas.sparse_markers import SparseSums, rank_sparse_markers
+from dmelm.kernels.atlas.sparse_markers import SparseSums, rank_sparse_markers, sparse_sums
 from dmelm.kernels.embedding.strata import ColumnKey, as_labels, label_codes
 from dmelm.model.embedding import Manifold
 from dmelm.stages.atlas.memory import marker_bytes, max_groups
@@ -92,6 +93,9 @@ def _sums(
     if not columns:
         return GroupSums((), trust)
     groupings = [label_codes(*pair) for pair in zip(map(as_labels, columns), labels, strict=True)]
+    if sparse.issparse(block):
+        pairs = zip(groupings, map(len, labels), strict=True)
+        return GroupSums(tuple(sparse_sums(block, *pair) for pair in pairs), trust)
     if np.ma.isMaskedArray(block):
         is_skipped = np.ma.getmaskarray(block).all(axis=1)
         groupings = [np.where(is_skipped, -1, groups) for groups in groupings]

@@ -15,7 +15,7 @@ from dmelm.model.embedding import Manifold
 from dmelm.storage.records import digest
 from dmelm.storage.work import Stage, WorkStore
 
-PROJECTED = Stage("projected", np.ndarray)
+PROJECTED = Stage("projected")
 
 
 @dataclass(frozen=True)
