@@ -11,6 +11,7 @@ from dmelm.engine.apply import apply_to_rows
 from dmelm.engine.rows import is_lazy
 from dmelm.errors import InputError
 from dmelm.estimators import parameters
+from dmelm.estimators.assessing import assess_last_fit
 from dmelm.estimators.base import attach_preprocessor, note_columns
 from dmelm.estimators.predicting import (
     BasePredictor,
@@ -122,8 +123,10 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         # Curves of each class's score in every other class would cost much, and add nothing.
         is_network = self._wide_layer and is_classifier(self) and not spec.additive
         variables = () if is_network else rules.variables
-        self._last_fit = fit_table_model(table, variables, rules.n_plain, spec, store)
-        self._state = self._last_fit.model
+        self._last_fit = fit_table_model(
+            table, variables, rules.n_plain, spec, store, rules.sources
+        )
+        assess_last_fit(self, X.rules)
         if preprocessor is None:
             self._profile = input_profile(X, self._last_fit.coded.sampled_rows, self.n_features_in_)
         else:
@@ -210,17 +213,13 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         """Return each column's importance at the place of its first feature, and 0 elsewhere."""
         model = self._fitted
         if self._wide_layer is not None:
-            shares = model.importances if model.variables else model.network.importances
-            return self._wide_layer.shares(shares)
+            return self._wide_layer.shares(model.importances)
         firsts = {variable.column: variable.features[0] for variable in reversed(model.variables)}
         places = [firsts[column] for column in model.columns]
         return np.bincount(places, model.importances, n_features)
 
     def _substitutes(self) -> Substitutes | None:
-        if self._wide_layer is not None:
-            means = self._wide_layer.means()
-        else:
-            means = self._fitted.network.machines[0].design.stack.scaling.mean
+        means = self._wide_layer.means() if self._wide_layer else self._fitted.means
         return Substitutes(means, self._shares_by_feature(len(means)))
 
     def __sklearn_tags__(self) -> Any:

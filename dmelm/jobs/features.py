@@ -68,6 +68,7 @@ class Features:
         places = self._options.chosen(source.names)
         self.names = [source.names[place] for place in places]
         self.width, self.n_candidates = len(self.names), 0
+        self.likely_rules: Rules | None = None
         if isinstance(source, TableInput):
             options = narrowed_options(source.dataset(), places, self._options)
             # The first rows give a guess for the memory plan. Later ones may differ.
@@ -127,5 +128,6 @@ class Features:
         return self.input.shape(self.width, self.preprocessor is not None)
 
     def _count(self, rules: Rules) -> None:
+        self.likely_rules = rules
         self.width = self.input.feature_width = max(rules.width, 1)
         self.n_candidates = len(candidates(rules, self._options)) if self._options.encodes else 0

@@ -99,7 +99,6 @@ class FitJob(RunJob):
 
     def plan(self, capacity: Capacity) -> dict[str, Any]:
         spec = self._spec()
-        spec = spec.network if isinstance(spec, TableSpec) else spec
         has_groups = bool(self.split_by) and not self.split.by_time
         return prediction_plan(self.features, spec, self.n_targets, has_groups, capacity)
 

@@ -16,7 +16,10 @@ from dmelm.stages.embedding.spec import ManifoldSpec
 from dmelm.stages.prediction.plan import TableShape, plan_predictor
 from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.wide import narrowing_needs
+from dmelm.stages.preprocessing.columns import plain_rules
 from dmelm.stages.preprocessing.encoding import encoding_needs
+from dmelm.stages.tables.plan import plan_table
+from dmelm.stages.tables.spec import TableSpec
 from dmelm.storage.inputs.source import BLOCK_VALUES
 
 BLOCK_SIZES = tuple(BLOCK_VALUES >> halvings for halvings in range(5))
@@ -39,17 +42,27 @@ def embedding_plan(
 
 
 def prediction_plan(
-    features: Features, spec: PredictorSpec, n_targets: int, has_groups: bool, capacity: Capacity
+    features: Features,
+    spec: PredictorSpec | TableSpec,
+    n_targets: int,
+    has_groups: bool,
+    capacity: Capacity,
 ) -> Plan:
-    def needs(spec: PredictorSpec) -> list[Need]:
+    def needs(spec: PredictorSpec | TableSpec) -> list[Need]:
         blocks = features.blocks()
         encoding = encoding_needs(blocks, features.n_candidates) if features.n_candidates else []
         narrowing, blocks = narrowing_needs(blocks, n_targets)
         shape = TableShape(blocks, n_targets, has_groups)
-        return [*encoding, *narrowing, *plan_predictor(shape, spec, capacity).needs]
+        if isinstance(spec, PredictorSpec):
+            return [*encoding, *narrowing, *plan_predictor(shape, spec, capacity).needs]
+        rules = features.likely_rules
+        if rules is None or rules.width != blocks.n_columns:
+            rules = plain_rules(blocks.n_columns)
+        plan = plan_table(shape, rules.variables, rules.n_plain, spec, capacity)
+        return [*encoding, *narrowing, *plan.needs]
 
-    lighter = {}
-    if spec.experts and spec.experts.max_units:
+    lighter: dict[str, PredictorSpec | TableSpec] = {}
+    if isinstance(spec, PredictorSpec) and spec.experts and spec.experts.max_units:
         lighter["--set max_units=auto"] = replace(
             spec, experts=replace(spec.experts, max_units=None)
         )

@@ -81,6 +81,12 @@ class Predictor:
     def probabilities(self, rows: Array, output: int) -> Array:
         return self._probabilities(self.scores(rows), output)
 
+    def means(self, scores: Array) -> Array:
+        """Return each coded target's mean from its score, which for a label is its probability."""
+        if isinstance(self.targets, Values):
+            return scores
+        return np.hstack([self._probabilities(scores, at) for at in range(len(self.links))])
+
     def interval(self, rows: Array, level: float) -> Array:
         """Return the predictions' shape with a last axis of the lower and the upper end."""
         if not self.intervals:

@@ -10,8 +10,6 @@ from dmelm.kernels.randomness import uniform_at
 
 # Labels place a row by random vectors of this length, which keep its distances to about 15%.
 LABEL_DIMENSIONS, LABEL_VECTORS = 24, 8191
-# The nugget fades over this distance, which is far more than rounding in float32 can make.
-NUGGET_LENGTH = 1e-4
 
 
 @dataclass(frozen=True)
@@ -19,12 +17,10 @@ class CityBlock:
     """A distance that adds up over axes, each up to its entry in `caps`.
 
     A number's cap is infinite. A label's codes lie twice its cap apart, so any two labels are one
-    cap apart. The kernel is higher by `nugget` at the very same point, which lets a copy of a
-    training row share that row's noise.
+    cap apart.
     """
 
     caps: Array
-    nugget: float = 0.0
 
     def prepared(self, points: Array) -> Array:
         """Return points in the layout that `exponents` takes."""
@@ -35,10 +31,6 @@ class CityBlock:
         from dmelm.kernels.prediction.city_block_loops import negated_distances
 
         negated_distances(_padded(queries), prepared, _padded(self.caps[None])[0], out)
-        if self.nugget:
-            is_near = out > -20 * NUGGET_LENGTH
-            near = out[is_near]
-            out[is_near] = np.logaddexp(near, np.log(self.nugget) + near / NUGGET_LENGTH)
         return out
 
     def locations(self, points: Array) -> Array:

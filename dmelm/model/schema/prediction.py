@@ -28,7 +28,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "partition": (Partition, "axes: float[columns, d]; centres: float[regions, _]; "
         "points: float[n, d]; members: int[units]; starts: int[_]; lengths: float[regions]; "
         "kernel: str; n_blended: int; city_block: city_block | none"),
-    "city_block": (CityBlock, "caps: float[d]; nugget: float"),
+    "city_block": (CityBlock, "caps: float[d]"),
     "bounds": (Bounds, "ordinary: extent; inputs: extent; reach: extent; scores: extent | none; "
         "trend: float[columns, outputs] | none; floor: float[outputs] | none"),
     "extent": (Extent, "low: float[d]; high: float[d]"),

@@ -39,9 +39,10 @@ def with_evidence(
     optimism: Array | float = 1.0,
     ramp_variances: Array | None = None,
 ) -> Predictor:
-    """Return the predictor calibrated on `scores`, which are out of sample for `validation`.
+    """Return the predictor with its noise, importances, density and any intervals.
 
-    `optimism` scales their errors to those of the predictor, which has seen more rows.
+    `scores` are out of sample for `validation`. `optimism` scales their errors to those of the
+    predictor, which has seen more rows.
     """
     residuals, rows = optimism * (validation.targets - scores), sample.rows[_shuffled(sample)]
     machine = predictor.machines[0]
@@ -53,8 +54,8 @@ def with_evidence(
         ),
         density=fit_density(rows, machine.design.stack.scaling),
     )
-    if isinstance(labels := predictor.targets, Labels):
-        return replace(predictor, links=fit_links(labels, scores, validation))
+    if isinstance(predictor.targets, Labels):
+        return predictor
     order = _shuffled(validation)
     rows, weights = validation.rows[order], validation.weights[order]
     outputs = zip(scores[order].T, residuals[order].T, strict=True)

@@ -14,7 +14,7 @@ from dmelm.kernels.examples import Examples, join_examples
 from dmelm.kernels.prediction import region_ridge
 from dmelm.kernels.prediction.experts import N_BLENDED, Experts
 from dmelm.kernels.prediction.partitioning import RegionProblem, lay_out, narrowing
-from dmelm.kernels.prediction.region_ridge import Pooled, Solved
+from dmelm.kernels.prediction.region_ridge import Pooled, Problem, Solved
 from dmelm.kernels.prediction.targets import Coding
 from dmelm.kernels.randomness import derive_seed, sample_positions
 from dmelm.kernels.readout import Readout
@@ -38,6 +38,9 @@ MIN_PILOT_GAIN, MIN_GAIN = 0.02, 0.005
 MIN_SHARE_AS_UNITS = 0.9
 # More tasks would only burden the scheduler.
 MAX_TASKS = 128
+
+# Maps coded rows to the experts' inputs, and to the residuals of the trial and the final model.
+ResidualSource = Callable[[Examples], Examples]
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,66 @@ def fit_experts(
     n_points = min(n_units // N_BLENDED, rows.n_rows)
     pairs = zip(trials, final.machines, strict=True)
     both = final.with_readouts([trial.beside(machine.readout) for trial, machine in pairs])
-    network = shared(both)
-    laid = _lay_out(training, both, network, (network_key, spec.n_regions, n_points), store)
+    source, stack = shared(partial(_network_residuals, both)), both.machines[0].design.stack
+    about = (network_key, spec.n_regions, n_points)
+    seed = derive_seed(training.coded.splitter.seed, "experts")
+
+    def build() -> Delayed:
+        with one_blas_thread:
+            narrow = shared(narrowing(stack, training.sample.rows, seed))
+        residuals = draw_residuals(training, source, narrow, n_points, seed, about, store)
+        least_gain = -np.inf if spec.n_regions else MIN_PILOT_GAIN
+        settings = {"n_regions": spec.n_regions, "least_gain": least_gain, "seed": seed}
+        return task(lay_out, residuals, narrow, relevance=stack.relevance, **settings)
+
+    [laid] = runner.persist_stage("regions", [store.get_or_compute(REGIONS, about, build)])
     [layout] = runner.fetch(laid.value)
     if layout.problem is None:
         logger.info("no local experts: pilots explain %.1f%% of the error", 100 * layout.gain)
         return None
-    problem, partition = laid.value.problem, layout.problem.partition
+    solved = solve_experts(training, source, laid, layout.problem, n_points, store)
+    experts = Experts(layout.problem.partition, solved.coefficients)
+    return _validated(training, both, network_scores, experts, error_ratios(training, solved), spec)
+
+
+def draw_residuals(
+    training: Training,
+    source: Delayed,
+    narrow: Delayed | None,
+    n_points: int,
+    seed: int,
+    about: object,
+    store: WorkStore,
+    prefix: str = "",
+) -> Delayed:
+    """Return the finished `Examples` that a `ResidualSource` makes of a sample, in one pass.
+
+    Any `narrow` matrix maps their rows. `about` covers all that they depend on. `prefix` goes
+    before the stage's name.
+    """
+    coded, rows = training.coded, training.coded.table.rows
+    drawn = task(sample_positions, n_rows=rows.n_rows, size=n_points, seed=seed)
+    function = partial(_drawn, coding=coded.coding, threshold=coded.threshold)
+    drawing = coded.table.per_batch(function, coded.splitter, source, narrow, drawn)
+    checkpoints = store.checkpoints(RESIDUALS, about)
+    return drawing.reduce(rows.runner, f"{prefix}residuals", join_examples, checkpoints)
+
+
+def solve_experts(
+    training: Training,
+    source: Delayed,
+    laid: Work,
+    problem: Problem,
+    n_points: int,
+    store: WorkStore,
+    prefix: str = "",
+) -> Solved:
+    """Return the solution of `problem`, which is also that field of `laid` on the workers.
+
+    If many rows are no units, one more pass takes in the residuals that `source` gives them.
+    """
+    coded, rows, partition = training.coded, training.coded.table.rows, problem.partition
+    runner, lazy = rows.runner, laid.value.problem
 
     def solved(stage: str, key: str, solve: Callable[..., Solved], *inputs: Delayed) -> Delayed:
         n_regions = len(partition.centres)
@@ -87,102 +143,73 @@ def fit_experts(
             store.get_or_compute(EXPERTS, (key, at), partial(task, solve, *inputs, regions=regions))
             for at, regions in enumerate(range(span.start, span.stop) for span in batches)
         ]
-        joined = task(
-            region_ridge.join_solved, *(item.value for item in runner.persist_stage(stage, work))
-        )
-        return runner.persist(joined)
+        parts = (item.value for item in runner.persist_stage(prefix + stage, work))
+        return runner.persist(task(region_ridge.join_solved, *parts))
 
-    solution = solved("experts", laid.key, region_ridge.solve_regions, problem)
-    is_unit = np.bincount(partition.members, minlength=len(partition.points)) > 0
-    weights = layout.problem.weights
-    if np.average(is_unit, weights=weights) * n_points / rows.n_rows < MIN_SHARE_AS_UNITS:
-        first = task(Experts, problem.partition, solution.coefficients)
-        pooled = _pool(training, network, first, layout, laid.key, store)
-        inputs = (problem, solution, pooled.value)
-        solution = solved("experts on all rows", pooled.key, region_ridge.solve_pooled, *inputs)
-    [found] = runner.fetch(solution)
-    experts = Experts(partition, found.coefficients)
-    return _validated(training, both, network_scores, experts, found.errors, spec)
-
-
-def _lay_out(
-    training: Training,
-    both: Predictor,
-    network: Delayed,
-    about: tuple[str, int | None, int],
-    store: WorkStore,
-) -> Work:
-    """Return the finished `RegionProblem` of a sample of the residuals, which takes one pass.
-
-    `about` is the network's key, the number of regions if given, and the size of the sample.
-    """
-    coded, stack = training.coded, both.machines[0].design.stack
-    runner, seed = coded.table.rows.runner, derive_seed(coded.splitter.seed, "experts")
-    _, n_regions, n_points = about
-
-    def build() -> Delayed:
-        with one_blas_thread:
-            narrow = shared(narrowing(stack, training.sample.rows, seed))
-        drawn = task(sample_positions, n_rows=coded.table.rows.n_rows, size=n_points, seed=seed)
-        function = partial(_drawn, coding=coded.coding, threshold=coded.threshold)
-        drawing = coded.table.per_batch(function, coded.splitter, network, narrow, drawn)
-        checkpoints = store.checkpoints(RESIDUALS, about)
-        residuals = drawing.reduce(runner, "residuals", join_examples, checkpoints)
-        least_gain = -np.inf if n_regions else MIN_PILOT_GAIN
-        settings = {"n_regions": n_regions, "least_gain": least_gain, "seed": seed}
-        return task(lay_out, residuals, narrow, relevance=stack.relevance, **settings)
-
-    return runner.persist_stage("regions", [store.get_or_compute(REGIONS, about, build)])[0]
-
-
-def _pool(
-    training: Training,
-    network: Delayed,
-    first: Delayed,
-    layout: RegionProblem,
-    key: str,
-    store: WorkStore,
-) -> Work:
-    """Return the finished `Pooled` of all rows, which takes one pass."""
-    assert layout.problem is not None
-    coded, runner = training.coded, training.coded.table.rows.runner
-    size = 8 * len(layout.problem.shares) * (1 + layout.problem.targets.shape[1])
-
-    def build() -> Delayed:
+    def pooling() -> Delayed:
         function = partial(_pooled, coding=coded.coding, threshold=coded.threshold)
-        pooling = coded.table.per_batch(function, coded.splitter, network, first)
-        checkpoints = store.checkpoints(POOLING, key)
-        return pooling.reduce(runner, "pooling", checkpoints=checkpoints, result_bytes=size)
+        first = task(Experts, lazy.partition, solution.coefficients)
+        summing = coded.table.per_batch(function, coded.splitter, source, first)
+        size = 8 * len(problem.shares) * (1 + problem.targets.shape[1])
+        checkpoints = store.checkpoints(POOLING, laid.key)
+        return summing.reduce(
+            runner, f"{prefix}pooling", checkpoints=checkpoints, result_bytes=size
+        )
 
-    return runner.persist_pass("pooling", store.get_or_compute(POOLING, key, build))
+    solution = solved("experts", laid.key, region_ridge.solve_regions, lazy)
+    is_unit = np.bincount(partition.members, minlength=len(partition.points)) > 0
+    if np.average(is_unit, weights=problem.weights) * n_points / rows.n_rows < MIN_SHARE_AS_UNITS:
+        work = store.get_or_compute(POOLING, laid.key, pooling)
+        pooled = runner.persist_pass(f"{prefix}pooling", work)
+        inputs = (lazy, solution, pooled.value)
+        solution = solved("experts on all rows", pooled.key, region_ridge.solve_pooled, *inputs)
+    found: Solved = runner.fetch(solution)[0]
+    return found
 
 
-def _residuals(batch: Sample, both: Predictor, coding: Coding, threshold: float) -> Examples:
-    """Return the scaled rows that have weight, with the residuals of the two networks."""
-    examples = coding.examples(batch, threshold)
-    examples = examples[examples.weights > 0]
+def error_ratios(training: Training, solved: Solved) -> Array:
+    """Return how each target's errors compare, with the final experts and with the trial's."""
+    ones, (of_trial, of_final) = np.ones(solved.errors.shape[1]), solved.errors
+    # Leave-one-out understates the error where neighbouring rows share a time or a group.
+    if training.coded.splitter.by_time or training.coded.table.groups is not None:
+        return ones
+    return np.asarray(np.divide(of_final, of_trial, ones, where=of_trial > 0))
+
+
+def _network_residuals(both: Predictor, examples: Examples) -> Examples:
+    """Return the scaled rows, with the residuals of the two networks."""
     left = np.tile(examples.targets, 2) - both.scores(examples.rows)
     return replace(examples, rows=both.scaled(examples.rows), targets=left)
+
+
+def _residuals(batch: Sample, source: ResidualSource, coding: Coding, threshold: float) -> Examples:
+    examples = coding.examples(batch, threshold)
+    return source(examples[examples.weights > 0])
 
 
 def _drawn(
     _start: int,
     batch: Sample,
-    both: Predictor,
+    source: ResidualSource,
     narrow: Array | None,
     positions: Array,
     coding: Coding,
     threshold: float,
 ) -> Examples:
-    found = _residuals(batch.take(positions), both, coding, threshold)
+    found = _residuals(batch.take(positions), source, coding, threshold)
     rows = found.rows if narrow is None else found.rows @ narrow
     return replace(found, rows=rows.astype(np.float32))
 
 
 def _pooled(
-    _start: int, batch: Sample, both: Predictor, first: Experts, coding: Coding, threshold: float
+    _start: int,
+    batch: Sample,
+    source: ResidualSource,
+    first: Experts,
+    coding: Coding,
+    threshold: float,
 ) -> Pooled:
-    return region_ridge.pool(first, _residuals(batch, both, coding, threshold))
+    return region_ridge.pool(first, _residuals(batch, source, coding, threshold))
 
 
 def _validated(
@@ -190,11 +217,11 @@ def _validated(
     both: Predictor,
     scores: Array,
     experts: Experts,
-    errors: Array,
+    ratios: Array,
     spec: ExpertSpec,
 ) -> FittedExperts | None:
     """Return the experts shrunk as far as the held-out fold asks, target by target."""
-    validation, coded = validation_part(training.sample), training.coded
+    validation = validation_part(training.sample)
     trial, final = np.hsplit(experts.coefficients, 2)
     with one_blas_thread:
         added = Experts(experts.partition, trial).scores(both.scaled(validation.rows))
@@ -219,9 +246,6 @@ def _validated(
     )
     if not factors.any():
         return None
-    # Leave-one-out understates the error where neighbouring rows share a time or a group.
-    is_random = not coded.splitter.by_time and coded.table.groups is None
-    ratios = np.divide(errors[1], errors[0], np.ones(len(factors)), where=errors[0] > 0)
-    optimism = 1 + factors * (ratios - 1) if is_random else np.ones(len(factors))
+    optimism = 1 + factors * (ratios - 1)
     without_fold, with_fold = (Experts(partition, factors * part) for part in (trial, final))
     return FittedExperts(without_fold, with_fold, scores + factors * added, optimism)

@@ -25,7 +25,7 @@ from dmelm.kernels.ridge import (
     validation_part,
 )
 from dmelm.model.prediction import Machine, Predictor
-from dmelm.stages.prediction.evidence import bounds_of, with_evidence, without_drift
+from dmelm.stages.prediction.evidence import bounds_of, fit_links, with_evidence, without_drift
 from dmelm.stages.prediction.experts import FittedExperts, fit_experts
 from dmelm.stages.prediction.log import log_member, log_trials
 from dmelm.stages.prediction.plan import PredictorPlan, TableShape, plan_predictor, sample_size  # noqa: F401
@@ -63,6 +63,22 @@ class PredictorFit:
     plan: PredictorPlan
 
 
+@dataclass(frozen=True)
+class NetworkFit:
+    """A predictor with its bounds and links, and the same without the held-out fold, if any.
+
+    `scores` are out of sample, for the sample's validation rows. `error_ratios` scales their errors
+    to those of `final`. `total` has a single model's statistics, if a pass made them.
+    """
+
+    final: Predictor
+    trial: Predictor | None
+    scores: Array
+    error_ratios: Array
+    solutions: tuple[Solution, ...]
+    total: Delayed | None
+
+
 def fit_predictor(
     table: Table, spec: PredictorSpec, store: WorkStore, plan: PredictorPlan | None = None
 ) -> PredictorFit:
@@ -71,12 +87,43 @@ def fit_predictor(
     An earlier fit's `plan` repeats that fit's sizes, whatever memory the workers have now.
     """
     runner, n_rows = table.rows.runner, table.rows.n_rows
-    if n_rows == 1 and not spec.expects_more:
-        raise InputError("a fit needs at least 2 rows, but there is only 1 sample")
+    if not spec.expects_more:
+        check_enough_rows(table)
     if plan is None:
         plan, training = _planned_training(table, spec, store)
     else:
         training = prepare_training(table, spec, plan, store)
+    fit, sample = fit_network(training, spec, plan, store), training.sample
+    total = None
+    if fit.total is not None and (runner.in_process or spec.expects_more):
+        [total] = runner.fetch(fit.total)
+    store.drop_checkpoints()
+    # All members have the same ramps, and fit them alike.
+    evidence = (fit.scores, fit.error_ratios, fit.solutions[0].spared_variances)
+    with one_blas_thread:
+        predictor = with_evidence(fit.final, sample, validation_part(sample), *evidence)
+    found = (fit.solutions, n_rows, training.is_whole, total, fit.trial, fit.scores)
+    return PredictorFit(predictor, sample, *found, training.coded, plan)
+
+
+def check_enough_rows(table: Table) -> None:
+    if table.rows.n_rows == 1:
+        raise InputError("a fit needs at least 2 rows, but there is only 1 sample")
+
+
+def shape_of(table: Table) -> TableShape:
+    """Return what a plan knows of the table before its labels are counted."""
+    rows = table.rows
+    height, itemsize = int(max(rows.array.chunks[0])), rows.array.dtype.itemsize
+    blocks = Blocks(*rows.shape, itemsize, height, height * rows.n_columns * itemsize)
+    return TableShape(blocks, table.targets.size // rows.n_rows, table.groups is not None)
+
+
+def fit_network(
+    training: Training, spec: PredictorSpec, plan: PredictorPlan, store: WorkStore
+) -> NetworkFit:
+    """Tune and solve the layers, and any local experts above them."""
+    table, runner = training.coded.table, training.coded.table.rows.runner
     indices = range(spec.n_members or 1)
     work = [_design_work(training, spec, plan, store, index) for index in indices]
     work = runner.persist_stage("tuning", work)
@@ -96,9 +143,6 @@ def fit_predictor(
     for index, weight in enumerate(network.weights):
         name = f"member {index + 1}, weight {weight:.3f}" if spec.n_members else "chosen"
         log_member(name, designs[index], solutions[index], spec.readout, how)
-    total = None
-    if lazy_total is not None and (runner.in_process or spec.expects_more):
-        [total] = runner.fetch(lazy_total)
 
     trials = [
         solution.trial or solution.readout for solution in compress(solutions, network.weights)
@@ -108,14 +152,11 @@ def fit_predictor(
         key = digest([member.key for member in members])
         about = (spec.experts, plan.expert_units, key)
         experts = fit_experts(training, network, trials, scores, *about, store) or experts
-    predictor, scores = _finished(network, experts, training, spec, solutions)
+    predictor, scores = _finished(network, experts, training, spec)
     trial = (
         replace(predictor.with_readouts(trials), experts=experts.trial) if sample.has_fold else None
     )
-    store.drop_checkpoints()
-    return PredictorFit(
-        predictor, sample, solutions, n_rows, training.is_whole, total, trial, scores, coded, plan
-    )
+    return NetworkFit(predictor, trial, scores, experts.optimism, solutions, lazy_total)
 
 
 def _planned_training(
@@ -126,10 +167,7 @@ def _planned_training(
     A first plan refuses a given width before any row is read. Only the survey can count a
     classifier's labels, so the plan is made again after it.
     """
-    rows, capacity = table.rows, table.rows.runner.capacity()
-    height, itemsize = int(max(rows.array.chunks[0])), rows.array.dtype.itemsize
-    blocks = Blocks(*rows.shape, itemsize, height, height * rows.n_columns * itemsize)
-    shape = TableShape(blocks, table.targets.size // rows.n_rows, table.groups is not None)
+    shape, capacity = shape_of(table), table.rows.runner.capacity()
     training = prepare_training(table, spec, plan_predictor(shape, spec, capacity), store)
     return plan_predictor(replace(shape, n_targets=training.n_targets), spec, capacity), training
 
@@ -139,9 +177,8 @@ def _finished(
     experts: FittedExperts,
     training: Training,
     spec: PredictorSpec,
-    solutions: Sequence[Solution],
 ) -> tuple[Predictor, Array]:
-    """Return the predictor with its experts, bounds and evidence, and its validation scores."""
+    """Return the predictor with its experts, bounds and links, and its validation scores."""
     sample, validation = training.sample, validation_part(training.sample)
     predictor, scores = replace(network, experts=experts.final), experts.scores
     with one_blas_thread:
@@ -149,11 +186,10 @@ def _finished(
             bounds = bounds_of(predictor, sample, *training.extents, not spec.is_plain)
             predictor = replace(predictor, bounds=bounds)
             scores = bounds.bounded(scores, validation.rows)
-        has_drift = spec.by_time and isinstance(predictor.targets, Labels)
-        levelled = without_drift(scores, validation) if has_drift else scores
-        # All members have the same ramps, and fit them alike.
-        evidence = (levelled, experts.optimism, solutions[0].spared_variances)
-        return with_evidence(predictor, sample, validation, *evidence), scores
+        if isinstance(labels := predictor.targets, Labels):
+            levelled = without_drift(scores, validation) if spec.by_time else scores
+            predictor = replace(predictor, links=fit_links(labels, levelled, validation))
+    return predictor, scores
 
 
 def _design_work(

@@ -4,7 +4,7 @@ from dmelm.engine.memory import SOLVE_MATRICES, Blocks, Need
 from dmelm.engine.passes import results_held
 from dmelm.kernels.moments import MAX_TILE_BYTES, TILE_ROWS
 from dmelm.kernels.prediction.experts import N_BLENDED
-from dmelm.kernels.prediction.partitioning import MAX_COLUMNS, ROWS_PER_REGION
+from dmelm.kernels.prediction.partitioning import ROWS_PER_REGION
 from dmelm.kernels.prediction.pilot import TRIED_WIDTHS, WIDE_PILOT_ROWS
 
 # Copies of the statistics that a worker holds beside its threads': the total so far, two that
@@ -45,16 +45,16 @@ def solving_needs(
     ]
 
 
-def expert_needs(blocks: Blocks, n_units: int, n_targets: int) -> list[Need]:
-    """Return the needs of the stages that fit local experts with at most `n_units`."""
-    n_units, n_columns = min(n_units, N_BLENDED * blocks.n_rows), blocks.n_columns
+def expert_needs(blocks: Blocks, n_units: int, n_inputs: int, n_targets: int) -> list[Need]:
+    """Return the needs of the stages that fit at most `n_units` to points with `n_inputs`."""
+    n_units, n_columns = min(n_units, N_BLENDED * blocks.n_rows), max(blocks.n_columns, n_inputs)
     # A block's rows as scaled and as points, its two residuals with copies, and its regions.
     block = _block_bytes(blocks, 2 * n_columns + 8 * n_targets + 20)
-    kept = n_units * (24 + 3 * min(n_columns, MAX_COLUMNS) + 44 * n_targets)
+    kept = n_units * (24 + 3 * n_inputs + 44 * n_targets)
     n_tasks = n_units // (REGIONS_PER_TASK * N_BLENDED * ROWS_PER_REGION) + 1
     needs = [
         Need("residuals", blocks.count, block, kept),
-        Need("regions", 1, REGION_BYTES + n_units * bytes_per_expert_unit(n_columns, n_targets)),
+        Need("regions", 1, REGION_BYTES + n_units * bytes_per_expert_unit(n_inputs, n_targets)),
         Need("experts", n_tasks, REGION_BYTES, kept),
     ]
     if n_units < N_BLENDED * blocks.n_rows:
@@ -65,9 +65,9 @@ def expert_needs(blocks: Blocks, n_units: int, n_targets: int) -> list[Need]:
     return needs
 
 
-def bytes_per_expert_unit(n_columns: int, n_targets: int) -> int:
+def bytes_per_expert_unit(n_inputs: int, n_targets: int) -> int:
     """Return a unit's bytes while regions are laid out: for sorting, its point and residuals."""
-    return 100 + 10 * min(n_columns, MAX_COLUMNS) + 64 * n_targets
+    return 100 + 10 * n_inputs + 64 * n_targets
 
 
 def statistics_bytes(width: int) -> int:

@@ -13,7 +13,7 @@ from dmelm.kernels.prediction.targets import Classes, Labels
 from dmelm.kernels.readout import Readout
 from dmelm.kernels.ridge import ReadoutSpec, SufficientStatistics, solve_statistics
 from dmelm.model.prediction import Machine, Predictor, Stream
-from dmelm.stages.prediction.evidence import with_evidence
+from dmelm.stages.prediction.evidence import fit_links, with_evidence
 
 # These rows are stored with the model, so they are few.
 MAX_VALIDATION_ROWS = 1000
@@ -73,6 +73,9 @@ def advance(predictor: Predictor, batch: Stream, spec: ReadoutSpec, latest_only:
     # Experts stay as `fit` left them, and have seen the validation rows.
     if not can_validate or predictor.experts:
         return predictor
+    if isinstance(labels := predictor.targets, Labels):
+        links = fit_links(labels, solution.predictions, stream.validation)
+        predictor = replace(predictor, links=links)
     return with_evidence(
         predictor,
         stream.validation,

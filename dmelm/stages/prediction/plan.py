@@ -24,8 +24,8 @@ USUAL_SAMPLE_ROWS, USUAL_SAMPLE_VALUES, MIN_SAMPLE_ROWS = 16_384, 12_000_000, 40
 MAX_DUAL_VALUES = 2**25
 # Past this many columns, direct links would cost more than the layer itself.
 MAX_LINKED_COLUMNS = 1024
-# On so few rows the network has a unit for many of them, and experts add nothing.
-MAX_ROWS_WITHOUT_EXPERTS = 4096
+# On so few rows, a unit at every row with leave-one-out is as good as experts with a fold.
+MAX_ROWS_WITHOUT_EXPERTS = 512
 AUTO_WIDTHS = (*TRIED_WIDTHS, 2048, 4096)
 # The fewest rows for each unit of the widest layer, and rows times units squared at most: about
 # a minute of one core.
@@ -64,10 +64,7 @@ class PredictorPlan:
 def plan_predictor(shape: TableShape, spec: PredictorSpec, capacity: Capacity) -> PredictorPlan:
     """Return the plan. What is "auto" shrinks to fit, and a given width that cannot is refused."""
     n_rows, n_columns = shape.blocks.n_rows, shape.blocks.n_columns
-    height = block_rows((n_rows, n_columns), values=SMALL_BLOCK_VALUES)
-    # Even a short table may be cut into a few blocks, which threads then hold at once.
-    height = min(height, max(n_rows // 8, MIN_SAMPLE_ROWS))
-    small = replace(shape, blocks=Blocks(n_rows, n_columns, 8, height, SMALL_READING_BYTES))
+    small = in_small_blocks(shape)
     links, layers = spec.stack.direct_links, spec.stack.layers
     if links is None:
         links = n_columns <= MAX_LINKED_COLUMNS or not layers
@@ -83,8 +80,18 @@ def plan_predictor(shape: TableShape, spec: PredictorSpec, capacity: Capacity) -
         *_solving_needs(plan, shape, spec),
     ]
     if plan.expert_units:
-        needs += memory.expert_needs(shape.blocks, plan.expert_units, shape.n_targets)
+        n_inputs = min(n_columns, MAX_COLUMNS)
+        needs += memory.expert_needs(shape.blocks, plan.expert_units, n_inputs, shape.n_targets)
     return replace(plan, needs=tuple(needs))
+
+
+def in_small_blocks(shape: TableShape) -> TableShape:
+    """Return the shape in the blocks that sizes are chosen for."""
+    n_rows, n_columns = shape.blocks.n_rows, shape.blocks.n_columns
+    height = block_rows((n_rows, n_columns), values=SMALL_BLOCK_VALUES)
+    # Even a short table may be cut into a few blocks, which threads then hold at once.
+    height = min(height, max(n_rows // 8, MIN_SAMPLE_ROWS))
+    return replace(shape, blocks=Blocks(n_rows, n_columns, 8, height, SMALL_READING_BYTES))
 
 
 def sample_size(n_rows: int, n_columns: int, spec: PredictorSpec) -> int:
@@ -194,12 +201,17 @@ def _expert_units(shape: TableShape, spec: PredictorSpec, capacity: Capacity) ->
         return 0
     if spec.experts.max_units:
         return spec.experts.max_units
-    unit_bytes = memory.bytes_per_expert_unit(shape.blocks.n_columns, shape.n_targets)
+    return affordable_units(shape, min(shape.blocks.n_columns, MAX_COLUMNS), capacity)
+
+
+def affordable_units(shape: TableShape, n_inputs: int, capacity: Capacity) -> int:
+    """Return the most units that the workers have room for, of experts with `n_inputs`."""
+    unit_bytes = memory.bytes_per_expert_unit(n_inputs, shape.n_targets)
     # Half of the room is left to the caller's rows.
     room = (USABLE_SHARE * capacity.memory - IDLE_BYTES) / 2
     count = min(MAX_EXPERT_UNITS, MAX_EXPERT_BYTES // unit_bytes)
     while count > MIN_EXPERT_UNITS:
-        needs = memory.expert_needs(shape.blocks, count, shape.n_targets)
+        needs = memory.expert_needs(shape.blocks, count, n_inputs, shape.n_targets)
         if count * unit_bytes <= room and all(need.fits(capacity) for need in needs):
             return count
         count //= 2

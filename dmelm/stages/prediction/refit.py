@@ -37,7 +37,9 @@ def refit_predictor(predictor: Predictor, examples: Examples) -> Predictor:
     left = examples.targets - replace(refitted, experts=None, bounds=None).scores(examples.rows)
     points = predictor.scaled(examples.rows) @ predictor.experts.partition.axes
     weights = examples.weights / examples.weights.mean()
-    return replace(refitted, experts=_experts(predictor.experts.partition, points, left, weights))
+    return replace(
+        refitted, experts=refit_experts(predictor.experts.partition, points, left, weights)
+    )
 
 
 def _readout(machine: Machine, examples: Examples) -> Readout:
@@ -56,7 +58,9 @@ def _readout(machine: Machine, examples: Examples) -> Readout:
     return Readout(coefficients, mean - centre @ coefficients)
 
 
-def _experts(fitted: Partition, points: Array, residuals: Array, weights: Array) -> Experts:
+def refit_experts(
+    fitted: Partition, points: Array, residuals: Array, weights: Array, ridge: float | None = None
+) -> Experts:
     """Return experts in the `fitted` regions that hold any of the points, with units at those."""
     visits = list(fitted.visits(points))
     used = [region for region, _, _ in visits]
@@ -88,7 +92,7 @@ def _experts(fitted: Partition, points: Array, residuals: Array, weights: Array)
             total += weights[places] @ errors
         return total
 
-    ridge, coefficients = min(EXPERT_RIDGES, key=error), []
+    ridge, coefficients = ridge or min(EXPERT_RIDGES, key=error), []
     for region, places in enumerate(members):
         lower = np.tril(partition.region(region).gram())
         gram = lower + np.tril(lower, -1).T + np.diag(ridge / weights[places])
