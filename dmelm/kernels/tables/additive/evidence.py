@@ -13,13 +13,14 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
+from dmelm.kernels.tables.additive.covariances import Prior
 from dmelm.kernels.tables.additive.newton import (
     Curvature,
     Preconditioner,
     conjugate_gradients,
     times,
 )
-from dmelm.kernels.tables.additive.priors import Prior, prior_of
+from dmelm.kernels.tables.additive.priors import prior_of
 from dmelm.kernels.tables.additive.solution import (
     Solution,
     constant_solution,
@@ -47,6 +48,9 @@ POOLED_FREEDOM = 1.0
 # The least noise, as a share of the target's variance, that leaves the equations well conditioned.
 MIN_DISPERSION = 1e-8
 MAX_HALVINGS = 20
+# The evidence is read only after a step that changed the total curvature by less than this factor.
+# Where classes nearly separate, a stale curvature would make the variances oscillate.
+MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 1.15, 4
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,9 @@ class Fitter:
 
     def __init__(self, solution: Solution, priors: list[Prior], problem: Problem) -> None:
         self.solution, self.priors, self.problem = solution, priors, problem
-        self._spans = consecutive([prior.n_blocks * prior.block_size for prior in priors])
-        self._components = consecutive([len(prior.factors) for prior in priors])
-        kinds = [kind for prior in priors for kind in prior.factors]
+        self._spans = consecutive([prior.size for prior in priors])
+        self._components = consecutive([len(prior.kinds) for prior in priors])
+        kinds = [kind for prior in priors for kind in prior.kinds]
         self._kinds = np.unique(kinds, return_inverse=True)[1]
 
     def with_terms(self, terms: list[Term], starts: Array, problem: Problem) -> "Fitter":
@@ -114,24 +118,34 @@ class Fitter:
 
         Returns the gradient that the fit leaves of the first probe.
         """
-        matrix, scores = self.problem.matrix, self.scores()
+        scores = self.scores()
         probes = _Probes(self.priors, scores.shape, seed)
         self._update_noise(scores)
         for _ in range(n_rounds):
-            gradient, curvature = self.linearised(scores)
-            precondition = self.preconditioner(matrix.T @ curvature.diagonal)
-            probes.redraw([prior.root(each) for prior, each in self._variances()], precondition)
-            gradients = np.hstack([gradient[:, None], probes.gradients(matrix, curvature)])
-            duals = np.hstack([self.solution.duals[:, None], probes.duals])
-            residuals = times(matrix.T, gradients) - duals
-            step = conjugate_gradients(matrix, curvature, precondition, residuals, N_STEPS)
-            probes.heights += step[0][:, 1:]
-            probes.duals += step[1][:, 1:]
-            scores = self._advance(scores, step[0][:, 0], step[1][:, 0])
-            self._update_variances(probes.duals)
-            self._update_duals()
+            for _ in range(MAX_STEPS_PER_ROUND):
+                scores, curvature, duals = self._step_with(probes, scores)
+                totals = [each.diagonal.sum() for each in (curvature, self.linearised(scores)[1])]
+                if max(totals) <= MAX_CURVATURE_CHANGE * min(totals):
+                    break
+            self._update_variances(duals)
             self._update_noise(scores)
-        return np.asarray(probes.gradients(matrix, curvature)[:, 0])
+        self.solution = replace(self.solution, duals=self._duals(self.solution.heights))
+        return np.asarray(probes.gradients(self.problem.matrix, curvature)[:, 0])
+
+    def _step_with(self, probes: "_Probes", scores: Array) -> tuple[Array, Curvature, Array]:
+        """Take one Newton step, and return the new scores, its curvature and the probes' duals."""
+        matrix = self.problem.matrix
+        gradient, curvature = self.linearised(scores)
+        precondition = self.preconditioner(matrix.T @ curvature.diagonal)
+        probes.redraw(self._variances(), precondition)
+        duals = self._duals(np.hstack([self.solution.heights[:, None], probes.heights]))
+        self.solution = replace(self.solution, duals=duals[:, 0])
+        gradients = np.hstack([gradient[:, None], probes.gradients(matrix, curvature)])
+        residuals = times(matrix.T, gradients) - duals
+        step, dual_step = conjugate_gradients(matrix, curvature, precondition, residuals, N_STEPS)
+        probes.heights += step[:, 1:]
+        scores = self._advance(scores, step[:, 0], dual_step[:, 0])
+        return scores, curvature, (duals + dual_step)[:, 1:]
 
     def _variances(self) -> list[tuple[Prior, Array]]:
         parts = zip(self.priors, self._components, strict=True)
@@ -172,12 +186,12 @@ class Fitter:
         variances[-1], freedoms[-1] = solution.variances[-1], 1
         self.solution = replace(solution, variances=variances, freedoms=freedoms)
 
-    def _update_duals(self) -> None:
-        """Give the heights the duals that they have under the changed priors."""
-        heights = self.solution.heights
+    def _duals(self, heights: Array) -> Array:
+        """Return the duals that heights have under the present priors."""
+        columns = heights.reshape(len(heights), -1)
         parts = zip(self._variances(), self._spans, strict=True)
-        duals = [prior.duals(variances, heights[span]) for (prior, variances), span in parts]
-        self.solution = replace(self.solution, duals=np.vstack(duals))
+        duals = [prior.duals(variances, columns[span]) for (prior, variances), span in parts]
+        return np.vstack(duals).reshape(heights.shape)
 
     def _update_noise(self, scores: Array) -> None:
         solution, weights = self.solution, self.problem.weights
@@ -201,22 +215,19 @@ class _Probes:
         self._shape = (-(-N_PROBES // n_scores), n_scores)
         width = self._shape[0] * n_scores
         # Signs have the variance of a normal draw, and add no noise of their own to an energy.
-        self._signs = [
-            2.0 * random.integers(2, size=(prior.n_blocks, len(prior.components), width)) - 1
-            for prior in priors
-        ]
+        self._signs = [2.0 * random.integers(2, size=(p.n_sources, width)) - 1 for p in priors]
         self._white = random.standard_normal((n_rows, *self._shape), np.float32)
-        n_units = sum(prior.n_blocks * prior.block_size for prior in priors)
-        self._truths, self.heights, self.duals = np.zeros((3, n_units, *self._shape))
+        n_units = sum(prior.size for prior in priors)
+        self._truths, self.heights = np.zeros((2, n_units, *self._shape))
 
-    def redraw(self, roots: list[Array], precondition: Preconditioner) -> None:
-        """Scale the draws to the present priors, and carry the fit over, term by term."""
-        draws = [root @ signs for root, signs in zip(roots, self._signs, strict=True)]
-        truths = np.concatenate([draw.reshape(-1, *self._shape) for draw in draws])
+    def redraw(self, priors: list[tuple[Prior, Array]], precondition: Preconditioner) -> None:
+        """Scale the draws to the priors' present variances, and move the fit along with them."""
+        parts = zip(priors, self._signs, strict=True)
+        draws = [prior.heights(variances, signs) for (prior, variances), signs in parts]
+        truths = np.vstack(draws).reshape(self._truths.shape)
         # The intercept's variance only says that it is free.
         truths[-1] = 0
-        moved = self.heights + truths - self._truths
-        self.heights, self.duals = precondition(precondition.masses[:, None] * moved + self.duals)
+        self.heights += precondition(precondition.masses[:, None] * (truths - self._truths))[0]
         self._truths = truths
 
     def gradients(self, matrix: Any, curvature: Curvature) -> Array:

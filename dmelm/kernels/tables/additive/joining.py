@@ -100,7 +100,9 @@ def joined(solutions: Sequence[Solution]) -> Additive:
     shares = np.zeros(len(heights))
     for units, solution in zip(places, solutions, strict=True):
         shares[units] = solution.shares
-    centres = np.array([shares[span] @ heights[span] for span in unit_spans(terms)])
+    centres = np.zeros((len(terms), heights.shape[1]))
+    for centre, span in zip(centres, unit_spans(terms), strict=True):
+        centre[:] = shares[span] @ heights[span]
     offsets = np.concatenate([solution.offset for solution in solutions])
     baseline = offsets + heights[-1] + centres.sum(axis=0)
     # Exact shares would tell where between two knots a lone row lies.

@@ -57,8 +57,8 @@ class Preconditioner:
         self.variances = np.zeros_like(masses)
         self._blocks: list[tuple[slice, Array]] = []
         for span, covariance in zip(spans, covariances, strict=True):
-            if len(covariance) == 1:
-                self.variances[span] = covariance / (1 + covariance * masses[span])
+            if covariance.ndim == 1:
+                self.variances[span] = 1 / (1 / covariance[:, None] + masses[span])
                 continue
             # The scores share one inverse, or many classes would need too much time and memory.
             self.masses[span] = shared = masses[span].mean(axis=1, keepdims=True)
@@ -66,18 +66,19 @@ class Preconditioner:
             inverse = np.linalg.solve(np.eye(len(covariance)) + scaled, covariance[None])
             self.variances[span] = np.diagonal(inverse, axis1=1, axis2=2).reshape(-1, 1)
             self._blocks.append((span, inverse))
+        positive = np.maximum(self.variances, 1e-300)
+        self._shares = positive / positive.sum(axis=1, keepdims=True)
 
     def __call__(self, residuals: Array) -> tuple[Array, Array]:
         """Return the heights that solve each term's equations, and their duals."""
+        if residuals.shape[2] > 1:
+            # A softmax ignores what all its scores share, so the heights are held to a sum of 0.
+            residuals = residuals - np.einsum("usk,uk->us", residuals, self._shares)[..., None]
         heights = residuals * self.variances[:, None]
         for span, inverse in self._blocks:
             shape = (*inverse.shape[:2], -1)
             np.matmul(inverse, residuals[span].reshape(shape), out=heights[span].reshape(shape))
         duals = residuals - self.masses[:, None] * heights
-        if heights.shape[2] > 1:
-            # A softmax ignores what all its scores share, so the prior holds that at 0.
-            heights -= heights.mean(axis=2, keepdims=True)
-            duals -= duals.mean(axis=2, keepdims=True)
         return heights, duals
 
 

@@ -1,11 +1,9 @@
-"""Gaussian priors on each term's heights, as sums of components whose variances the fit sets."""
-
-from dataclasses import dataclass
-from functools import cached_property
+"""The prior of each kind of term: the shapes that its heights are expected to have."""
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.tables.additive.covariances import BlockPrior, DiagonalPrior, Prior
 from dmelm.kernels.tables.additive.units import LabelUnits, NumberUnits, Term, Units
 
 # Up to these sizes, a label's units and those of a pair with a label are centred as one block.
@@ -26,92 +24,41 @@ STARTS = {
 BENDS = 0.3
 
 
-@dataclass(frozen=True)
-class Prior:
-    """Heights in `n_blocks` independent blocks, each of covariance ``sum(variance * F @ F.T)``.
-
-    `factors` has each component's F, of shape (block size, rank), by the component's kind.
-    """
-
-    n_blocks: int
-    factors: dict[str, Array]
-
-    @property
-    def block_size(self) -> int:
-        return len(self.stacked)
-
-    @cached_property
-    def stacked(self) -> Array:
-        """All components' factors, side by side."""
-        return np.hstack(list(self.factors.values()))
-
-    @cached_property
-    def components(self) -> Array:
-        """The component of each column of `stacked`."""
-        ranks = [factor.shape[1] for factor in self.factors.values()]
-        return np.repeat(np.arange(len(ranks)), ranks)
-
-    def root(self, variances: Array) -> Array:
-        """Return R, such that a block's covariance is ``R @ R.T``."""
-        return np.asarray(self.stacked * np.sqrt(variances)[self.components])
-
-    def covariance(self, variances: Array) -> Array:
-        """Return a block's covariance."""
-        size = self.block_size
-        return np.asarray((variances @ self._covariances).reshape(size, size))
-
-    def duals(self, variances: Array, heights: Array) -> Array:
-        """Return the prior's precision times heights that it can produce."""
-        covariance = self.covariance(variances)
-        # A centred covariance is singular, and a smooth one nearly so.
-        covariance.flat[:: self.block_size + 1] += 1e-12 * np.trace(covariance) or 1.0
-        if self.block_size == 1:
-            return np.asarray(heights / covariance)
-        blocks = heights.reshape(self.n_blocks, self.block_size, -1).swapaxes(0, 1)
-        solved = np.linalg.solve(covariance, blocks.reshape(self.block_size, -1))
-        return np.asarray(solved.reshape(blocks.shape).swapaxes(0, 1).reshape(heights.shape))
-
-    @cached_property
-    def _covariances(self) -> Array:
-        return np.array([(factor @ factor.T).ravel() for factor in self.factors.values()])
-
-    def energies(self, duals: Array) -> Array:
-        """Return ``|F.T @ duals|²`` of each component, for each column of `duals`."""
-        blocks = duals.reshape(self.n_blocks, self.block_size, -1)
-        if self.block_size == 1:
-            return np.asarray(self.stacked.T**2 * np.sum(duals**2, axis=0))
-        squares = np.sum((self.stacked.T @ blocks) ** 2, axis=0)
-        return np.asarray(np.eye(len(self.factors))[:, self.components] @ squares)
-
-
-def independent(n_units: int, kind: str) -> Prior:
-    """Return the prior of heights that are unrelated to each other."""
-    return Prior(n_units, {kind: np.ones((1, 1))})
-
-
 def prior_of(term: Term, shares: Array) -> Prior:
     """Return a term's prior, given the share of the rows at each of its units."""
     first, second = term.first, term.second
     if second is None:
         if isinstance(first, NumberUnits):
-            return Prior(1, _curve_factors(first, shares))
-        if len(first.features) == 1 and first.size <= MAX_CENTRED_LABELS:
-            return Prior(1, {"labels": _margin_factors(first, shares)[0]})
-        return independent(term.size, "labels")
+            return BlockPrior(1, _curve_factors(first, shares))
+        if first.n_slots > 1:
+            return DiagonalPrior("words", _rarities(shares))
+        if first.size > MAX_CENTRED_LABELS:
+            return DiagonalPrior("labels", np.ones(term.size))
+        return BlockPrior(1, {"labels": _margin_factors(first, shares)[0]})
     if term.cells is not None:
-        return independent(term.size, "cells")
+        return DiagonalPrior("cells", np.ones(term.size))
     table = shares.reshape(first.size, second.size)
     rough, smooth = _margin_factors(second, table.sum(axis=0))
     if isinstance(first, LabelUnits) and term.size > MAX_BLOCK_UNITS:
-        return Prior(first.size, {"rough by label": rough, "smooth by label": smooth})
+        return BlockPrior(first.size, {"rough by label": rough, "smooth by label": smooth})
     first_rough, first_smooth = _margin_factors(first, table.sum(axis=1))
     if isinstance(second, LabelUnits):
-        return Prior(1, {"label pair": np.kron(first_rough, rough)})
+        return BlockPrior(1, {"label pair": np.kron(first_rough, rough)})
     factors = {
         "rough pair": np.kron(first_rough, rough),
         "smooth pair": np.kron(first_smooth, smooth),
     }
-    return Prior(1, factors)
+    return BlockPrior(1, factors)
+
+
+def _rarities(shares: Array) -> Array:
+    """Return words' variances: their squared inverse document frequencies, with a mean of 1.
+
+    A word that most texts have seldom says much about any.
+    """
+    rarest = shares[shares > 0].min(initial=1)
+    squares = (1 - np.log(np.clip(shares, rarest, 1))) ** 2
+    return np.asarray(squares / squares.mean())
 
 
 def _curve_factors(units: NumberUnits, shares: Array) -> dict[str, Array]:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.tables.additive.covariances import DiagonalPrior, Prior
 from dmelm.kernels.tables.additive.newton import Preconditioner
-from dmelm.kernels.tables.additive.priors import Prior, independent, prior_of
+from dmelm.kernels.tables.additive.priors import prior_of
 from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, Squared
 
@@ -58,7 +59,7 @@ class Solution:
         """Return the prior of each term, and then the intercept's."""
         spans = zip(self.terms, unit_spans(self.terms), strict=True)
         priors = [prior_of(term, self.prior_shares[span]) for term, span in spans]
-        return [*priors, independent(1, "intercept")]
+        return [*priors, DiagonalPrior("intercept", np.ones(1))]
 
     def derivatives(self, scores: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """Return the log likelihood's gradient in each row's scores, and its curvature."""
@@ -85,7 +86,7 @@ class Solution:
             "uncertainties": zeros,
             "prior_shares": shares,
             "shares": shares,
-            "variances": np.repeat(starts, [len(prior.factors) for prior in priors]),
+            "variances": np.repeat(starts, np.array([len(prior.kinds) for prior in priors], int)),
             "freedoms": np.zeros(len(terms)),
         }
         extended: dict[str, Any] = {
