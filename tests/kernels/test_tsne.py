@@ -107,3 +107,13 @@ def test_it_lays_digits_out_as_well_as_scikit_learn(n_components):
     ours = optimise(affinities(X, 15, 30), start, schedule.steps)
     theirs = TSNE(n_components, perplexity=15, max_iter=400, random_state=0).fit_transform(X)
     assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.002
+
+
+@pytest.mark.parametrize("count", [40, 300])
+def test_a_cloud_with_no_groups_does_not_shrink_to_a_point_in_many_dimensions(rng, count):
+    X, schedule = rng.standard_normal((count, 20)), fresh_schedule(count, 5)
+    start = tsne.as_start(tsne.principal_scores(X, 5), schedule.radius)
+    perplexity = min(15, count // 3)
+    layout = optimise(affinities(X, perplexity, 2 * perplexity), start, schedule.steps)
+    assert len(np.unique(layout, axis=0)) == count
+    assert trustworthiness(X, layout) > trustworthiness(X, start)

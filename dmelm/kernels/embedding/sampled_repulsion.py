@@ -34,6 +34,7 @@ class SampledRepulsion:
         self._columns = np.empty((n_components, count + TILE), np.float32)
         self._pushes = np.empty((n_tiles * TILE, n_components), np.float32)
         self._kernel_sums = np.zeros(n_tiles * TILE, np.float32)
+        self._mean_kernel = 0.0
         n_pieces = min(count * n_components // PIECE_VALUES, threads.count)
         self._ring_spans = even_spans(count + TILE, n_pieces)
         self._tile_spans = even_spans(n_tiles, n_pieces)
@@ -45,6 +46,9 @@ class SampledRepulsion:
         count, n_components = places.shape
         ahead = self._random.integers(1, count, n_partners // 2)
         shifts = np.concatenate([ahead, count - ahead])
+        # Softened forces could not hold a cloud with no groups apart, and it would shrink to a
+        # point. So the softening fades as the mean w nears 1; in other layouts that is near 0.
+        softening *= (1 - self._mean_kernel) ** 2
 
         def shuffle(span: slice) -> None:
             self._columns[:, span] = places.take(self._ring[span], axis=0).T
@@ -58,7 +62,8 @@ class SampledRepulsion:
         self._threads.map(shuffle, self._ring_spans)
         self._threads.map(repel, self._tile_spans)
         # The sample's share of all pairs cancels between the forces and Z.
-        factor = ONE / self._kernel_sums[:count].sum()
+        total = self._kernel_sums[:count].sum()
+        factor, self._mean_kernel = ONE / total, float(total) / (count * len(shifts))
 
         def forces_on(span: slice) -> Array:
             forces: Array = self._pushes.take(self._slots[span], axis=0)

@@ -46,6 +46,6 @@ def test_clusters_forced_into_a_sheet_warn_with_the_models_own_trustworthiness()
 
 
 def test_clusters_on_too_few_landmarks_warn():
-    X, _ = datasets.plane(600, sides=(1, 1, 0.3), n_features=5)
-    model = ManifoldELM(layout="tsne", n_landmarks=4, random_state=0)
+    X, _ = datasets.plane(600, sides=(1, 1, 1, 1), n_features=5)
+    model = ManifoldELM(4, layout="tsne", n_landmarks=6, random_state=0)
     assert "Try more landmarks" in embedded(model, X)[1]
