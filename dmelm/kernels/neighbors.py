@@ -12,6 +12,8 @@ from dmelm.kernels.randomness import generator
 # Above this many columns a tree visits most of its leaves, and matrix products are faster.
 MAX_TREE_COLUMNS = 10
 COPY_TOLERANCE = 1e-9
+# In choosing a row's smallest scores, columns are first ruled out in groups of this size.
+GROUP_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,28 @@ def _smallest(scores: Array, count: int) -> Array:
     """Return the columns of each row's `count` smallest scores, in rising order."""
     if count == 1:
         return np.asarray(scores.argmin(axis=1)[:, None])
+    if scores.shape[1] >= 2 * GROUP_COLUMNS**2 * count:
+        candidates = _candidate_columns(scores, count)
+        return np.take_along_axis(
+            candidates, _smallest(np.take_along_axis(scores, candidates, 1), count), 1
+        )
     columns = np.argpartition(scores, count - 1, axis=1)[:, :count]
     order = np.argsort(np.take_along_axis(scores, columns, 1), axis=1, kind="stable")
     return np.take_along_axis(columns, order, 1)
+
+
+def _candidate_columns(scores: Array, count: int) -> Array:
+    """Return columns that include each row's `count` smallest scores.
+
+    Those lie in the `count` groups of least minimum, and minima cost a fraction of a partition.
+    """
+    n_rows, n_columns = scores.shape
+    n_groups = n_columns // GROUP_COLUMNS
+    n_grouped = n_groups * GROUP_COLUMNS
+    minima = scores[:, :n_grouped].reshape(n_rows, GROUP_COLUMNS, n_groups).min(axis=1)
+    members = _smallest(minima, count)[:, :, None] + np.arange(0, n_grouped, n_groups)
+    ungrouped = np.broadcast_to(np.arange(n_grouped, n_columns), (n_rows, n_columns - n_grouped))
+    return np.hstack([members.reshape(n_rows, -1), ungrouped])
 
 
 def merge_neighbors(*parts: Neighbors, count: int) -> Neighbors:

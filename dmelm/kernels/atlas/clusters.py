@@ -23,6 +23,8 @@ from dmelm.kernels.randomness import derive_seed
 RESOLUTIONS = tuple(2.0**power for power in range(-4, 6))
 # Pieces are a few times smaller than the clusters of the finest level.
 PIECE_RESOLUTION = 2 * RESOLUTIONS[-1]
+# Coarse levels start from parts: groups of pieces, still many times smaller than their clusters.
+PART_RESOLUTION, MAX_COARSE_RESOLUTION = 16.0, 1.0
 # Leiden takes under a second on this many nodes, and they are ten times as many as the pieces.
 COARSE_NODES = 10_000
 # Clusters smaller than this on average are parts of one neighbourhood.
@@ -61,16 +63,19 @@ class Clusters:
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """The landmarks' graph, a coarser one, and the graph of the pieces of that one.
+    """The landmarks' graph, and ever coarser ones.
 
-    Landmark i lies in node ``coarse_nodes[i]``, and coarse node j in piece ``pieces[j]``.
+    Landmark i lies in node ``coarse_nodes[i]``, coarse node j in piece ``pieces[j]``, and piece k
+    in part ``parts[k]``.
     """
 
     graph: sparse.csr_array
     coarse_graph: sparse.csr_array
     piece_graph: sparse.csr_array
+    part_graph: sparse.csr_array
     coarse_nodes: Array
     pieces: Array
+    parts: Array
     log_radii: Array
 
 
@@ -81,12 +86,18 @@ def build_hierarchy(found: Neighbors, seed: int) -> Hierarchy:
     pieces = leiden(coarse_graph, PIECE_RESOLUTION, derive_seed(seed, "pieces"))
     log_radii = np.log(found.distances[:, 1:].mean(axis=1) + 1e-300)
     piece_graph = contracted(coarse_graph, pieces)
-    return Hierarchy(graph, coarse_graph, piece_graph, coarse_nodes, pieces, log_radii)
+    parts = leiden(piece_graph, PART_RESOLUTION, derive_seed(seed, "parts"))
+    graphs = (graph, coarse_graph, piece_graph, contracted(piece_graph, parts))
+    return Hierarchy(*graphs, coarse_nodes, pieces, parts, log_radii)
 
 
 def cluster_at(hierarchy: Hierarchy, resolution: float, seed: int) -> Array:
     """Return the landmarks' clusters at one resolution."""
-    labels = leiden(hierarchy.piece_graph, resolution, derive_seed(seed, "level"))
+    seed = derive_seed(seed, "level")
+    if resolution <= MAX_COARSE_RESOLUTION:
+        labels = leiden(hierarchy.part_graph, resolution, seed)[hierarchy.parts]
+    else:
+        labels = leiden(hierarchy.piece_graph, resolution, seed)
     labels = refined(hierarchy.coarse_graph, labels[hierarchy.pieces], resolution)
     return refined(hierarchy.graph, labels[hierarchy.coarse_nodes], resolution)
 

@@ -13,6 +13,7 @@ from dmelm.kernels.embedding.trust import LEVELS, share_above
 from dmelm.kernels.neighbors import Neighbors, without_self
 from dmelm.kernels.projection import Projection
 from dmelm.kernels.regions import RegionIndex
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # The distance to one landmark is noisy, and that to many is large for any row of a small group.
 N_NEAREST = 3
@@ -69,7 +70,9 @@ class DensityTrust:
         return np.asarray((logs - means) / np.median(self.spreads[found.positions], axis=1))
 
 
-def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors) -> DensityTrust:
+def fit_density_trust(
+    prepared: Prepared, landmarks: Landmarks, found: Neighbors, threads: Threads = ONE_THREAD
+) -> DensityTrust:
     """Return the trust for landmarks whose neighbours, each itself first, are `found`."""
     assert landmarks.index is not None
     count = min(N_NEAREST, found.positions.shape[1] - 1)
@@ -77,7 +80,7 @@ def fit_density_trust(prepared: Prepared, landmarks: Landmarks, found: Neighbors
     if squared_residuals is None:
         squared_residuals = np.full(len(landmarks.points), prepared.squared_residuals.mean())
     logs = _log_distances(found.distances[:, 1 : count + 1], RESIDUAL_WEIGHT * squared_residuals)
-    means, variances = _smoothed_moments(logs, found.positions[:, : N_LINKS + 1])
+    means, variances = _smoothed_moments(logs, found.positions[:, : N_LINKS + 1], threads)
     trust = DensityTrust(
         prepared.projection,
         landmarks.index,
@@ -100,7 +103,7 @@ def _log_distances(distances: Array, more_squares: Array) -> Array:
     return np.asarray(np.log(np.mean(distances**2, axis=1) + more_squares + 1e-300) / 2)
 
 
-def _smoothed_moments(values: Array, links: Array) -> tuple[Array, Array]:
+def _smoothed_moments(values: Array, links: Array, threads: Threads) -> tuple[Array, Array]:
     """Return the mean and variance of `values` where a random walk from each landmark ends."""
     starts = np.arange(len(links) + 1, dtype=np.int32) * links.shape[1]
     entries = (np.ones(links.size, np.float32), links.ravel(), starts)
@@ -108,8 +111,12 @@ def _smoothed_moments(values: Array, links: Array) -> tuple[Array, Array]:
     graph = graph + graph.T
     walk = sparse.diags_array(1 / graph.sum(axis=1)) @ graph
     centre = np.median(values)
-    moments = np.column_stack([values - centre, (values - centre) ** 2]).astype(np.float32)
-    for _ in range(SMOOTHING_ROUNDS):
-        moments = walk @ moments
-    means, squares = moments.astype(np.float64).T
+
+    def smoothed(power: int) -> Array:
+        moment = ((values - centre) ** power).astype(np.float32)
+        for _ in range(SMOOTHING_ROUNDS):
+            moment = walk @ moment
+        return np.asarray(moment, np.float64)
+
+    means, squares = threads.map(smoothed, (1, 2))
     return means + centre, np.maximum(squares - means**2, 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dmelm.kernels.arrays import Array, median_radius, tiles
+from dmelm.kernels.arrays import Array, median_radius, squared_norms, tiles
 from dmelm.kernels.neighbors import Neighbors
 from dmelm.kernels.randomness import generator
 
@@ -13,6 +13,8 @@ from dmelm.kernels.randomness import generator
 BISECTIONS = 14
 # In median radii. A point that lies farther out counts as if it lay here.
 MAX_START_RADIUS = 5.0
+# The centre serves only to find those points, so the median of this many is near enough.
+CENTRE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,12 @@ def principal_scores(points: Array, n_components: int) -> Array:
 
     The signs follow from the points as a set, and not from their order or their columns' basis.
     """
-    centre, radius = np.median(points, axis=0), median_radius(points)
+    some = points[:: len(points) // CENTRE_ROWS + 1].astype(np.float64)
+    centre, radius = np.median(some, axis=0), median_radius(points)
     scaled = np.empty(points.shape, np.float32)
     for span in tiles(*points.shape):
-        tile = (points[span].astype(np.float64) - centre) / radius
-        lengths = np.linalg.norm(tile, axis=1, keepdims=True)
+        tile = (points[span] - centre) / radius
+        lengths = np.sqrt(squared_norms(tile))[:, None]
         scaled[span] = tile / np.maximum(lengths / MAX_START_RADIUS, 1)
     scaled -= scaled.mean(axis=0, dtype=np.float64)
     axes = np.linalg.eigh((scaled.T @ scaled).astype(np.float64))[1][:, ::-1][:, :n_components]

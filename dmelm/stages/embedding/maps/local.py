@@ -7,7 +7,7 @@ from operator import getitem
 import numpy as np
 from dask.delayed import Delayed
 
-from dmelm.engine.running import task
+from dmelm.engine.running import task, task_threads
 from dmelm.kernels.arrays import Array, rms_radius
 from dmelm.kernels.embedding.blend import Blend, blend_of, local_slopes
 from dmelm.kernels.embedding.candidates import LaidOut
@@ -19,6 +19,7 @@ from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.embedding.trust import calibrated, tangent_discs
 from dmelm.kernels.neighbors import Neighbors
 from dmelm.kernels.regions import build_index
+from dmelm.kernels.threads import Threads
 from dmelm.stages.embedding.context import Context
 from dmelm.stages.embedding.landmarks.base import with_graph
 from dmelm.stages.embedding.maps.base import Backward, Forward, MapFitter
@@ -75,7 +76,8 @@ def _among_clusters(
     points, coordinates, index = landmarks.points, layout.coordinates, landmarks.index
     if index and index.centres:
         index = replace(index, n_probes=MAP_PROBES)
-    trust = fit_density_trust(prepared, replace(landmarks, index=index), graph)
+    with Threads(task_threads()) as threads:
+        trust = fit_density_trust(prepared, replace(landmarks, index=index), graph, threads)
     blend = blend_of(points, coordinates, graph, index)
     return _forward(blend), Backward(trust, _inverse(points, coordinates), math.nan)
 
