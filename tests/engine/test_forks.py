@@ -11,6 +11,10 @@ import zarr
 from sklearn.pipeline import make_pipeline
 
 from dmelm import ELMRegressor, Preprocessor, load, save
+from dmelm.kernels.embedding.tsne import conditional_affinities, joint_affinities
+from dmelm.kernels.embedding.tsne_descent import optimise
+from dmelm.kernels.embedding.tsne_schedule import Step
+from dmelm.kernels.neighbors import neighborhoods
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -60,3 +64,14 @@ def test_a_child_leaves_its_parents_client_alone():
         return fitted(rows).predict(rows).compute()
 
     np.testing.assert_allclose(in_forked_child(work), work())
+
+
+def test_a_child_shares_a_descent_among_threads_after_its_parent_has():
+    found = neighborhoods(X, 10)
+    pairs = joint_affinities(found.positions, conditional_affinities(found, 5))
+
+    def work():
+        return optimise(pairs, X[:, :2], [Step(1.0, 0.8)] * 3, n_threads=2)
+
+    expected = work()
+    np.testing.assert_array_equal(in_forked_child(work), expected)

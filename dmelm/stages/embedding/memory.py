@@ -18,7 +18,7 @@ from dmelm.stages.embedding.spec import ManifoldSpec, n_whole_rows, sample_size
 # The sparse factor of exact LTSA, as measured at a million rows.
 LTSA_BYTES_PER_ROW = 10_000
 # For each of many landmarks, beside its point: its patch's share of the factor, or its affinities.
-REGION_BYTES, AFFINITY_BYTES = 6000, 1170
+REGION_BYTES, AFFINITY_BYTES = 6000, 1350
 # For each coordinate in t-SNE: its value, velocity, gain and forces, and copies in float64.
 COORDINATE_BYTES = 65
 # The graph for Leiden, with its copies while it is coarsened. On a worker with one thread, most of
