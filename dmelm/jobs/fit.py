@@ -143,6 +143,8 @@ class FitJob(RunJob):
             "scores": held_out.scores,
             "importances": self._importances(),
         }
+        if wide_layer_of(self.estimator):
+            summary["has_wide_layer"] = True
         if self.weight:
             summary["weight"] = without_secrets(self.weight[0])
         solutions = fit.solutions if isinstance(fit, PredictorFit) else ()

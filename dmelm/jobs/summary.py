@@ -122,7 +122,7 @@ def _describe_predictor(predictor: Predictor) -> dict[str, Any]:
 
 
 def _describe_table_model(model: TableModel) -> dict[str, Any]:
-    return {"chosen": {"loss": model.loss}}
+    return {"chosen": {"loss": model.loss}, "member_weights": model.member_weights}
 
 
 def _describe_manifold(model: Any, manifold: Manifold) -> dict[str, Any]:

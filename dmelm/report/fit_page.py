@@ -50,7 +50,8 @@ def prediction_report(
     else:
         value_charts = [pictures.values_chart(*output) for output in outputs]
     effects, meaning = None, ""
-    if isinstance(model, TableModel) and hasattr(model, "additive"):
+    # After a wide layer, the additive layer sees that layer's scores and not the columns.
+    if isinstance(model, TableModel) and not run.get("has_wide_layer"):
         effects, meaning = additive_effects(model, rules, names[0])
     solutions: Sequence[Solution] = () if isinstance(fit, TableFit) else fit.solutions
     has_path = any(len(solution.alphas) for solution in solutions)

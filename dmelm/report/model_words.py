@@ -21,7 +21,7 @@ NETWORKS = {
 }
 # Each member's title and meaning, by its key in `run.json`.
 MEMBERS = {
-    "additive": ("Additive layer", "One effect for each column and a few pairs, as drawn below."),
+    "additive": ("Additive layer", "One effect for each column, and for a few pairs of columns."),
     "experts": ("Local experts", "The additive layer, corrected from similar training rows."),
     "network": ("Kernel network", "A smooth function of all columns together."),
 }
@@ -45,6 +45,10 @@ def members_of(run: Mapping[str, Any]) -> list[Member]:
 
 
 def model_sentence(run: Mapping[str, Any]) -> str:
+    if run.get("has_wide_layer"):
+        return (
+            "The rows are wide and mostly zero, so a linear layer first sums them to a few scores."
+        )
     for start, sentence in NETWORKS.items():
         if run["estimator"].startswith(start):
             return sentence
@@ -86,8 +90,10 @@ def additive_effects(
         effects.append((variable, replace(effect, heights=units * effect.heights[:, scores])))
     dates = {rule.name: rule for rule in rules.dates} if rules else {}
     text = f"What each value {meaning}. These are the effects of the model's additive layer."
+    if len(model.member_weights) > 1:
+        text += " The other members add to them what the columns do together."
     if pairs := [
         " with ".join(repr(model.variables[at].name) for at in pair) for pair in additive.pairs
     ]:
-        text += f" Its effects of pairs are not drawn: {listed(pairs)}."
+        text += f" The effects of these pairs are not drawn: {listed(pairs)}."
     return effect_pictures(effects, scale, dates), text
