@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dmelm.estimators.manifold import ManifoldELM
     from dmelm.estimators.preprocessor import Preprocessor
     from dmelm.estimators.tables import Classifier, Regressor
+    from dmelm.exporting.models import export
     from dmelm.kernels.prediction.descriptions import KernelLayer, RandomLayer
     from dmelm.persistence import load, save
     from dmelm.report.notebook import plot
@@ -46,6 +47,7 @@ __all__ = [
     "__version__",
     "datasets",
     "drift",
+    "export",
     "load",
     "metrics",
     "plot",
@@ -66,6 +68,7 @@ _HOMES = {
     "estimators.manifold": "ManifoldELM",
     "estimators.preprocessor": "Preprocessor",
     "estimators.tables": "Classifier Regressor",
+    "exporting.models": "export",
     "kernels.prediction.descriptions": "KernelLayer RandomLayer",
     "persistence": "load save",
     "report.notebook": "plot",

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dmelm.cli.messages import explaining_errors, print_json, print_summary
+from dmelm.cli.messages import explaining_errors, print_export, print_json, print_summary
 from dmelm.cli.options import parameters, values
 from dmelm.cli.stopping import run_until_stopped
 from dmelm.jobs import settings
@@ -84,6 +84,24 @@ def info(
         print_summary(summary, quiet=as_json)
         if as_json:
             print_json(summary)
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(metavar="DIR", help=settings.MODEL_HELP)],
+    out: Annotated[str, typer.Option("--out", metavar="FILE", help="An .onnx file.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help=settings.JSON_HELP)] = False,
+) -> None:
+    """Write a stored model as an ONNX file, with its preprocessing inside."""
+    with explaining_errors():
+        from dmelm.jobs.export import export_model
+
+        summary = export_model(model, out, overwrite)
+        if as_json:
+            print_json(summary)
+        else:
+            print_export(summary)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Fitted models as ONNX graphs, which repeat their arithmetic in float64."""
