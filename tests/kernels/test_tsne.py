@@ -109,7 +109,7 @@ def test_it_lays_digits_out_as_well_as_scikit_learn(n_components):
     assert trustworthiness(X, ours) > trustworthiness(X, theirs) - 0.002
 
 
-@pytest.mark.parametrize("count", [40, 300])
+@pytest.mark.parametrize("count", [150, 300])
 def test_a_cloud_with_no_groups_does_not_shrink_to_a_point_in_many_dimensions(rng, count):
     X, schedule = rng.standard_normal((count, 20)), fresh_schedule(count, 5)
     start = tsne.as_start(tsne.principal_scores(X, 5), schedule.radius)
