@@ -1,8 +1,10 @@
 """How much each column moves a predictor's scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.stack import Stack
@@ -13,6 +15,9 @@ from dmelm.kernels.readout import Readout
 MAX_PERMUTED_COLUMNS = 256
 # The rows to predict, over all columns, and the most and fewest for one column.
 PERMUTED_ROWS, MOST_ROWS, FEWEST_ROWS = 8192, 512, 64
+# Columns that correlate this well are near-copies. Moving one alone makes rows that no data has,
+# on which two large effects of opposite sign no longer cancel.
+MIN_COPY_CORRELATION = 0.95
 
 
 def importances(
@@ -27,6 +32,8 @@ def importances(
     This is Sobol's total effect. Very wide rows get its first-order value, from the gradients of
     the network. The rows are in random order. So few of them cannot show rare values, whose
     effect comes from `ramp_variances` instead.
+
+    Near-copies share the effect that they have when they are permuted together.
     """
     added = np.zeros(rows.shape[1])
     if (rare := stack.scaling.rare) and ramp_variances is not None:
@@ -34,18 +41,35 @@ def importances(
         added = np.maximum(np.bincount(rare.columns, ramp_variances, len(added)), 0)
     if rows.shape[1] <= MAX_PERMUTED_COLUMNS:
         count = np.clip(PERMUTED_ROWS // rows.shape[1], FEWEST_ROWS, MOST_ROWS)
-        effects = _permuted(scores, rows[:count])
+        effects = _permuted(scores, rows[:count], list(range(rows.shape[1])))
     else:
         effects = _linearised(stack, readout, rows[:MOST_ROWS])
+    largest = np.argsort(-effects, kind="stable")[:MAX_PERMUTED_COLUMNS]
+    groups = [largest[group] for group in _near_copies(rows[:MOST_ROWS, largest])]
+    if groups:
+        count = np.clip(PERMUTED_ROWS // len(groups), FEWEST_ROWS, MOST_ROWS)
+        for group, joint in zip(groups, _permuted(scores, rows[:count], groups), strict=True):
+            effects[group] *= joint / (effects[group].sum() or 1.0)
     effects = effects + added
     return np.asarray(effects / (effects.sum() or 1.0))
 
 
-def _permuted(scores: Callable[[Array], Array], rows: Array) -> Array:
+def _near_copies(rows: Array) -> list[Array]:
+    """Return the groups of two or more columns that strong correlations connect."""
+    values = rows - rows.mean(axis=0, dtype=np.float64)
+    values /= np.maximum(np.abs(values).max(axis=0), 1e-300)
+    values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
+    are_copies = np.abs(values.T @ values) >= MIN_COPY_CORRELATION
+    _, groups = connected_components(are_copies, directed=False)
+    return [np.flatnonzero(groups == group) for group in np.flatnonzero(np.bincount(groups) > 1)]
+
+
+def _permuted(scores: Callable[[Array], Array], rows: Array, groups: Sequence[Any]) -> Array:
+    """Return the effect of permuting each of `groups`, which is one column or several."""
     usual, effects = scores(rows), []
-    for column in range(rows.shape[1]):
+    for columns in groups:
         moved = rows.copy()
-        moved[:, column] = np.roll(rows[:, column], 1)
+        moved[:, columns] = np.roll(rows[:, columns], 1, axis=0)
         effects.append(np.sum((scores(moved) - usual) ** 2))
     # The squared difference of two draws is twice their variance.
     return np.asarray(np.array(effects) / (2 * len(rows)))
