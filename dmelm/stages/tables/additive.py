@@ -40,6 +40,8 @@ MAX_RARE_ROWS = 1024
 MAX_PASSES = 8
 # The arrays of scores that a fit holds at once, over rows or over units, with their probes.
 SCORE_COPIES, UNIT_COPIES = 10, 40
+# A tile's active units, as they are found, stacked and transposed.
+TILE_BYTES = 60 * TILE_ENTRIES
 
 
 @dataclass(frozen=True)
@@ -103,20 +105,19 @@ def additive_needs(blocks: Blocks, variables: Sequence[Variable], n_targets: int
     sample = blocks.bytes_of(size) + 8 * size * n_targets
     n_units = _n_units(variables, size)
     # An entry of H takes 12 bytes. The matrix is held as tiles and whole, beside the last one.
-    matrices = 3 * 12 * size * _n_slots(variables) + _TILE_BYTES
+    matrices = 3 * 12 * size * _n_slots(variables) + TILE_BYTES
     arrays = 8 * max(n_targets, 2) * (SCORE_COPIES * size + UNIT_COPIES * n_units)
-    priors = 8 * 6 * (MAX_KNOTS + MAX_REPEATS) ** 2 * len(variables) // 2
+    # A term's prior, its covariances and its inverse are about six square matrices.
+    n_numbers = sum(each.kind == NUMBER for each in variables)
+    largest_pairs = min(MAX_PAIRS, n_numbers * (n_numbers - 1) // 2) * MAX_PAIR_KNOTS**4
+    priors = 8 * 6 * (len(variables) * (MAX_KNOTS + MAX_REPEATS) ** 2 + largest_pairs)
     fitting = Need("additive", 1, 2 * sample + matrices + arrays + priors, sample)
     if size == blocks.n_rows:
         return [fitting]
     sums = 8 * 2 * n_units * (2 * n_targets + 1)
     block = blocks.reading_bytes + blocks.bytes_of(blocks.height) + 8 * blocks.height * n_targets
-    summing = block + _TILE_BYTES + (results_held(sums) + 6) * sums
+    summing = block + TILE_BYTES + (results_held(sums) + 6) * sums
     return [fitting, Need("gradient", blocks.count, summing, sample + 8 * sums)]
-
-
-# A tile's active units, as they are found, stacked and transposed.
-_TILE_BYTES = 60 * TILE_ENTRIES
 
 
 def _n_pairs(variables: Sequence[Variable]) -> int:

@@ -52,10 +52,10 @@ class BlockPrior:
         return np.asarray(solved.reshape(blocks.shape).swapaxes(0, 1).reshape(heights.shape))
 
     def energies(self, duals: Array) -> Array:
-        """Return ``|F.T @ duals|²`` of each component, for each column of `duals`."""
+        """Return ``|F.T @ duals|²`` of each component, summed over the columns of `duals`."""
         blocks = duals.reshape(self.n_blocks, len(self._stacked), -1)
-        squares = np.sum((self._stacked.T @ blocks) ** 2, axis=0)
-        return np.asarray(np.eye(len(self.factors))[:, self._components] @ squares)
+        squares = np.sum((self._stacked.T @ blocks) ** 2, axis=(0, 2))
+        return np.bincount(self._components, squares)
 
     @cached_property
     def _stacked(self) -> Array:
@@ -104,7 +104,7 @@ class DiagonalPrior:
         return np.asarray(heights / self.covariance(variances)[:, None])
 
     def energies(self, duals: Array) -> Array:
-        return np.asarray(self.scales[None] @ duals**2)
+        return np.asarray(self.scales[None] @ np.sum(duals**2, axis=1))
 
 
 Prior = BlockPrior | DiagonalPrior

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from dmelm.kernels.arrays import Array
-from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.additive.covariances import Prior
 from dmelm.kernels.tables.additive.newton import (
     Curvature,
@@ -21,6 +20,7 @@ from dmelm.kernels.tables.additive.newton import (
     times,
 )
 from dmelm.kernels.tables.additive.priors import prior_of
+from dmelm.kernels.tables.additive.probes import Probes
 from dmelm.kernels.tables.additive.solution import (
     Solution,
     constant_solution,
@@ -34,13 +34,13 @@ from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, consecutive
 MAIN_ROUNDS = 6
 # Steps of conjugate gradients in a round. Each round goes on from the last.
 N_STEPS = 8
-# The real targets are one draw themselves, so three more add little to an update's noise.
-N_PROBES = 3
 # MacKay's update creeps where components overlap. Powers from 2 up would make it oscillate.
 UPDATE_POWER = 1.4
 MAX_UPDATE = 100.0
 # Classes that a column separates would raise its variance without end.
 MAX_LOGIT_VARIANCE = 400.0
+# The most that `Fitter.finished` multiplies the variances by.
+MAX_WIDENING = 4.0
 # A kind with fewer degrees of freedom than this stops shrinking, so more rows can revive it.
 IDLE_FREEDOM = 0.02
 # The other components of its kind count for this many degrees of freedom in a variance.
@@ -48,9 +48,9 @@ POOLED_FREEDOM = 1.0
 # The least noise, as a share of the target's variance, that leaves the equations well conditioned.
 MIN_DISPERSION = 1e-8
 MAX_HALVINGS = 20
-# The evidence is read only after a step that changed the total curvature by less than this factor.
+# The evidence is read only after a step that changed the total curvature by less than this share.
 # Where classes nearly separate, a stale curvature would make the variances oscillate.
-MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 1.15, 4
+MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 0.15, 4
 
 
 @dataclass(frozen=True)
@@ -119,21 +119,44 @@ class Fitter:
         Returns the gradient that the fit leaves of the first probe.
         """
         scores = self.scores()
-        probes = _Probes(self.priors, scores.shape, seed)
+        probes = Probes(self.priors, scores.shape, seed)
         self._update_noise(scores)
         for _ in range(n_rounds):
             for _ in range(MAX_STEPS_PER_ROUND):
-                scores, curvature, duals = self._step_with(probes, scores)
-                totals = [each.diagonal.sum() for each in (curvature, self.linearised(scores)[1])]
-                if max(totals) <= MAX_CURVATURE_CHANGE * min(totals):
+                last = self.linearised(scores)[1].diagonal.sum()
+                scores, expected = self._step_with(probes, scores)
+                curvature = self.linearised(scores)[1]
+                if abs(curvature.diagonal.sum() - last) <= MAX_CURVATURE_CHANGE * last:
                     break
-            self._update_variances(duals)
+            self._update_variances(expected)
             self._update_noise(scores)
         self.solution = replace(self.solution, duals=self._duals(self.solution.heights))
         return np.asarray(probes.gradients(self.problem.matrix, curvature)[:, 0])
 
-    def _step_with(self, probes: "_Probes", scores: Array) -> tuple[Array, Curvature, Array]:
-        """Take one Newton step, and return the new scores, its curvature and the probes' duals."""
+    def finished(self, seed: int) -> Solution:
+        """Return the solution to predict with, and leave this fitter as it is.
+
+        For classes, Laplace's approximation makes the variances too small, and the more so the
+        less certain a row's score is. So they grow by the scores' mean posterior variance.
+        """
+        solution, fitter = self.solution, Fitter(self.solution, self.priors, self.problem)
+        if not isinstance(solution.loss, Logistic | Softmax):
+            return fitter.settled()
+        information = self.linearised(self.scores())[1].diagonal.sum()
+        factor = min(1 + solution.freedoms.sum() / max(information, 1e-12), MAX_WIDENING)
+        variances, duals = factor * solution.variances, solution.duals / factor
+        fitter.solution = replace(solution, variances=variances, duals=duals)
+        fitter.settled(1)
+        # The terms overlap more under wider priors, so probes measure that again.
+        scores = fitter.scores()
+        fitter._step_with(Probes(self.priors, scores.shape, seed), scores)
+        return fitter.settled(1)
+
+    def _step_with(self, probes: Probes, scores: Array) -> tuple[Array, Array]:
+        """Take one Newton step for the real targets and the probes, and count degrees of freedom.
+
+        Returns the new scores, and the energy that the probes give each component.
+        """
         matrix = self.problem.matrix
         gradient, curvature = self.linearised(scores)
         precondition = self.preconditioner(matrix.T @ curvature.diagonal)
@@ -145,7 +168,12 @@ class Fitter:
         step, dual_step = conjugate_gradients(matrix, curvature, precondition, residuals, N_STEPS)
         probes.heights += step[:, 1:]
         scores = self._advance(scores, step[:, 0], dual_step[:, 0])
-        return scores, curvature, (duals + dual_step)[:, 1:]
+        expected = self._energies((duals + dual_step)[:, 1:])
+        freedoms = np.add.reduceat(expected, [part.start for part in self._components])
+        freedoms[-1] = 1
+        overlaps = np.minimum(freedoms / np.maximum(precondition.freedoms(), 1e-12), 1)
+        self.solution = replace(self.solution, freedoms=freedoms, overlaps=overlaps)
+        return scores, expected
 
     def _variances(self) -> list[tuple[Prior, Array]]:
         parts = zip(self.priors, self._components, strict=True)
@@ -170,21 +198,21 @@ class Fitter:
         self.solution = solution.moved(step, dual_step, length)
         return np.asarray(scores + length * change)
 
-    def _update_variances(self, probes: Array) -> None:
-        solution, n_scores = self.solution, self.solution.loss.n_scores
-        duals = np.hstack([solution.duals, probes.reshape(len(probes), -1)])
+    def _energies(self, duals: Array) -> Array:
+        """Return each component's squared size over its variance, averaged over the systems."""
+        columns = duals.reshape(len(duals), -1)
         parts = zip(self.priors, self._spans, strict=True)
-        energies = np.vstack([prior.energies(duals[span]) for prior, span in parts])
-        energies *= solution.variances[:, None]
-        found = energies[:, :n_scores].sum(axis=1)
-        expected = energies[:, n_scores:].sum(axis=1) / probes.shape[1]
+        sums = np.concatenate([prior.energies(columns[span]) for prior, span in parts])
+        return np.asarray(sums * self.solution.variances / duals.shape[1])
+
+    def _update_variances(self, expected: Array) -> None:
+        solution, found = self.solution, self._energies(self.solution.duals[:, None])
         ratios = _ratios(found, expected, solution.variances, self._kinds) ** UPDATE_POWER
         variances = solution.variances * np.clip(ratios, 1 / MAX_UPDATE, MAX_UPDATE)
         if isinstance(solution.loss, Logistic | Softmax):
             variances = np.minimum(variances, MAX_LOGIT_VARIANCE)
-        freedoms = np.add.reduceat(expected, [part.start for part in self._components])
-        variances[-1], freedoms[-1] = solution.variances[-1], 1
-        self.solution = replace(solution, variances=variances, freedoms=freedoms)
+        variances[-1] = solution.variances[-1]
+        self.solution = replace(solution, variances=variances)
 
     def _duals(self, heights: Array) -> Array:
         """Return the duals that heights have under the present priors."""
@@ -205,35 +233,6 @@ class Fitter:
         least = MIN_DISPERSION * solution.scale * np.mean(weights * curvature[:, 0])
         dispersion = max(dispersion_of(gradient, curvature, weights) / unused, least)
         self.solution = replace(solution, dispersion=float(dispersion), limit=limit)
-
-
-class _Probes:
-    """Heights drawn from the prior, noise for each row, and the fit that recovers the heights."""
-
-    def __init__(self, priors: list[Prior], scores_shape: tuple[int, ...], seed: int) -> None:
-        (n_rows, n_scores), random = scores_shape, generator(seed, "probes")
-        self._shape = (-(-N_PROBES // n_scores), n_scores)
-        width = self._shape[0] * n_scores
-        # Signs have the variance of a normal draw, and add no noise of their own to an energy.
-        self._signs = [2.0 * random.integers(2, size=(p.n_sources, width)) - 1 for p in priors]
-        self._white = random.standard_normal((n_rows, *self._shape), np.float32)
-        n_units = sum(prior.size for prior in priors)
-        self._truths, self.heights = np.zeros((2, n_units, *self._shape))
-
-    def redraw(self, priors: list[tuple[Prior, Array]], precondition: Preconditioner) -> None:
-        """Scale the draws to the priors' present variances, and move the fit along with them."""
-        parts = zip(priors, self._signs, strict=True)
-        draws = [prior.heights(variances, signs) for (prior, variances), signs in parts]
-        truths = np.vstack(draws).reshape(self._truths.shape)
-        # The intercept's variance only says that it is free.
-        truths[-1] = 0
-        self.heights += precondition(precondition.masses[:, None] * (truths - self._truths))[0]
-        self._truths = truths
-
-    def gradients(self, matrix: Any, curvature: Curvature) -> Array:
-        """Return each probe's gradient in the rows' scores."""
-        misfit = curvature.times(times(matrix, self._truths - self.heights))
-        return np.asarray(misfit + curvature.noise(self._white))
 
 
 def _ratios(found: Array, expected: Array, variances: Array, kinds: Array) -> Array:

@@ -58,13 +58,12 @@ def fit_additive(
             chosen = choose_loss(loss, float(lowest[output]), terms, problem, seed)
         is_robust = loss == "auto" and resists_freaks(chosen)
         fitter, null = fit_main_effects(chosen, terms, problem, is_robust, seed)
-        fitter = _with_pairs(fitter, null, variables, kept.rows, seed)
-        trials.append(fitter.settled())
+        fitter = _with_pairs(fitter, null, variables, kept.rows, examples.rows, seed)
+        trials.append(fitter.finished(seed))
         if examples.has_fold:
-            fitter = Fitter(trials[-1], fitter.priors, _problem(trials[-1], examples, columns))
+            fitter = Fitter(fitter.solution, fitter.priors, _problem(trials[-1], examples, columns))
             fitter.tune(FINAL_ROUNDS, seed)
-            fitter.settled()
-        finals.append(fitter.solution)
+        finals.append(fitter.finished(seed) if examples.has_fold else trials[-1])
     return AdditiveFit(FittedLayer(tuple(trials)), FittedLayer(tuple(finals)))
 
 
@@ -87,9 +86,14 @@ def _problem(solution: Solution, examples: Examples, columns: slice) -> Problem:
 
 
 def _with_pairs(
-    fitter: Fitter, null: Array, variables: Sequence[Variable], rows: Array, seed: int
+    fitter: Fitter,
+    null: Array,
+    variables: Sequence[Variable],
+    rows: Array,
+    all_rows: Array,
+    seed: int,
 ) -> Fitter:
-    """Return the fit extended by the pairs that its residuals show."""
+    """Return the fit extended by the pairs that it misses, with units that cover `all_rows`."""
     solution = fitter.solution
     gradient, curvature = fitter.linearised(fitter.scores())
     residuals = Residuals(*(each.T.copy() for each in (gradient, curvature.diagonal, null)))
@@ -97,7 +101,7 @@ def _with_pairs(
     strengths = np.array([squares[span].sum() for span in unit_spans(solution.terms)])
     terms, starts = [], []
     for pair in choose_pairs(variables, rows, residuals, strengths):
-        if term := pair_term(variables, pair, rows, solution.loss.n_scores):
+        if term := pair_term(variables, pair, all_rows, solution.loss.n_scores):
             terms.append(term)
             starts.append(pair.variance)
     if not terms:

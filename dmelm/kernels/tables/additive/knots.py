@@ -12,6 +12,8 @@ from dmelm.kernels.tables.variables import NUMBER, Variable
 
 MAX_KNOTS = 48
 MAX_REPEATS = 64
+# With a knot for nearly each row, the knots would show a small table's values.
+ROWS_PER_KNOT = 4
 # Fewer rows say too little about one value, and could be recognised by it.
 MIN_REPEATS = 5
 # So many rows at each end may be wild, and do not stretch the outermost knots by themselves.
@@ -60,6 +62,7 @@ def _knots(values: Array, counts: Array, count: int) -> Array:
     if len(values) < 2:
         shared = values[0] if counts.sum() >= MIN_REPEATS else 0.0
         return np.array([shared, shared + max(abs(shared), 1.0)])
+    count = min(count, max(counts.sum() // ROWS_PER_KNOT, 3))
     if len(values) <= count:
         return _rounded(values, counts >= MIN_REPEATS)
     # The root keeps a very common value from using up the knots. The cosine adds knots in the

@@ -53,7 +53,7 @@ class Preconditioner:
     """The exact solve for each term alone, with ``H.T C H`` lumped onto its diagonal `masses`."""
 
     def __init__(self, spans: Sequence[slice], covariances: Sequence[Array], masses: Array) -> None:
-        self.masses = masses.copy()
+        self.masses, self._spans = masses.copy(), spans
         self.variances = np.zeros_like(masses)
         self._blocks: list[tuple[slice, Array]] = []
         for span, covariance in zip(spans, covariances, strict=True):
@@ -68,6 +68,11 @@ class Preconditioner:
             self._blocks.append((span, inverse))
         positive = np.maximum(self.variances, 1e-300)
         self._shares = positive / positive.sum(axis=1, keepdims=True)
+
+    def freedoms(self) -> Array:
+        """Return the degrees of freedom that each term would have alone."""
+        leverages = np.sum(self.variances * self.masses, axis=1)
+        return np.add.reduceat(leverages, [span.start for span in self._spans])
 
     def __call__(self, residuals: Array) -> tuple[Array, Array]:
         """Return the heights that solve each term's equations, and their duals."""

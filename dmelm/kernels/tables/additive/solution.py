@@ -32,9 +32,10 @@ class Solution:
         unit is the last.
     prior_shares, shares : (n_units + 1,)
         The units' mean values in the rows that the priors were made for, and in those fitted.
-    variances, freedoms
-        The variance of each component of each term's prior, and each term's degrees of freedom.
-        The intercept's are the last.
+    variances
+        The variance of each component of each term's prior. The intercept's is the last.
+    freedoms, overlaps : (n_terms + 1,)
+        Each term's degrees of freedom, and their share of those that it would have alone.
     dispersion, scale
         The divisor of the log likelihood, and the scores' variance before any fit.
     limit
@@ -51,6 +52,7 @@ class Solution:
     shares: Array
     variances: Array
     freedoms: Array
+    overlaps: Array
     dispersion: float
     scale: float
     limit: float | None
@@ -88,6 +90,7 @@ class Solution:
             "shares": shares,
             "variances": np.repeat(starts, np.array([len(prior.kinds) for prior in priors], int)),
             "freedoms": np.zeros(len(terms)),
+            "overlaps": np.ones(len(terms)),
         }
         extended: dict[str, Any] = {
             name: np.concatenate([getattr(self, name)[:-1], new, getattr(self, name)[-1:]])
@@ -97,13 +100,10 @@ class Solution:
 
     def settled(self, precondition: Preconditioner, shares: Array) -> "Solution":
         """Return the solution with the `shares` of the rows fitted, and with its uncertainties."""
-        # Each term alone would claim the degrees of freedom that it shares with others.
         sizes = [*(term.size for term in self.terms), 1]
-        leverages = np.sum(precondition.variances * precondition.masses, axis=1)
-        alone = np.add.reduceat(leverages, np.cumsum([0, *sizes[:-1]]))
-        factors = np.minimum(self.freedoms / np.maximum(alone, 1e-12), 1)
-        uncertainties = precondition.variances * np.repeat(factors, sizes)[:, None]
-        return replace(self, shares=shares, uncertainties=uncertainties)
+        uncertainties = precondition.variances * np.repeat(self.overlaps, sizes)[:, None]
+        freedoms = self.overlaps * precondition.freedoms()
+        return replace(self, shares=shares, uncertainties=uncertainties, freedoms=freedoms)
 
 
 def constant_solution(loss: Loss, targets: Array, weights: Array, is_robust: bool) -> Solution:
@@ -124,9 +124,21 @@ def constant_solution(loss: Loss, targets: Array, weights: Array, is_robust: boo
         dispersion = dispersion_of(gradient, curvature, weights) or typical_weight
         scale = dispersion / typical_weight if isinstance(loss, Squared) else LOG_SCALE
     zeros, ones = np.zeros((1, loss.n_scores)), np.ones(1)
-    variances, limit = INTERCEPT_VARIANCE * scale * ones, np.inf if is_robust else None
     return Solution(
-        loss, (), offset, zeros, zeros, zeros, ones, ones, variances, ones, dispersion, scale, limit
+        loss,
+        terms=(),
+        offset=offset,
+        heights=zeros,
+        duals=zeros,
+        uncertainties=zeros,
+        prior_shares=ones,
+        shares=ones,
+        variances=INTERCEPT_VARIANCE * scale * ones,
+        freedoms=ones,
+        overlaps=ones,
+        dispersion=dispersion,
+        scale=scale,
+        limit=np.inf if is_robust else None,
     )
 
 
