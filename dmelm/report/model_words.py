@@ -6,7 +6,6 @@ from typing import Any
 
 from dmelm.kernels.prediction.decisions import class_names
 from dmelm.kernels.prediction.targets import Values
-from dmelm.kernels.preprocessing.names import listed
 from dmelm.kernels.tables.losses import score_columns
 from dmelm.model.preprocessing import Rules
 from dmelm.model.tables import TableModel
@@ -35,12 +34,12 @@ class Member:
 
 
 def members_of(run: Mapping[str, Any]) -> list[Member]:
-    """Return the members of a model that has several."""
+    """Return the members of a blend or an ensemble that the fit kept."""
     weights = run.get("member_weights", ())
-    if len(weights) < 2:
-        return []
     if isinstance(weights, Mapping):
-        return [Member(*MEMBERS.get(key, (key, "")), weight) for key, weight in weights.items()]
+        if run["parameters"]["additive"]:
+            return []
+        return [Member(*MEMBERS[key], weight) for key, weight in weights.items()]
     return [Member(f"Network {place + 1}", "", weight) for place, weight in enumerate(weights)]
 
 
@@ -52,7 +51,7 @@ def model_sentence(run: Mapping[str, Any]) -> str:
     for start, sentence in NETWORKS.items():
         if run["estimator"].startswith(start):
             return sentence
-    if run["parameters"].get("additive"):
+    if list(run["member_weights"]) == ["additive"]:
         return (
             "It is additive: a prediction is made of one effect for each column, and a few pairs."
         )
@@ -90,10 +89,8 @@ def additive_effects(
         effects.append((variable, replace(effect, heights=units * effect.heights[:, scores])))
     dates = {rule.name: rule for rule in rules.dates} if rules else {}
     text = f"What each value {meaning}. These are the effects of the model's additive layer."
+    if additive.pairs:
+        text += " Its effects of pairs of columns are not drawn."
     if len(model.member_weights) > 1:
-        text += " The other members add to them what the columns do together."
-    if pairs := [
-        " with ".join(repr(model.variables[at].name) for at in pair) for pair in additive.pairs
-    ]:
-        text += f" The effects of these pairs are not drawn: {listed(pairs)}."
+        text += " The other members add what the columns do together."
     return effect_pictures(effects, scale, dates), text

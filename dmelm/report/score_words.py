@@ -1,7 +1,7 @@
 """A fit's scores in plain words: what each measure means, when each score applies, and verdicts."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dmelm.kernels.preprocessing.names import listed
@@ -171,7 +171,17 @@ def verdicts(run: Mapping[str, Any], found: list[Situation]) -> list[Verdict]:
             "--drop."
         )
         said.append(Verdict(text, True))
-    return [*said, *map(_verdict, found), *_unpredicted_classes(run)]
+    return [*said, *map(_verdict_with_miss, found), *_unpredicted_classes(run)]
+
+
+def _verdict_with_miss(situation: Situation) -> Verdict:
+    """Return the verdict, and for a regression the measure that is easiest to picture."""
+    verdict = _verdict(situation)
+    if (miss := situation.scores.get("mae")) is None:
+        return verdict
+    return replace(
+        verdict, text=f"{verdict.text} Its mean absolute error is {readable_number(miss)}."
+    )
 
 
 def _verdict(situation: Situation) -> Verdict:
