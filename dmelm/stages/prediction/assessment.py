@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from dmelm.engine.passes import Pass
-from dmelm.engine.running import Progress, one_blas_thread
+from dmelm.engine.running import Runner, task
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.widening import (
     ErrorQuantiles,
     LaterWidening,
@@ -28,7 +29,7 @@ from dmelm.stages.prediction.column_views import (
     find_subjects,
     find_time,
 )
-from dmelm.stages.prediction.rehearsal import Rehearsal, scores_of
+from dmelm.stages.prediction.rehearsal import Rehearsal, Rehearsed, scores_of
 from dmelm.stages.prediction.training import KEPT_SHARE
 from dmelm.stages.prediction.validation import AnyFit, Model, model_of
 
@@ -83,86 +84,100 @@ def assess(fit: AnyFit, rules: Rules | None) -> Assessment:
     result = Assessment(model, held_out, findings | {"leaking_columns": leaking})
     if coded.table.groups is not None:
         return result
-    rehearsal, time = Rehearsal(fit, rules, views), find_time(views)
-    time = None if coded.splitter.by_time else time
-    steps = [(_with_later_rows, time), (_with_unseen_subjects, subjects)]
-    if wanted := [(step, view) for step, view in steps if view is not None]:
-        progress = Progress("new rows", len(wanted))
-        for step, view in wanted:
-            with one_blas_thread:
-                result = step(result, rehearsal, view)
-            progress.advance()
-        progress.finish()
+    time = None if coded.splitter.by_time else find_time(views)
+    later = _later_folds(time.values(sample.rows)) if time else []
+    unseen = _subject_folds(subjects.values(sample.rows)) if subjects else []
+    if not (later or unseen):
+        return result
+    rehearsal = Rehearsal(fit, rules, views)
+    refits = [
+        task(rehearsal.outcome, in_fold=fold, n_folds=len(folds), is_later=folds is later)
+        for folds in (later, unseen)
+        for fold in folds
+    ]
+    # The sample and the model are in this process, so its threads do the work.
+    outcomes = Runner(in_process=True).compute("new rows", refits)
+    if time and later:
+        found = rehearsal.result(later, outcomes[:1])
+        result = _with_later_rows(result, found, time, time.values(sample.rows), later[0])
+    if subjects and unseen:
+        found = rehearsal.result(unseen, outcomes[len(later) :])
+        result = _with_unseen_subjects(result, found, subjects, _known_subjects(fit, subjects))
     return result
 
 
-def _with_later_rows(result: Assessment, rehearsal: Rehearsal, time: ColumnView) -> Assessment:
-    """Add the scores of the latest fifth of the rows, from a refit on the earlier ones."""
-    days = time.values(rehearsal.fit.sample.rows)
+def _later_folds(days: Array) -> list[Array]:
+    """Return a mask of the latest fifth of the rows, unless either side has too few."""
     if np.isnan(days).all():
-        return result
-    cut, last = np.nanquantile(days, [KEPT_SHARE, LAST_DATE_SHARE], method="higher")
-    is_later = days >= cut
-    if min(is_later.sum(), (days < cut).sum()) < MIN_ROWS:
-        return result
-    found = rehearsal.run([is_later], is_later=True)
-    since = np.datetime64(round(time.origin + cut * DAY), "s")
-    about = {"column": time.name, "since": str(since).removesuffix("T00:00:00")}
-    finding = about | {"n_rows": len(found.examples), "scores": found.scores}
-    result = replace(result, findings=result.findings | {"later_rows": finding})
-    if not result.model.intervals:
-        return result
-    rows, widened = found.examples.rows, []
-    # A few dates' rows still differ in much else, so they count as at least this many.
-    n_times = max(len(np.unique(days[is_later])), 20)
-    horizon = float(last - days[days < cut].max())
-    for output, intervals in enumerate(result.model.intervals):
-        sizes = intervals.local_sizes(rows, found.predicted[:, output])
-        ratios = np.abs(found.residuals[:, output]) / sizes
-        errors = ErrorQuantiles.of(ratios, found.examples.weights, n_times)
-        later = LaterWidening(int(time.features[0]), float(last), horizon, errors)
-        widened.append(replace(intervals, later=later))
-    return replace(result, model=replace(result.model, intervals=tuple(widened)))
+        return []
+    cut = np.nanquantile(days, KEPT_SHARE, method="higher")
+    return [days >= cut] if min((days >= cut).sum(), (days < cut).sum()) >= MIN_ROWS else []
 
 
-def _with_unseen_subjects(result: Assessment, rehearsal: Rehearsal, view: ColumnView) -> Assessment:
-    """Add the scores of subjects that refits have not seen. Rows with no subject only train."""
-    values = view.values(rehearsal.fit.sample.rows)
+def _subject_folds(values: Array) -> list[Array]:
+    """Return masks that each hold whole subjects. A row with no subject is in none."""
     subjects = generator(0, "subjects").permutation(np.unique(values[~np.isnan(values)]))
     parts = np.array_split(subjects, N_SUBJECT_FOLDS)
     if len(subjects) >= MANY_SUBJECTS:
         parts = [subjects[int(KEPT_SHARE * len(subjects)) :]]
     folds = [np.isin(values, part) for part in parts]
-    if min(np.count_nonzero(~fold) for fold in folds) < MIN_ROWS:
-        return result
-    found, known = rehearsal.run(folds), _known_subjects(rehearsal.fit, view, subjects)
-    about = {"column": view.name, "n_subjects": len(known)}
-    finding = about | {"n_rows": len(found.examples), "scores": found.scores}
-    result = replace(result, findings=result.findings | {"unseen_subjects": finding})
-    if not result.model.intervals:
-        return result
+    return folds if min(np.count_nonzero(~fold) for fold in folds) >= MIN_ROWS else []
+
+
+def _with_later_rows(
+    result: Assessment, found: Rehearsed, time: ColumnView, days: Array, is_later: Array
+) -> Assessment:
+    last = float(np.nanquantile(days, LAST_DATE_SHARE, method="higher"))
+    horizon = last - float(np.nanmax(days[~is_later]))
+    # A few dates' rows still differ in much else, so they count as at least this many.
+    n_times = max(len(np.unique(days[is_later])), 20)
     widened = []
-    for intervals, residuals in zip(result.model.intervals, found.residuals.T, strict=True):
-        errors = ErrorQuantiles.of(np.abs(residuals), found.examples.weights, sum(map(len, parts)))
+    for output, intervals in enumerate(result.model.intervals or ()):
+        sizes = intervals.local_sizes(found.examples.rows, found.predicted[:, output])
+        ratios = np.abs(found.residuals[:, output]) / sizes
+        errors = ErrorQuantiles.of(ratios, found.examples.weights, n_times)
+        later = LaterWidening(int(time.features[0]), last, horizon, errors)
+        widened.append(replace(intervals, later=later))
+    since = np.datetime64(round(time.origin + days[is_later].min() * DAY), "s")
+    about = {"column": time.name, "since": str(since).removesuffix("T00:00:00")}
+    return _with_finding(result, "later_rows", about, found, widened)
+
+
+def _with_unseen_subjects(
+    result: Assessment, found: Rehearsed, view: ColumnView, known: Array
+) -> Assessment:
+    n_scored, widened = len(np.unique(view.values(found.examples.rows))), []
+    for output, intervals in enumerate(result.model.intervals or ()):
+        sizes = np.abs(found.residuals[:, output])
+        errors = ErrorQuantiles.of(sizes, found.examples.weights, n_scored)
         unseen = UnseenWidening(view.features, view.factors, known, errors)
         widened.append(replace(intervals, unseen=unseen))
-    return replace(result, model=replace(result.model, intervals=tuple(widened)))
+    about = {"column": view.name, "n_subjects": len(known)}
+    return _with_finding(result, "unseen_subjects", about, found, widened)
 
 
-def _known_subjects(fit: AnyFit, view: ColumnView, sampled: Array) -> Array:
+def _with_finding(
+    result: Assessment, kind: str, about: dict[str, Any], found: Rehearsed, widened: list[Intervals]
+) -> Assessment:
+    model = replace(result.model, intervals=tuple(widened)) if widened else result.model
+    finding = about | {"n_rows": len(found.examples), "scores": found.scores}
+    return Assessment(model, result.held_out, result.findings | {kind: finding})
+
+
+def _known_subjects(fit: AnyFit, view: ColumnView) -> Array:
     """Return the subjects of all training rows. Numbers take a pass, unless all were sampled."""
     rows = fit.coded.table.rows
     if view.kind == LABEL:
         return view.unknown + 1.0 + np.arange(view.n_labels)
-    if rows.n_rows > len(fit.sample):
-        gathering = Pass(_subjects_of, rows.array, view).reduce(rows.runner, "subjects", _union)
-        [sampled] = rows.runner.fetch(gathering)
-    return np.unique(comparable(sampled))
+    if rows.n_rows == len(fit.sample):
+        return _subjects_of(0, fit.sample.rows, view)
+    gathering = Pass(_subjects_of, rows.array, view).reduce(rows.runner, "subjects", _union)
+    return np.asarray(rows.runner.fetch(gathering)[0])
 
 
 def _subjects_of(_start: int, rows: Array, view: ColumnView) -> Array:
     values = view.values(rows)
-    return np.unique(values[~np.isnan(values)])
+    return np.unique(comparable(values[~np.isnan(values)]))
 
 
 def _union(*parts: Array) -> Array:

@@ -1,8 +1,9 @@
-"""A predictor solved again on other rows in memory, with its layers and its ridge as they are."""
+"""A predictor solved again on other rows in memory, with the settings that were tuned for it."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
@@ -11,11 +12,13 @@ from dmelm.kernels.moments import accumulate
 from dmelm.kernels.prediction.bounds import MARGIN, REACH, Extent
 from dmelm.kernels.prediction.experts import Experts, Partition
 from dmelm.kernels.prediction.region_ridge import leave_one_out
+from dmelm.kernels.prediction.stack import Stack, build_stack
+from dmelm.kernels.randomness import generator
 from dmelm.kernels.readout import Readout, solve_readout
 from dmelm.model.prediction import Machine, Predictor
 
 # A smaller ridge, as a share of the Gram matrix's mean diagonal, is lost in rounding.
-LEAST_RIDGE = 1e-11
+LEAST_RIDGE, LEAST_EXPERT_RIDGE = 1e-11, 1e-8
 # A region keeps the rows that it has the most share in, which bounds its cost.
 MAX_REGION_UNITS = 384
 # A model does not store its experts' ridge, so it is chosen again, in a few regions.
@@ -24,7 +27,9 @@ EXPERT_RIDGES, N_PILOT_REGIONS, N_PILOT_UNITS = np.geomspace(10, 1e-6, 8), 3, 16
 
 def refit_predictor(predictor: Predictor, examples: Examples) -> Predictor:
     """Return the predictor that has seen only these rows, at a small part of a fit's cost."""
-    refitted = predictor.with_readouts([_readout(one, examples) for one in predictor.machines])
+    shuffled = examples.rows[generator(0, "refit").permutation(len(examples))]
+    machines = (_refitted(machine, examples, shuffled) for machine in predictor.machines)
+    refitted = replace(predictor, machines=tuple(machines))
     if (bounds := predictor.bounds) is not None:
         extent = Extent.of(examples.rows)
         is_tight = np.array_equal(bounds.inputs.high, bounds.ordinary.high)
@@ -42,18 +47,27 @@ def refit_predictor(predictor: Predictor, examples: Examples) -> Predictor:
     )
 
 
-def _readout(machine: Machine, examples: Examples) -> Readout:
-    stack, rows, weights = machine.design.stack, examples.rows, examples.weights
+def _refitted(machine: Machine, examples: Examples, shuffled: Array) -> Machine:
+    # A unit at a row that is left out would have nothing to hold its coefficient in check.
+    stack = build_stack(
+        replace(machine.design.stack, layers=()), machine.design.layers, shuffled, 0
+    )
+    readout = _readout(stack, machine.alpha, examples)
+    return Machine(replace(machine.design, stack=stack), readout, machine.alpha)
+
+
+def _readout(stack: Stack, alpha: float, examples: Examples) -> Readout:
+    rows, weights = examples.rows, examples.weights
     if len(examples) > stack.width:
         moments = accumulate(stack, rows, examples.targets, weights, "float64")
         least = LEAST_RIDGE * (moments.cross.diagonal()[: stack.width].mean() or 1.0)
-        return solve_readout(moments, max(machine.alpha, least))
+        return solve_readout(moments, max(alpha, least))
     features, roots = hidden(stack, rows, "float64"), np.sqrt(weights)[:, None]
     centre, mean = (np.average(values, 0, weights) for values in (features, examples.targets))
     design = roots * (features - centre)
     gram = design @ design.T
     least = LEAST_RIDGE * (gram.diagonal().mean() or 1.0)
-    gram[np.diag_indices(len(gram))] += max(machine.alpha, least)
+    gram[np.diag_indices(len(gram))] += max(alpha, least)
     coefficients = design.T @ np.linalg.solve(gram, roots * (examples.targets - mean))
     return Readout(coefficients, mean - centre @ coefficients)
 
@@ -94,7 +108,8 @@ def refit_experts(
 
     ridge, coefficients = ridge or min(EXPERT_RIDGES, key=error), []
     for region, places in enumerate(members):
-        lower = np.tril(partition.region(region).gram())
-        gram = lower + np.tril(lower, -1).T + np.diag(ridge / weights[places])
-        coefficients.append(np.linalg.solve(gram, residuals[places]))
+        gram = partition.region(region).gram()
+        gram[np.diag_indices(len(gram))] += np.maximum(ridge / weights[places], LEAST_EXPERT_RIDGE)
+        factor = np.linalg.cholesky(gram)
+        coefficients.append(cho_solve((factor.T, False), residuals[places], check_finite=False))
     return Experts(partition, np.concatenate(coefficients))

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, concatenated
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.variables import LABEL
 from dmelm.model.preprocessing import Rules
+from dmelm.model.tables import TableModel
 from dmelm.stages.prediction.baselines import decoded, fit_constant
 from dmelm.stages.prediction.column_views import ColumnView
 from dmelm.stages.prediction.refit import refit_predictor
@@ -30,8 +31,20 @@ SCORED_ROWS = 4096
 MIN_TRAINING_ROWS = 1000
 # A table with more than this many rows for each in its sample is fitted better than a refit is.
 MAX_ROWS_PER_SAMPLED = 1.25
+# A network with less of a table's model than this is not worth a refit's time.
+MIN_NETWORK_SHARE = 0.1
 # The errors of independent causes add up in these scores' squares.
 ROOT_SCORES = ("rmse", "mae")
+
+
+@dataclass(frozen=True)
+class FoldOutcome:
+    """A refit's coded predictions for the sample's rows at `scored`, and at `controls`."""
+
+    scored: Array
+    predicted: Array
+    controls: Array
+    of_controls: Array
 
 
 @dataclass(frozen=True)
@@ -46,57 +59,63 @@ class Rehearsed:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Refits of `fit` on parts of its sample, whose features were made by `rules`."""
+    """Refits of `fit` on parts of its sample, whose features were made by `rules`.
+
+    A refit on the sample of a longer table errs more than the model does. So it also predicts
+    ordinary held-out rows, as controls, and its excess there is taken off its errors.
+    """
 
     fit: AnyFit
     rules: Rules
     views: Sequence[ColumnView]
 
-    def run(self, folds: Sequence[Array], is_later: bool = False) -> Rehearsed:
-        """Return the outcome on the rows of each fold, from a refit on the others.
-
-        A fold is a mask over the sample. A refit on the sample of a longer table errs more than
-        the model does, so it also predicts ordinary held-out rows, and its excess there is removed.
-        """
+    def outcome(self, in_fold: Array, n_folds: int, is_later: bool) -> FoldOutcome:
+        """Return the outcome on one of `n_folds` masks over the sample, of a refit on the rest."""
         sample, rng = self.fit.sample, generator(0, "rehearsal")
         is_sampled = self.fit.coded.table.rows.n_rows > MAX_ROWS_PER_SAMPLED * len(sample)
-        is_control = sample.is_validation & is_sampled
-        scored, predicted, controls, controlled = [], [], [], []
+        is_control = sample.is_validation & ~in_fold & is_sampled
+        is_kept = ~in_fold & ~is_control
+        if is_kept.sum() < MIN_TRAINING_ROWS:
+            is_kept, is_control = ~in_fold, np.zeros(len(sample), bool)
 
         def some(is_eligible: Array, count: float) -> Array:
             return np.sort(rng.permutation(np.flatnonzero(is_eligible))[: int(count)])
 
-        for in_fold in folds:
-            is_kept = ~in_fold & ~is_control
-            kept = sample[some(is_kept, max(is_kept.sum() / len(folds), MIN_TRAINING_ROWS))]
-            model = self._refitted(replace(kept, is_validation=np.zeros(len(kept), bool)))
-            scored.append(some(in_fold, SCORED_ROWS / len(folds)))
-            rows = self._as_new(sample.rows[scored[-1]], kept.rows, is_later)
-            predicted.append(model.scores(rows))
-            if (is_eligible := is_control & ~in_fold).any():
-                controls.append(some(is_eligible, SCORED_ROWS / 2 / len(folds)))
-                rows = self._as_new(sample.rows[controls[-1]], kept.rows, False)
-                controlled.append(model.scores(rows))
-        examples, outcome = sample[np.concatenate(scored)], np.concatenate(predicted)
-        baseline = sample[~folds[0]] if len(folds) == 1 else sample
-        scores = scores_of(self.fit, examples, outcome, baseline)
-        residuals = examples.targets - outcome
-        if controls:
-            corrected = self._corrected(
-                scores, np.concatenate(controls), np.concatenate(controlled)
-            )
+        kept = sample[some(is_kept, max(is_kept.sum() / n_folds, MIN_TRAINING_ROWS))]
+        model = self._refitted(replace(kept, is_validation=np.zeros(len(kept), bool)))
+        scored = some(in_fold, SCORED_ROWS / n_folds)
+        controls = some(is_control, SCORED_ROWS / 2 / n_folds)
+        rows = [
+            self._as_new(sample.rows[scored], kept.rows, is_later),
+            self._as_new(sample.rows[controls], kept.rows, is_later=False),
+        ]
+        predicted, of_controls = np.split(_scores(model, np.vstack(rows)), [len(scored)])
+        return FoldOutcome(scored, predicted, controls, of_controls)
+
+    def result(self, folds: Sequence[Array], outcomes: Sequence[FoldOutcome]) -> Rehearsed:
+        """Return the scores over all these folds' outcomes."""
+        sample = self.fit.sample
+        scored, predicted, controls, of_controls = concatenated(
+            *(list(vars(outcome).values()) for outcome in outcomes)
+        )
+        examples, kept = sample[scored], sample[~folds[0]] if len(folds) == 1 else sample
+        scores = scores_of(self.fit, examples, predicted, kept)
+        residuals = examples.targets - predicted
+        if len(controls):
+            corrected = self._corrected(scores, controls, of_controls)
             residuals *= corrected["rmse"] / scores["rmse"] if scores.get("rmse") else 1.0
             scores = corrected
-        return Rehearsed(scores, examples, outcome, residuals)
+        return Rehearsed(scores, examples, predicted, residuals)
 
     def _refitted(self, examples: Examples) -> Model:
         if not isinstance(self.fit, TableFit):
             return refit_predictor(self.fit.predictor, examples)
-        network = self.fit.model.network
-        if network is not None:
-            plain = replace(examples, rows=examples.rows[:, : self.fit.model.n_plain])
-            network = refit_predictor(network, plain)
-        return refit(self.fit, examples, network)
+        model, network = self.fit.model, None
+        if model.network and model.member_weights["network"] >= MIN_NETWORK_SHARE:
+            plain = replace(examples, rows=examples.rows[:, : model.n_plain])
+            network = refit_predictor(model.network, plain)
+        # The rows that the model recalls include those that are left out here.
+        return replace(refit(self.fit, examples, network), known=None)
 
     def _as_new(self, rows: Array, kept: Array, is_later: bool) -> Array:
         """Return the features that these rows would have if only the `kept` rows were known.
@@ -136,6 +155,17 @@ class Rehearsal:
             moved = np.clip(found + best - refitted, min(found, best), max(found, best))
             corrected[name] = float(moved ** (1 / power))
         return corrected
+
+
+def _scores(model: Model, rows: Array) -> Array:
+    """Return a refit's scores.
+
+    The curves of a table's model are flat beyond its rows, apart from any trend. A refit's have
+    knots among the rows that it left out too, so those are moved to the edge of its own.
+    """
+    if not isinstance(model, TableModel):
+        return model.scores(rows)
+    return model.bounds.bounded(model.scores(model.bounds.inputs.clip(rows)), rows)
 
 
 def scores_of(fit: AnyFit, scored: Examples, predicted: Array, kept: Examples) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """A model's scores on all held-out rows, or on a table, beside those of simple baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,6 +25,7 @@ from dmelm.kernels.prediction.scaling import fit_scaling
 from dmelm.kernels.prediction.targets import Coding, Labels, Values
 from dmelm.kernels.randomness import uniform_at
 from dmelm.kernels.sample import Sample
+from dmelm.kernels.tables.losses import LogLink, Loss
 from dmelm.model.prediction import Predictor
 from dmelm.model.tables import TableModel
 from dmelm.stages.prediction.baselines import Constant, Ridge, decoded, fit_constant, fit_ridge
@@ -38,8 +39,6 @@ from dmelm.storage.work import Stage, WorkStore
 DRAWN_ROWS = 100_000
 # Enough rows to find the mean target, or each class's share.
 CONSTANT_ROWS = 100_000
-# The losses that have a deviance, with the power of the mean that their variance follows.
-DEVIANCE_POWERS = {"poisson": 1.0, "tweedie": 1.5}
 
 Model = Predictor | TableModel
 AnyFit = PredictorFit | TableFit
@@ -199,25 +198,22 @@ def _measured(
     targets = model.targets
     errors = tuple(errors_of(truth, one, weights, targets) for one in answers.values())
     deviances = np.full(len(answers), np.nan)
-    if isinstance(model, TableModel) and model.loss in DEVIANCE_POWERS:
+    losses = model.additive.losses if isinstance(model, TableModel) else ()
+    if losses and all(isinstance(loss, LogLink) for loss in losses):
         for place, (name, [means]) in enumerate(answers.items()):
             # A ridge may predict a negative mean, which has no deviance.
             if name != "ridge_":
-                deviances[place] = weights @ _deviances(truth, means, DEVIANCE_POWERS[model.loss])
+                deviances[place] = weights @ _deviances(losses, truth, means)
     kind = object if isinstance(targets, Labels) else np.float64
     drawn = (one[is_drawn].astype(kind) for one in (truth, predictions_of(answers[""], targets)))
     return Measured(int((weights > 0).sum()), errors, deviances, *drawn)
 
 
-def _deviances(truth: Array, means: Array, power: float) -> Array:
-    """Return each row's Tweedie deviance, averaged over outputs. A negative target gives NaN."""
-    truth, means = np.where(truth < 0, np.nan, truth), np.maximum(means, 1e-300)
-    if power == 1:
-        halves = truth * np.log(np.where(truth > 0, truth, means) / means) - truth + means
-    else:
-        low, high = 1 - power, 2 - power
-        halves = truth**high / (low * high) - truth * means**low / low + means**high / high
-    return np.asarray(2 * halves.mean(axis=1))
+def _deviances(losses: Sequence[Loss], truth: Array, means: Array) -> Array:
+    """Return each row's deviance, as a mean over the outputs. A negative target gives NaN."""
+    truth = np.where(truth < 0, np.nan, truth)
+    outputs = zip(losses, truth.T[..., None], means.T[..., None], strict=True)
+    return np.asarray(np.mean([loss.deviance(loss.link(mean), y) for loss, y, mean in outputs], 0))
 
 
 def _validation(
