@@ -105,7 +105,7 @@ def lay_out_axes(residuals: Examples, axes: Axes, *, least_gain: float, seed: in
     # The pilot's gain leaves out what the other rows at the very same point would explain.
     if kernel.gain < least_gain and len(residuals) < 1.5 * len(merged):
         return AxisLayout(None, kernel)
-    points = (merged.rows @ kernel.matrix).astype(np.float32)
+    points = merged.rows @ kernel.matrix.astype(np.float32)
     partition, shares = partition_points(
         points, kernel.matrix, None, merged.is_validation, kernel.city_block
     )
