@@ -31,10 +31,10 @@ class Typicality:
 class TableModel:
     """An additive layer, any experts on its residuals, and any HFSR network, blended by output.
 
-    `network` reads the first `n_plain` features of a row. Any trend in `bounds` is added to the
-    additive layer's scores. `means` can stand in for absent features. `importances` has a share for
-    each of `columns`, or for each feature if there are no variables. `known` recalls the targets of
-    copied rows. The fields from `means` on are set once the members are weighed.
+    `network` reads the first `n_plain` features of a row. `bounds` limits the additive layer's
+    scores, and continues their trends. `means` can stand in for absent features. `importances` has
+    a share for each of `columns`, or for each feature if there are no variables. `known` recalls
+    the targets of copied rows. The fields from `means` on are set once the members are weighed.
     """
 
     variables: tuple[Variable, ...]

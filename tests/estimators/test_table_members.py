@@ -158,3 +158,11 @@ def test_a_stopped_command_goes_on_from_its_finished_members(model, tmp_path):
         1
     ] * 3
     assert_same(model.predict(FRESH), dmelm.load(tmp_path / "run").predict(FRESH))
+
+
+def test_one_extreme_row_that_stayed_low_puts_a_ceiling_on_others(rng):
+    rows = np.r_[rng.normal(size=(400, 6)), np.full((1, 6), 2.5)]
+    y = np.exp(0.3 * rows.sum(axis=1) + rng.normal(0, 0.1, 401))
+    extreme = np.full((1, 6), 2.2)
+    assert Regressor(random_state=0).fit(rows[:400], y[:400]).predict(extreme) > 20
+    assert Regressor(random_state=0).fit(rows, np.r_[y[:400], 1]).predict(extreme) < 12

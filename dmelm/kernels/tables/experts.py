@@ -7,6 +7,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.experts import Experts
 from dmelm.kernels.prediction.partitioning import (
     METRIC_ROWS,
@@ -52,18 +53,21 @@ class AxisResiduals:
 
     A residual is that of the layer without the row, as a new row's would be. Otherwise a label with
     many levels would leave none. The last layer has seen all rows, and any other only the kept.
+    Their scores are clipped to any `limits`.
     """
 
     layers: tuple[FittedLayer, ...]
     axes: Axes
     variables: tuple[Variable, ...]
+    limits: Extent | None
 
     def __call__(self, examples: Examples) -> Examples:
         rows, targets, parts = examples.rows, examples.targets, []
         for layer in self.layers:
             is_seen = True if layer is self.layers[-1] else ~examples.is_validation
             model = layer.model
-            means = model.means(layer.left_out_scores(rows, targets, examples.weights * is_seen))
+            scores = layer.left_out_scores(rows, targets, examples.weights * is_seen)
+            means = model.means(self.limits.clip(scores) if self.limits else scores)
             residuals = (targets - means) / deviations(model.losses, means)
             for loss, columns in zip(model.losses, target_columns(model.losses), strict=True):
                 parts.append(residuals[:, columns][:, -loss.n_scores :])

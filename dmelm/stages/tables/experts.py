@@ -8,6 +8,7 @@ from dask.delayed import Delayed
 
 from dmelm.engine.running import one_blas_thread, shared, task
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.bounds import Extent
 from dmelm.kernels.prediction.experts import N_BLENDED, Experts
 from dmelm.kernels.randomness import derive_seed
 from dmelm.kernels.tables.additive.fit import AdditiveFit
@@ -54,19 +55,23 @@ def has_sparse_label(variables: tuple[Variable, ...], n_rows: int) -> bool:
 def fit_second_layer(
     training: Training,
     first: AdditiveFit,
+    limits: Extent | None,
     first_key: str,
     variables: tuple[Variable, ...],
     n_units: int,
     store: WorkStore,
 ) -> SecondLayer:
-    """Return experts with at most `n_units` on the residuals of the `first` layer."""
+    """Return experts with at most `n_units` on the residuals of the `first` layer.
+
+    `first_key` covers that layer, and so the `limits` of its scores.
+    """
     rows, seed = training.coded.table.rows, derive_seed(training.coded.splitter.seed, "axes")
     with one_blas_thread:
         axes = fit_axes(first.trial.model, variables, training.sample.rows)
     if axes is None:
         return SecondLayer()
     n_points = min(n_units // N_BLENDED, rows.n_rows)
-    source = shared(AxisResiduals((first.trial, first.final), axes, variables))
+    source = shared(AxisResiduals((first.trial, first.final), axes, variables, limits))
     about = (first_key, "axes", n_points)
     least_gain = -np.inf if has_sparse_label(variables, rows.n_rows) else MIN_PILOT_GAIN
 

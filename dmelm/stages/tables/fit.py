@@ -13,6 +13,7 @@ from dmelm.kernels.prediction.targets import Values
 from dmelm.kernels.ridge import validation_part
 from dmelm.kernels.tables.additive.joining import FittedLayer
 from dmelm.kernels.tables.blend import ADDITIVE_ALONE, MIN_SHARE, Blend, Members, fit_blend
+from dmelm.kernels.tables.ceilings import score_limits
 from dmelm.kernels.tables.losses import Loss, target_columns
 from dmelm.kernels.tables.variables import Variable
 from dmelm.model.tables import TableModel
@@ -68,15 +69,20 @@ def fit_table_model(
     sample, targets = training.sample, training.coded.coding.targets
     work = fit_additive_layer(training, variables, spec.loss, spec.seed, store)
     [first] = table.rows.runner.fetch(work.value)
-    second, network = SecondLayer(), None
+    second, network, limits = SecondLayer(), None, None
+    if isinstance(targets, Values) and not spec.additive:
+        limits = score_limits(first.final, sample)
     if plan.expert_units and sample.has_fold:
-        second = fit_second_layer(training, first, work.key, variables, plan.expert_units, store)
+        second = fit_second_layer(
+            training, first, limits, work.key, variables, plan.expert_units, store
+        )
     if plan.network and sample.has_fold and network_may_help(second.kernel, variables, len(sample)):
         network = fit_network(plain_training(training, n_plain), spec.network, plan.network, store)
     store.drop_checkpoints()
 
     def assembled(layer: FittedLayer) -> TableModel:
         bounds = table_bounds(layer.model, variables, training.extents[0], not spec.additive)
+        bounds = replace(bounds, scores=limits)
         blends = (ADDITIVE_ALONE,) * targets.n_outputs
         return TableModel(variables, n_plain, targets, layer.model, None, None, blends, bounds)
 

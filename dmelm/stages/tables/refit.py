@@ -18,8 +18,9 @@ def refit(fit: TableFit, examples: Examples, network: Predictor | None) -> Table
     model, layer = fit.model, refit_additive(fit.first_layer, examples)
     has_trend = model.bounds.trend is not None
     bounds = table_bounds(layer.model, model.variables, Extent.of(examples.rows), has_trend)
+    bounds = replace(bounds, scores=model.bounds.scores)
     if (second := model.experts) is not None:
-        left = AxisResiduals((layer,), second.axes, model.variables)(examples)
+        left = AxisResiduals((layer,), second.axes, model.variables, bounds.scores)(examples)
         partition, weights = second.experts.partition, left.weights / left.weights.mean()
         points = left.rows @ partition.axes
         experts = refit_experts(partition, points, left.targets, weights, fit.expert_ridge)
