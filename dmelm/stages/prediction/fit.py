@@ -169,6 +169,10 @@ def _planned_training(
     """
     shape, capacity = shape_of(table), table.rows.runner.capacity()
     training = prepare_training(table, spec, plan_predictor(shape, spec, capacity), store)
+    if training.n_copies and table.n_copies is None:
+        # Without its copies the table may be short enough for leave-one-out.
+        table, shape = training.coded.table, shape_of(training.coded.table)
+        training = prepare_training(table, spec, plan_predictor(shape, spec, capacity), store)
     return plan_predictor(replace(shape, n_targets=training.n_targets), spec, capacity), training
 
 
