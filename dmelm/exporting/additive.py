@@ -1,7 +1,6 @@
 """The additive layer of a table's model, and its links."""
 
-from functools import cache, reduce
-from operator import add
+from functools import cache
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def _scores(additive: Additive, rows: Tensor) -> Tensor:
             units, values = _products(term, (units, values), active(term.second))
         heights = f.rows_of(additive.heights[span], units)
         effects.append((heights * values.with_axis(2)).sum(keepdims=False))
-    return reduce(add, effects) + (additive.baseline - additive.centres.sum(axis=0))
+    return sum(effects, rows.graph.constant(additive.baseline - additive.centres.sum(axis=0)))
 
 
 def _mean(loss: Loss, scores: Tensor) -> Tensor:

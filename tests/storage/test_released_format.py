@@ -14,7 +14,7 @@ import pytest
 
 from dmelm import load, read, save
 
-from helpers import LOCAL, summary_of
+from helpers import LOCAL, r2, summary_of
 
 
 def archive(version, kind=""):
@@ -107,7 +107,8 @@ def test_a_finished_runs_coordinates_read(runs):
 
 
 @pytest.mark.parametrize("words", [EMBED, FIT], ids=["embed", "fit"])
-def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words):
+def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words, request):
+    version = request.node.callspec.params["runs"]
     folder = runs / f"stopped_{words.split()[0]}"
     assert json.loads((folder / "run.json").read_text())["status"] == "incomplete"
     older = {path.name for path in (folder / "work.zarr").iterdir()}
@@ -117,7 +118,12 @@ def test_a_stopped_run_finishes_and_mixes_in_no_older_work(runs, words):
     summary_of(*words.split(), "--out", "fresh", *LOCAL)
     for run in (folder, "fresh"):
         summary_of("apply", run, "rows.csv", "--out", f"{run}.npy", *LOCAL)
-    assert_as_stored(np.load(f"{folder}.npy"), np.load("fresh.npy"))
+    answers = np.load(f"{folder}.npy")
+    assert_as_stored(answers, np.load("fresh.npy"))
+    # Format 2's rows are too few to unroll: that release's own embedding has an R² of 0.34.
+    if words == FIT or version == 1:
+        length = pd.read_csv("rows.csv")["length"]
+        assert r2(length, answers.reshape(len(length), -1)) > 0.98
 
 
 @pytest.mark.parametrize("runs", [2], indirect=True)
