@@ -18,10 +18,10 @@ from dmelm.notices import Notice
 pytestmark = pytest.mark.filterwarnings("ignore::dmelm.notices.Notice")
 
 
-def raw_table(name):
+def raw_table(name, separator=","):
     if "DMELM_DATA" not in os.environ:
         pytest.skip("DMELM_DATA is not set")
-    return pd.read_csv(Path(os.environ["DMELM_DATA"]) / "raw" / name)
+    return pd.read_csv(Path(os.environ["DMELM_DATA"]) / "raw" / name, sep=separator)
 
 
 def held_out(X, y, n_train=2000):
@@ -85,7 +85,7 @@ def test_near_copies_that_hardly_matter_get_hardly_any_importance(rng):
 
 @pytest.mark.slow
 def test_the_near_copies_among_voice_measures_get_hardly_any_importance():
-    table = raw_table("parkinsons_updrs.data").drop(columns="motor_UPDRS")
+    table = raw_table("parkinsons_updrs.data", "\t").drop(columns="motor_UPDRS")
     y = table.pop("total_UPDRS")
     shares = pd.Series(Regressor(random_state=0).fit(table, y).feature_importances_, table.columns)
     assert shares[["Shimmer:APQ3", "Shimmer:DDA", "Jitter:RAP", "Jitter:DDP"]].sum() < 0.03

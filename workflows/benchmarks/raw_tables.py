@@ -57,7 +57,7 @@ def motorcycle_claims():
 def store_sales():
     """Mean absolute error from November 2011 to January 2012, trained on the weeks before."""
     table = raw_table("store_sales.csv").astype({"Store": str})
-    sales, dates = table.pop("Weekly_Sales"), pd.to_datetime(table["Date"], dayfirst=True)
+    sales, dates = table.pop("Weekly_Sales"), pd.to_datetime(table["Date"])
     is_past, is_next = dates < "2011-11-01", dates.between("2011-11-01", "2012-01-31")
 
     def error(model):
