@@ -18,7 +18,6 @@ from dmelm.kernels.prediction.widening import (
 from dmelm.kernels.preprocessing.dates import DAY
 from dmelm.kernels.preprocessing.names import listed
 from dmelm.kernels.randomness import generator
-from dmelm.kernels.ridge import validation_part
 from dmelm.kernels.tables.variables import LABEL
 from dmelm.model.preprocessing import Rules
 from dmelm.notices import notify
@@ -31,7 +30,7 @@ from dmelm.stages.prediction.column_views import (
 )
 from dmelm.stages.prediction.rehearsal import Rehearsal, Rehearsed, scores_of
 from dmelm.stages.prediction.training import KEPT_SHARE
-from dmelm.stages.prediction.validation import AnyFit, Model, model_of
+from dmelm.stages.prediction.validation import AnyFit, Model, held_out_rows, model_of
 
 # Fewer rows on either side of a split give no score worth stating.
 MIN_ROWS = 10
@@ -67,7 +66,7 @@ def assess(fit: AnyFit, rules: Rules | None) -> Assessment:
     """
     sample, coded, model = fit.sample, fit.coded, model_of(fit)
     kept = sample[~sample.is_validation] if sample.has_fold else sample
-    held_out = scores_of(fit, validation_part(sample), fit.scores, kept)
+    held_out = scores_of(fit, held_out_rows(fit), fit.scores, kept)
     findings: dict[str, Any] = {"n_near_copies": coded.table.n_copies or 0}
     # An array has no dates or names, and neither has a layer that stands for wide rows.
     if rules is None or not rules.columns or rules.width != sample.rows.shape[1]:

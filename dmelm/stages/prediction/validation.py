@@ -21,9 +21,11 @@ from dmelm.kernels.prediction.measures import (
     predictions_of,
     scores_from,
 )
+from dmelm.kernels.prediction.reweighting import balancing_factors
 from dmelm.kernels.prediction.scaling import fit_scaling
 from dmelm.kernels.prediction.targets import Coding, Labels, Values
 from dmelm.kernels.randomness import uniform_at
+from dmelm.kernels.ridge import validation_part
 from dmelm.kernels.sample import Sample
 from dmelm.kernels.tables.losses import LogLink, Loss
 from dmelm.model.prediction import Predictor
@@ -39,6 +41,8 @@ from dmelm.storage.work import Stage, WorkStore
 DRAWN_ROWS = 100_000
 # Enough rows to find the mean target, or each class's share.
 CONSTANT_ROWS = 100_000
+# A fifth of more rows than this gives steady scores as it is. So few are all in the fit's sample.
+MAX_BALANCED_ROWS = 4096
 
 Model = Predictor | TableModel
 AnyFit = PredictorFit | TableFit
@@ -102,19 +106,39 @@ def uncoded(examples: Examples, coding: Coding) -> tuple[Array, Array]:
 def validate(fit: AnyFit, store: WorkStore) -> Validation:
     """Return the scores of every held-out row. Class weights steer a fit, and count in no score."""
     model, sample, coded = model_of(fit), fit.sample, fit.coded
-    ridge, ridge_scores = _ridge(fit)
+    ridge, ridge_scores = _ridge(fit, sample)
     truth, weights = uncoded(sample, coded.coding)
     is_kept = ~sample.is_validation if sample.has_fold else np.ones(len(sample), bool)
     constant = fit_constant(truth[is_kept], weights[is_kept], model.targets)
-    if fit.trial is not None:
+    if fit.trial is not None and not _is_balanced(fit):
         guessers: Guessers = {"": fit.trial, "ridge_": ridge, "constant_": constant}
         return _measure(guessers, coded.table, coded.splitter, coded.threshold, store)
+    scored = held_out_rows(fit)
     answers = {
         "": decoded(fit.scores, links_of(model), model.targets),
         "ridge_": decoded(ridge_scores, ridge.links, model.targets),
-        "constant_": constant.for_rows(len(sample)),
+        "constant_": constant.for_rows(len(scored)),
     }
-    return replace(validate_answers(model, answers, truth, weights), n_rows=fit.n_rows)
+    validation = validate_answers(model, answers, *uncoded(scored, coded.coding))
+    return validation if sample.has_fold else replace(validation, n_rows=fit.n_rows)
+
+
+def held_out_rows(fit: AnyFit) -> Examples:
+    """Return the rows that `fit.scores` are for, with the weights that they have in a score."""
+    sample, scored = fit.sample, validation_part(fit.sample)
+    if not _is_balanced(fit):
+        return scored
+    # A ridge that is tuned on all rows alike favours neither the kept rows nor the fold.
+    _, estimates = _ridge(fit, replace(sample, is_validation=np.zeros(len(sample), bool)))
+    return replace(scored, weights=balancing_factors(sample, estimates) * scored.weights)
+
+
+def _is_balanced(fit: AnyFit) -> bool:
+    """Return whether this is a short table's regression, whose random fold gets reweighted."""
+    coded = fit.coded
+    is_random = fit.sample.has_fold and not coded.splitter.by_time and coded.table.groups is None
+    is_regression = isinstance(fit, TableFit) and not coded.table.has_labels
+    return is_random and is_regression and coded.table.rows.n_rows <= MAX_BALANCED_ROWS
 
 
 def evaluate(model: Model, table: Table) -> Validation:
@@ -136,8 +160,7 @@ def validate_answers(
     return _validation(measured, answers, model.targets)
 
 
-def _ridge(fit: AnyFit) -> tuple[Ridge, Array]:
-    sample = fit.sample
+def _ridge(fit: AnyFit, sample: Examples) -> tuple[Ridge, Array]:
     if isinstance(fit, TableFit):
         # A table of texts alone has no plain feature, and a ridge needs a column.
         sample = replace(sample, rows=sample.rows[:, : max(fit.model.n_plain, 1)])
