@@ -25,6 +25,6 @@ def balancing_factors(sample: Examples, estimates: Array) -> Array:
     squares = np.minimum(squares, np.quantile(squares, USUAL_SHARE, axis=0))
     held_out = squares[sample.is_validation]
     fold_mean = np.average(held_out, 0, shares[sample.is_validation])
-    covariance = np.cov(squares.T, aweights=shares, ddof=0)
+    covariance = np.cov(held_out.T, aweights=shares[sample.is_validation], ddof=0)
     slopes = np.linalg.lstsq(covariance, shares @ squares - fold_mean, rcond=1e-9)[0]
     return np.asarray(np.clip(1 + (held_out - fold_mean) @ slopes, 1 / MAX_FACTOR, MAX_FACTOR))
