@@ -100,16 +100,19 @@ class Fitter:
         covariances = [prior.covariance(variances) for prior, variances in self._variances()]
         return Preconditioner(self._spans, covariances, masses)
 
-    def settled(self, n_rounds: int = 2) -> Solution:
-        """Take Newton steps with the priors as they are, and return the finished solution."""
+    def settled(self, n_rounds: int = 2, from_zero: bool = False) -> Solution:
+        """Take Newton steps with the priors as they are, and return the solution."""
         matrix, scores = self.problem.matrix, self.scores()
-        gradient, curvature = self.linearised(scores)
-        precondition = self.preconditioner(matrix.T @ curvature.diagonal)
+        precondition = self.preconditioner(matrix.T @ self.linearised(scores)[1].diagonal)
+        if from_zero:
+            zeros = np.zeros_like(self.solution.heights)
+            self.solution = replace(self.solution, heights=zeros, duals=zeros)
+            scores = self.scores()
         for _ in range(n_rounds):
+            gradient, curvature = self.linearised(scores)
             residuals = (matrix.T @ gradient - self.solution.duals)[:, None]
             step = conjugate_gradients(matrix, curvature, precondition, residuals, 2 * N_STEPS)
             scores = self._advance(scores, step[0][:, 0], step[1][:, 0])
-            gradient, curvature = self.linearised(scores)
         self.solution = self.solution.settled(precondition, self.problem.shares)
         return self.solution
 

@@ -19,6 +19,8 @@ from dmelm.kernels.tables.variables import Variable
 
 # Rounds of the evidence once the pairs are added, and again once the held-out rows are.
 PAIR_ROUNDS, FINAL_ROUNDS = 4, 2
+# Newton steps from heights of 0, which know nothing of the rows that a refit leaves out.
+REFIT_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,10 @@ def fit_additive(
 def refit(layer: FittedLayer, examples: Examples) -> FittedLayer:
     """Return the layer's terms fitted afresh to these rows, with their smoothness as it is."""
     examples, solutions = examples[examples.weights > 0], []
-    for solution, columns in zip(layer.solutions, target_columns(layer.losses), strict=True):
-        zeros = np.zeros_like(solution.heights)
-        blank = replace(solution, heights=zeros, duals=zeros)
-        fitter = Fitter(blank, solution.priors(), _problem(solution, examples, columns))
-        # The curvature at the start is far from that at the end, so the solver is made twice.
-        fitter.settled()
-        solutions.append(fitter.settled())
+    outputs = zip(layer.solutions, layer.priors, target_columns(layer.losses), strict=True)
+    for solution, priors, columns in outputs:
+        fitter = Fitter(solution, priors, _problem(solution, examples, columns))
+        solutions.append(fitter.settled(REFIT_ROUNDS, from_zero=True))
     return FittedLayer(tuple(solutions))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.tables.additive.covariances import Prior
 from dmelm.kernels.tables.additive.layer import Additive
 from dmelm.kernels.tables.additive.solution import Solution
 from dmelm.kernels.tables.additive.units import Term, unit_spans
@@ -31,6 +32,11 @@ class FittedLayer:
     @cached_property
     def model(self) -> Additive:
         return joined(self.solutions)
+
+    @cached_property
+    def priors(self) -> list[list[Prior]]:
+        """Each output's priors, which are large and slow to make, and which refits share."""
+        return [solution.priors() for solution in self.solutions]
 
     def derivatives(self, scores: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
         """Return the gradient and the curvature of all outputs' log likelihoods in the scores."""
