@@ -89,7 +89,7 @@ def _error(loss: Loss, terms: list[Term], problem: Problem, seed: int) -> float:
     values too.
     """
     fitter, _ = fit_main_effects(loss, terms, problem, resists_freaks(loss), seed)
-    solution, scores, targets = fitter.settled(1), fitter.scores(), problem.targets
+    solution, scores, targets = fitter.solve(1), fitter.scores(), problem.targets
     variances = problem.matrix @ solution.uncertainties
     pulls = left_out_pulls(*solution.derivatives(scores, targets, problem.weights), variances)
     means = np.maximum(loss.mean(scores - variances * pulls), 0.01 * np.median(targets))

@@ -3,7 +3,8 @@
 MacKay's update multiplies a variance by the energy that its component has in the fit, over the
 energy that it would have if the prior were true. The latter is a trace of the inverse Hessian. It
 is measured here by probes: targets drawn from the prior and the noise, and fitted beside the real
-ones. So no matrix over all units is ever formed.
+ones. So no matrix over all units is ever formed. A component's energy is the squared size of its
+part of the heights, over its variance.
 """
 
 from dataclasses import dataclass, replace
@@ -36,10 +37,11 @@ MAIN_ROUNDS = 6
 N_STEPS = 8
 # MacKay's update creeps where components overlap. Powers from 2 up would make it oscillate.
 UPDATE_POWER = 1.4
+# The first rounds start far from the optimum, where a ratio says little beyond its direction.
 MAX_UPDATE = 100.0
 # Classes that a column separates would raise its variance without end.
 MAX_LOGIT_VARIANCE = 400.0
-# The most that `Fitter.finished` multiplies the variances by.
+# The most that `Fitter.final_solution` multiplies the variances by.
 MAX_WIDENING = 4.0
 # A kind with fewer degrees of freedom than this stops shrinking, so more rows can revive it.
 IDLE_FREEDOM = 0.02
@@ -47,6 +49,7 @@ IDLE_FREEDOM = 0.02
 POOLED_FREEDOM = 1.0
 # The least noise, as a share of the target's variance, that leaves the equations well conditioned.
 MIN_DISPERSION = 1e-8
+# A step under a log link can overshoot by orders of magnitude.
 MAX_HALVINGS = 20
 # The evidence is read only after a step that changed the total curvature by less than this share.
 # Where classes nearly separate, a stale curvature would make the variances oscillate.
@@ -100,7 +103,7 @@ class Fitter:
         covariances = [prior.covariance(variances) for prior, variances in self._variances()]
         return Preconditioner(self._spans, covariances, masses)
 
-    def settled(self, n_rounds: int = 2, from_zero: bool = False) -> Solution:
+    def solve(self, n_rounds: int = 2, from_zero: bool = False) -> Solution:
         """Take Newton steps with the priors as they are, and return the solution."""
         matrix, scores = self.problem.matrix, self.scores()
         precondition = self.preconditioner(matrix.T @ self.linearised(scores)[1].diagonal)
@@ -113,7 +116,7 @@ class Fitter:
             residuals = (matrix.T @ gradient - self.solution.duals)[:, None]
             step = conjugate_gradients(matrix, curvature, precondition, residuals, 2 * N_STEPS)
             scores = self._advance(scores, step[0][:, 0], step[1][:, 0])
-        self.solution = self.solution.settled(precondition, self.problem.shares)
+        self.solution = self.solution.with_uncertainties(precondition, self.problem.shares)
         return self.solution
 
     def tune(self, n_rounds: int, seed: int) -> Array:
@@ -136,7 +139,7 @@ class Fitter:
         self.solution = replace(self.solution, duals=self._duals(self.solution.heights))
         return np.asarray(probes.gradients(self.problem.matrix, curvature)[:, 0])
 
-    def finished(self, seed: int) -> Solution:
+    def final_solution(self, seed: int) -> Solution:
         """Return the solution to predict with, and leave this fitter as it is.
 
         For classes, Laplace's approximation makes the variances too small, and the more so the
@@ -144,16 +147,16 @@ class Fitter:
         """
         solution, fitter = self.solution, Fitter(self.solution, self.priors, self.problem)
         if not isinstance(solution.loss, Logistic | Softmax):
-            return fitter.settled()
+            return fitter.solve()
         information = self.linearised(self.scores())[1].diagonal.sum()
         factor = min(1 + solution.freedoms.sum() / max(information, 1e-12), MAX_WIDENING)
         variances, duals = factor * solution.variances, solution.duals / factor
         fitter.solution = replace(solution, variances=variances, duals=duals)
-        fitter.settled(1)
+        fitter.solve(1)
         # The terms overlap more under wider priors, so probes measure that again.
         scores = fitter.scores()
         fitter._step_with(Probes(self.priors, scores.shape, seed), scores)
-        return fitter.settled(1)
+        return fitter.solve(1)
 
     def _step_with(self, probes: Probes, scores: Array) -> tuple[Array, Array]:
         """Take one Newton step for the real targets and the probes, and count degrees of freedom.
@@ -244,9 +247,8 @@ def _ratios(found: Array, expected: Array, variances: Array, kinds: Array) -> Ar
     The variances of one kind, such as all trends, share an inverse gamma prior. Without it, some of
     many weak columns would each claim a large variance by chance.
     """
-    pooled = (np.bincount(kinds, found) + IDLE_FREEDOM) / (
-        np.bincount(kinds, expected) + IDLE_FREEDOM
-    )
+    all_found, all_expected = np.bincount(kinds, found), np.bincount(kinds, expected)
+    pooled = (all_found + IDLE_FREEDOM) / (all_expected + IDLE_FREEDOM)
     precisions = variances.min() / variances
     typical = precisions / (np.bincount(kinds, precisions) / np.bincount(kinds))[kinds]
     pulls = POOLED_FREEDOM * typical * pooled[kinds]
@@ -260,5 +262,5 @@ def fit_main_effects(
     constant = constant_solution(loss, problem.targets, problem.weights, is_robust)
     starts = np.full(len(terms), constant.scale / (2 * len(terms) + 2))
     fitter = Fitter(constant, constant.priors(), problem).with_terms(terms, starts, problem)
-    fitter.settled(1)
+    fitter.solve(1)
     return fitter, fitter.tune(MAIN_ROUNDS, seed)

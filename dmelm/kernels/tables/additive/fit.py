@@ -61,11 +61,11 @@ def fit_additive(
         is_robust = loss == "auto" and resists_freaks(chosen)
         fitter, null = fit_main_effects(chosen, terms, problem, is_robust, seed)
         fitter = _with_pairs(fitter, null, variables, kept.rows, examples.rows, seed)
-        trials.append(fitter.finished(seed))
+        trials.append(fitter.final_solution(seed))
         if examples.has_fold:
             fitter = Fitter(fitter.solution, fitter.priors, _problem(trials[-1], examples, columns))
             fitter.tune(FINAL_ROUNDS, seed)
-        finals.append(fitter.finished(seed) if examples.has_fold else trials[-1])
+        finals.append(fitter.final_solution(seed) if examples.has_fold else trials[-1])
     return AdditiveFit(FittedLayer(tuple(trials)), FittedLayer(tuple(finals)))
 
 
@@ -75,7 +75,7 @@ def refit(layer: FittedLayer, examples: Examples) -> FittedLayer:
     outputs = zip(layer.solutions, layer.priors, target_columns(layer.losses), strict=True)
     for solution, priors, columns in outputs:
         fitter = Fitter(solution, priors, _problem(solution, examples, columns))
-        solutions.append(fitter.settled(REFIT_ROUNDS, from_zero=True))
+        solutions.append(fitter.solve(REFIT_ROUNDS, from_zero=True))
     return FittedLayer(tuple(solutions))
 
 

@@ -10,15 +10,15 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.units import LabelUnits, NumberUnits, Units
 from dmelm.kernels.tables.variables import NUMBER, Variable
 
-MAX_KNOTS = 48
-MAX_REPEATS = 64
+# A term is solved as one dense block, so its units are limited.
+MAX_KNOTS, MAX_REPEATS = 48, 64
 # With a knot for nearly each row, the knots would show a small table's values.
 ROWS_PER_KNOT = 4
 # Fewer rows say too little about one value, and could be recognised by it.
 MIN_REPEATS = 5
 # So many rows at each end may be wild, and do not stretch the outermost knots by themselves.
 WILD_ROWS = 2
-# The knots reach at most this share of the other rows' range beyond it.
+# The knots reach this share of the other rows' range beyond it, and further in a small table.
 MARGIN = 0.1
 
 
@@ -42,9 +42,8 @@ def coarse_units_of(variable: Variable, rows: Array, n_knots: int) -> Units:
     """Return a variable's units in a pair, with at most `n_knots` hats if it is a number."""
     if variable.kind != NUMBER:
         return _label_units(variable)
-    return NumberUnits(
-        variable.features, tuple(_knots(*_counted(variable, rows), n_knots).tolist())
-    )
+    knots = _knots(*_counted(variable, rows), n_knots)
+    return NumberUnits(variable.features, tuple(knots.tolist()))
 
 
 def _label_units(variable: Variable) -> LabelUnits:
@@ -93,10 +92,8 @@ def _rounded(knots: Array, is_shared: Array, fineness: int = 2) -> Array:
     """
     knots, firsts = np.unique(knots, return_index=True)
     gaps = np.diff(knots)
-    grids = (
-        np.exp2(np.floor(np.log2(np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]))))
-        / fineness
-    )
+    spacings = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+    grids = np.exp2(np.floor(np.log2(spacings))) / fineness
     steps = np.round(knots / grids)
     steps[0], steps[-1] = np.floor(knots[0] / grids[0]), np.ceil(knots[-1] / grids[-1])
     return np.unique(np.where(is_shared[firsts], knots, steps * grids))

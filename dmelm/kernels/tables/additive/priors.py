@@ -64,7 +64,7 @@ def _rarities(shares: Array) -> Array:
 def _curve_factors(units: NumberUnits, shares: Array) -> dict[str, Array]:
     """Return a number's components: a trend, two smooth curves, a rough one, repeats and a gap.
 
-    One smooth curve is a cubic spline in the value, and the other in the rank, which suits long
+    One smooth curve is a spline in the value, and the other in the rank, which suits long
     tails. The rough curve is a random walk over the knots, which allows steps.
     """
     n_knots = len(units.knots)

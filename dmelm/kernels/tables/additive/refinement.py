@@ -18,6 +18,7 @@ from dmelm.kernels.tables.additive.solution import Solution
 from dmelm.kernels.tables.additive.units import TILE_ENTRIES, unit_matrix
 from dmelm.kernels.tables.losses import score_columns, target_columns
 
+# Steps of conjugate gradients on the sample, which cost little beside a pass.
 SOLVING_STEPS = 40
 # A fit's own sampling error costs a deviance of 1 for each degree of freedom. A step that gains
 # less than this share of that is the last.
@@ -156,7 +157,7 @@ def _advanced(search: Search, fitter: Fitter, sums: UnitSums) -> Search:
     )
     descent, dual_descent = steps[0][:, 0], steps[1][:, 0]
     exact = fitter.preconditioner(sums.masses)
-    solution = fitter.solution.settled(exact, sums.weights / sums.weights[-1])
+    solution = fitter.solution.with_uncertainties(exact, sums.weights / sums.weights[-1])
 
     following = Search(solution, gradient, descent, descent, dual_descent)
     if np.sum(residuals * descent) < LAST_GAIN * solution.freedoms.sum():

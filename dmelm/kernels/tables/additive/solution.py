@@ -98,7 +98,7 @@ class Solution:
         }
         return replace(self, terms=(*self.terms, *terms), **extended)
 
-    def settled(self, precondition: Preconditioner, shares: Array) -> "Solution":
+    def with_uncertainties(self, precondition: Preconditioner, shares: Array) -> "Solution":
         """Return the solution with the `shares` of the rows fitted, and with its uncertainties."""
         sizes = [*(term.size for term in self.terms), 1]
         uncertainties = precondition.variances * np.repeat(self.overlaps, sizes)[:, None]
