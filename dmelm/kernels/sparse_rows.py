@@ -61,7 +61,9 @@ def with_constants(
     if not len(columns):
         return rows
     entries = np.outer(np.ones(n_rows) if factors is None else factors, values).ravel()
-    parts = (entries, np.tile(columns, n_rows), len(columns) * np.arange(n_rows + 1))
+    index_type = sparse.get_index_dtype(maxval=max(len(entries), rows.shape[1]))
+    ends = len(columns) * np.arange(n_rows + 1, dtype=index_type)
+    parts = (entries, np.tile(columns.astype(index_type), n_rows), ends)
     return sparse.csr_array(rows + sparse.csr_array(parts, rows.shape))
 
 

@@ -9,13 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from dmelm.kernels.arrays import Array, spans
+from dmelm.kernels.sparse_rows import with_values
 
 # A fit ends when a step lowers its objective by less than this share: held-out errors have
 # settled well before that.
 TOLERANCE = 2e-4
 MAX_STEPS = 200
 # Targets are fitted this many at a time, which bounds memory however many labels there are.
-TARGETS_AT_ONCE = 16
+TARGETS_AT_ONCE = 32
+# Margins need few digits, and the products wait on memory. Values may be fitted to many digits.
+MARGIN_DTYPE = np.float32
 # The rows' share in the preconditioner. With more columns than rows, most eigenvalues equal the
 # penalty, and the whole diagonal would spread them apart.
 DIAGONAL_SHARE = 0.01
@@ -54,60 +57,61 @@ class LinearProblem:
 
     def solve(self, weights: Array, penalties: Array, start: Array) -> Array:
         """Return the coefficients, of shape (n_columns, n_targets)."""
+        dtype = MARGIN_DTYPE if self.has_margins else np.float64
         is_used, solved = weights > 0, np.empty(start.shape)
-        rows, targets = self.rows[is_used], self.targets[is_used]
-        inverse = 1 / (penalties + DIAGONAL_SHARE * self.curvatures(weights))
+        # The weights and the preconditioner go into the matrix, whose values are then all near 1.
+        usual_weight = weights.max() or 1.0
+        roots = np.sqrt(weights[is_used] / usual_weight)[:, None]
+        diagonal = (penalties + DIAGONAL_SHARE * self.curvatures(weights)) / usual_weight
+        scales = np.sqrt(diagonal)[:, None]
+        rows = self.rows[is_used]
+        left = self.targets[is_used] - rows @ self.prior
+        values = rows.data * np.repeat(roots, np.diff(rows.indptr)) / scales[rows.indices, 0]
+        matrix = with_values(rows, values.astype(dtype))
+        # A product runs along one side and jumps about the other, which should fit in cache.
+        matrix = matrix.tocsc() if rows.shape[1] > rows.shape[0] else matrix
+        shrinkage = (penalties / usual_weight / diagonal).astype(dtype)[:, None]
         for span in spans(start.shape[1], TARGETS_AT_ONCE):
-            left = targets[:, span] - rows @ self.prior[:, span]
-            signs = np.ascontiguousarray(targets[:, span]) if self.has_margins else None
-            change = start[:, span] - self.prior[:, span]
-            _descend(rows, left, signs, weights[is_used], penalties, inverse, change)
-            solved[:, span] = self.prior[:, span] + change
+            signs = self.targets[is_used, span].astype(dtype) if self.has_margins else None
+            change = ((start[:, span] - self.prior[:, span]) * scales).astype(dtype)
+            _descend(matrix, (roots * left[:, span]).astype(dtype), signs, shrinkage, change)
+            solved[:, span] = self.prior[:, span] + change / scales
         return solved
 
 
 def _descend(
-    rows: sparse.csr_array,
-    targets: Array,
-    signs: Array | None,
-    weights: Array,
-    penalties: Array,
-    inverse: Array,
-    coefficients: Array,
+    matrix: sparse.sparray, targets: Array, signs: Array | None, shrinkage: Array, point: Array
 ) -> None:
-    """Move `coefficients` to the minimum in place, with Polak and Ribière's directions."""
-    weights, penalties, inverse = weights[:, None], penalties[:, None], inverse[:, None]
+    """Move the coefficients at `point` to the minimum, along Polak and Ribière's directions."""
 
-    def weights_at(residuals: Array) -> Array:
-        return weights if signs is None else weights * (residuals * signs > 0)
+    def where_pulling(values: Array, residuals: Array) -> Array:
+        return values if signs is None else values * (residuals * signs > 0)
 
-    residuals = targets - rows @ coefficients
-    direction, earlier = np.zeros((2, *coefficients.shape))
-    earlier_size, earlier_objective = np.full(targets.shape[1], np.inf), np.inf
+    residuals = targets - matrix @ point
+    direction, earlier, scratch = np.zeros((3, *point.shape), point.dtype)
+    earlier_size = np.zeros(point.shape[1], point.dtype)
     for _ in range(MAX_STEPS):
-        active = weights_at(residuals)
-        pulls, shrinking = active * residuals, penalties * coefficients
-        objective = _dots(pulls, residuals).sum() + _dots(shrinking, coefficients).sum()
-        if abs(earlier_objective - objective) <= TOLERANCE * objective:
-            return
-        downhill = rows.T @ pulls
-        downhill -= shrinking
-        scaled = inverse * downhill
-        size = _dots(scaled, downhill)
-        direction *= np.maximum(_ratio(size - _dots(scaled, earlier), earlier_size), 0)
-        direction += scaled
-        moves, stiffness = rows @ direction, _dots(penalties * direction, direction)
-        step = _ratio(_dots(downhill, direction), _dots(active * moves, moves) + stiffness)
+        pulls = where_pulling(residuals, residuals)
+        downhill = matrix.T @ pulls
+        downhill -= np.multiply(shrinkage, point, out=scratch)
+        objective = _dots(pulls, pulls).sum() + _dots(scratch, point).sum()
+        size = _dots(downhill, downhill)
+        direction *= np.maximum(_ratio(size - _dots(downhill, earlier), earlier_size), 0)
+        direction += downhill
+        moves, slope = matrix @ direction, _dots(downhill, direction)
+        stiffness = _dots(np.multiply(shrinkage, direction, out=scratch), direction)
+        step = _ratio(slope, _dots(where_pulling(moves, residuals), moves) + stiffness)
         if signs is not None:
             # Rows cross their margins along the way, so the step is corrected from where it ends.
             moved = residuals - step * moves
-            pushes = weights_at(moved) * moves
-            slope = _dots(pushes, moved) - _dots(shrinking, direction) - step * stiffness
-            step += _ratio(slope, _dots(pushes, moves) + stiffness)
-        moves *= step
-        residuals -= moves
-        coefficients += np.multiply(direction, step, out=scaled)
-        earlier, earlier_size, earlier_objective = downhill, size, objective
+            pushes = where_pulling(moves, moved)
+            left = slope + _dots(pushes, moved) - _dots(pulls, moves) - step * stiffness
+            step += _ratio(left, _dots(pushes, moves) + stiffness)
+        residuals -= step * moves
+        point += np.multiply(direction, step, out=scratch)
+        if np.abs(step * slope).sum() <= TOLERANCE * objective:
+            return
+        earlier, earlier_size = downhill, size
 
 
 def _dots(first: Array, second: Array) -> Array:
