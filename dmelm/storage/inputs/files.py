@@ -123,7 +123,8 @@ def _formats(entries: Mapping[UPath, Listing]) -> dict[UPath, str | None]:
     formats = {
         entry: _format_of(entry.name) if entry.path in held else "zarr"
         for entry, held in entries.items()
-        if any(facts.get("size") != 0 for facts in held.values())
+        # Without its matrix, the names beside an empty one would pass for a table.
+        if any(facts.get("size") != 0 for facts in held.values()) or _format_of(entry.name) == "mtx"
     }
     # A download often lies beside what was unpacked from it.
     names = {entry.path for entry in formats}

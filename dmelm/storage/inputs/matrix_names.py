@@ -63,21 +63,31 @@ def check_distinct_cells(matrices: Sequence[UPath]) -> None:
 def _files_beside(matrix: UPath) -> tuple[UPath | None, UPath | None]:
     """Return the files of genes and of barcodes whose names have most in common with the matrix."""
     stem = MATRIX_SUFFIX.sub("", matrix.name)
-    found = dict[bool, tuple[int, UPath]]()
+    of_genes, of_cells = dict[str, int](), dict[str, int]()
     for name in sorted(_names_in_folder(matrix, stem)):
         # A name may hold such a word twice, as "cells_x_genes.barcodes.txt" does.
-        if not (parts := NAMES_FILE.fullmatch(name, pos=len(stem) if name.startswith(stem) else 0)):
-            continue
-        before = name[: parts.start("kind")].rstrip("-_. ")
-        after, is_cells = parts["after"].lstrip("-_. "), parts["kind"].lower() == "barcodes"
-        # The prefix must end where a word does: "s1_barcodes.tsv" is not of "s10_matrix.mtx".
-        start = rf"{re.escape(before)}(?![0-9])" if before else ""
-        end = rf"(?<![0-9]){re.escape(after)}" if after else ""
-        shared = len(before) + len(after)
-        if re.fullmatch(f"{start}.*{end}", stem) and shared > found.get(is_cells, (-1,))[0]:
-            found[is_cells] = shared, matrix.with_name(name)
-    genes, cells = (found[key][1] if key in found else None for key in (False, True))
-    return genes, cells
+        if parts := NAMES_FILE.fullmatch(name, pos=len(stem) if name.startswith(stem) else 0):
+            found = of_cells if parts["kind"].lower() == "barcodes" else of_genes
+            found[name] = _shared_length(stem, name[: parts.start("kind")], parts["after"])
+    genes, cells = _best_of(of_genes), _best_of(of_cells)
+    if cells and not genes and len(of_genes) == 1:
+        # The samples of a study may share one file of genes, which is named after the study.
+        [genes] = of_genes
+    return matrix.with_name(genes) if genes else None, matrix.with_name(cells) if cells else None
+
+
+def _shared_length(stem: str, before: str, after: str) -> int:
+    """Return the length of a prefix and a suffix if the matrix's `stem` has both, and else -1."""
+    before, after = before.rstrip("-_. "), after.lstrip("-_. ")
+    # They must end where a number does: "s1_barcodes.tsv" is not of "s10_matrix.mtx".
+    start = rf"{re.escape(before)}(?![0-9])" if before else ""
+    end = rf"(?<![0-9]){re.escape(after)}" if after else ""
+    return len(before + after) if re.fullmatch(f"{start}.*{end}", stem) else -1
+
+
+def _best_of(shared: dict[str, int]) -> str | None:
+    best = max(shared, key=shared.__getitem__, default=None)
+    return best if best and shared[best] >= 0 else None
 
 
 def _names_in_folder(matrix: UPath, stem: str) -> list[str]:
@@ -105,7 +115,8 @@ def _barcodes(path: UPath) -> Names:
 
 
 def _rows(path: UPath) -> list[list[str]]:
-    separator = "," if ".csv" in path.name.lower() else "\t"
     with reading(path), opened_text(path, "utf-8-sig") as stream:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(stream, delimiter=separator)]
+        lines = [line for line in stream if line.strip()]
+        separator = next((mark for mark in "\t;," if lines and mark in lines[0]), "\t")
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
     return [row for row in rows if any(row)]

@@ -91,6 +91,14 @@ def test_samples_are_joined_and_named(tmp_path, is_nested):
     assert open_array(find_files(tmp_path), "sample")[:].tolist() == ["s1"] * 10 + ["s10"] * 20
 
 
+def test_samples_may_share_a_file_of_genes_with_any_separator(tmp_path):
+    for sample, counts in (("GSM1", COUNTS[:10]), ("GSM2", COUNTS[10:])):
+        write_sample(tmp_path, counts, sample + "_{}", suffix="")
+        genes = (tmp_path / f"{sample}_features.tsv").replace(tmp_path / "GSE9_features.tsv")
+    genes.write_text(genes.read_text().replace("\t", ";"))
+    assert dmelm.read(tmp_path).feature_axes[0].labels == UNIQUE
+
+
 def test_raw_and_filtered_cells_are_not_joined(tmp_path):
     for name in ("raw_feature_bc_matrix", "filtered_feature_bc_matrix"):
         write_sample(tmp_path / name)
@@ -145,6 +153,7 @@ def test_other_spellings_give_the_same_matrix(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "must start like"),
         (SMALL[:-6], "declares 3 entries but holds 2"),
         (SMALL + "1 2 1\n", "declares 3 entries but holds 4"),
         (SMALL.replace("3 1 7", "4 1 7"), "line 5: Row index out of bounds"),
