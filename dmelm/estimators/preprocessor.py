@@ -12,7 +12,8 @@ from dmelm.engine.rows import map_with_starts
 from dmelm.errors import InputError
 from dmelm.estimators import base, parameters
 from dmelm.estimators.base import Fitted
-from dmelm.kernels.arrays import Array, dense
+from dmelm.kernels.arrays import Array
+from dmelm.kernels.prediction.wide_layer import MAX_NARROW_COLUMNS
 from dmelm.kernels.preprocessing.values import Spelling, markers
 from dmelm.model.preprocessing import NORMALIZATIONS, Rules
 from dmelm.stages.dataset import (
@@ -115,7 +116,7 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
     def transform(self, X: Any) -> Any:
         """Return the features in float64. A lazy input gives a lazy dask array.
 
-        Sparse rows stay sparse, unless the fit met gaps.
+        Sparse rows of over 1,024 columns stay sparse, unless the fit met gaps.
         """
         rules = self._fitted
         # Where columns were left out, an array may hold the rest alone.
@@ -126,10 +127,13 @@ class Preprocessor(base.Transformer, base.Estimator[Rules]):
         return self._returned(X, self._columns().features(as_dataset(X)))
 
     def _returned(self, X: Any, features: ArrayDataset) -> Any:
-        values = base.in_form_of(X, features)
         is_frame = (self._output or get_config()["transform_output"]) != "default"
+        # Few columns cost little when dense, and any next step can take them so.
+        if not isinstance(X, Dataset) and (is_frame or len(features.names) <= MAX_NARROW_COLUMNS):
+            features = features.densified()
+        values = base.in_form_of(X, features)
         if sparse.issparse(values):
-            return (dense(values) if is_frame else values).astype(np.float64, copy=False)
+            return values.astype(np.float64, copy=False)
         if not isinstance(values, np.ndarray):
             return values
         # A dataframe has no mask, so it gets the filled values of the rows that are mostly gaps.

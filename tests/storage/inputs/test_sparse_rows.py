@@ -107,7 +107,8 @@ def test_sparse_chunks_of_dask_give_sparse_or_dense_rows(kind):
 
 
 @pytest.mark.parametrize("normalize", [None, "l2", "log1p"])
-def test_normalising_sparse_rows_gives_the_dense_result(normalize):
+def test_normalising_sparse_rows_gives_the_dense_result(monkeypatch, normalize):
+    monkeypatch.setattr("dmelm.estimators.preprocessor.MAX_NARROW_COLUMNS", 10)
     # Each count is split over two entries, and the columns run backwards.
     rows = sparse.csr_array(COUNTS[:, ::-1] / 2)
     parts = (rows.data.repeat(2), 39 - rows.indices.repeat(2), 2 * rows.indptr)
@@ -124,7 +125,7 @@ def test_gaps_in_sparse_rows_are_filled():
     expected = Preprocessor().fit_transform(gappy)
     np.testing.assert_allclose(Preprocessor().fit_transform(sparse.csr_array(gappy)), expected)
     clean = Preprocessor().fit(COUNTS)
-    filled = clean.transform(sparse.csr_array(gappy)).toarray()
+    filled = clean.transform(sparse.csr_array(gappy))
     np.testing.assert_allclose(filled, clean.transform(gappy))
 
 
