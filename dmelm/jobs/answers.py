@@ -102,7 +102,7 @@ def predictor_answers(estimator: Any, rows: Rows, step: settings.Apply) -> dict[
 
 def explanation_answers(estimator: TablePredictor, rows: Rows) -> dict[str, da.Array]:
     """Return the lazy parts of each output's explanation, by name."""
-    answers, n_outputs = {}, fitted_record(estimator).targets.n_outputs
+    answers, n_outputs = dict[str, da.Array](), fitted_record(estimator).targets.n_outputs
     for output in range(n_outputs):
         explainer, mark = explainer_of(estimator, output), f"_{output}" if n_outputs > 1 else ""
         effects = (f"effect{mark}_{title}" for title in explainer.titles)

@@ -126,7 +126,9 @@ def _number_panel(title: str, effect: Effect, scale: Scale) -> Panel:
 def _calendar_panel(title: str, labels: Sequence[str], effect: Effect, scale: Scale) -> Panel:
     places = np.flatnonzero(effect.shares > 0)
     if len(places) <= MAX_BARS:
-        return Panel(title, bars=[_bar(labels[at], effect.heights[at], scale) for at in places])
+        return Panel(
+            title, bars=[_bar(labels[at], effect.heights[at], scale) for at in places.tolist()]
+        )
     return Panel(title, _with_named_ticks(_chart(effect, [(places, "plain")], scale), labels))
 
 

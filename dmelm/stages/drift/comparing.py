@@ -110,7 +110,7 @@ def _emptied(
     old = Shares(np.atleast_1d(n_filled), np.array(n_rows)).rest()
     new = Shares(np.atleast_1d(found.n_filled), np.array(found.n_rows)).rest()
     changes = []
-    for place in np.flatnonzero(has_grown(old, new) & (surprise(old, new) >= least)):
+    for place in np.flatnonzero(has_grown(old, new) & (surprise(old, new) >= least)).tolist():
         name, before, after = names[place], float(old.values[place]), float(new.values[place])
         text = f"{_called(name)} is empty in {percent(after)} of the rows, {_against(before)}"
         changes.append(Change(name, EMPTIED, after, before, text))

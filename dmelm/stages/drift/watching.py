@@ -1,13 +1,17 @@
 """When new rows are compared with a model's profile: at once, on another pass, or not at all."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
+from dask.task_spec import DataNode
 
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import map_with_starts
@@ -36,8 +40,6 @@ class DriftCheck:
     def run(self) -> list[Change]:
         """Return the changes, from a pass of their own."""
         counting = Pass(count_block, self.blocks, shared(self.rules), len(self.blocks))
-        if self.blocks.numblocks[0] == 1:
-            return self.changes(self.runner.fetch(*counting.tasks()))
         return self.changes(self.runner.fetch(counting.reduce(self.runner, "drift", added)))
 
     def summaries(self) -> da.Array:
@@ -64,21 +66,35 @@ def deferring_drift() -> Iterator[list[DriftCheck]]:
         _deferred.reset(token)
 
 
-def watch_blocks(check: DriftCheck, is_table: bool) -> None:
-    """Give a notice of each change in the blocks, unless the check is deferred.
+def watched_blocks(check: DriftCheck, is_table: bool) -> da.Array:
+    """Return the blocks, after a notice of each change in them, unless the check is deferred.
 
     A lazy array is not read before its result is asked for, so it is not checked. A dask
     dataframe is: it has been read already, to count its rows.
     """
-    profile = check.rules.profile
-    if profile is None or not len(check.blocks):
-        return
+    profile, n_rows, in_memory = check.rules.profile, len(check.blocks), check.runner.in_process
+    if profile is None or not n_rows:
+        return check.blocks
     if (deferred := _deferred.get()) is not None:
         deferred.append(check)
-    elif (is_table or check.runner.in_process) and (
-        profile.others or len(check.blocks) >= MIN_ROWS_FOR_GAPS
-    ):
-        notify(*notices_of(check.run()))
+    elif profile.others or n_rows >= MIN_ROWS_FOR_GAPS:
+        if in_memory and check.blocks.ndim == 1:
+            return _watched_in_memory(check)
+        if is_table or in_memory:
+            notify(*notices_of(check.run()))
+    return check.blocks
+
+
+def _watched_in_memory(check: DriftCheck) -> da.Array:
+    """Convert a dataframe to Arrow once, and count it with no graph, which would cost more."""
+    lazy, name = check.blocks, f"table-{uuid.uuid4().hex}"
+    tables = dask.get(dict(lazy.dask), [(lazy.name, place) for place in range(lazy.numblocks[0])])
+    starts = accumulate(lazy.chunks[0], initial=0)
+    pairs = zip(starts, tables, strict=False)
+    counts = [count_block(int(start), table, check.rules, len(lazy)) for start, table in pairs]
+    notify(*notices_of(check.changes(counts)))
+    graph = {(name, place): DataNode((name, place), table) for place, table in enumerate(tables)}
+    return da.Array(graph, name, lazy.chunks, meta=np.empty(0, object))
 
 
 def watch_matrix(rules: Rules, matrix: Any, labels: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from dmelm.kernels.sparse_rows import moved_columns, with_constants
 from dmelm.model.preprocessing import Numbers, Rules
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
-from dmelm.stages.drift.watching import DriftCheck, watch_blocks
+from dmelm.stages.drift.watching import DriftCheck, watched_blocks
 from dmelm.stages.preprocessing.matching import (
     Match,
     Substitutes,
@@ -130,7 +130,7 @@ class ModelColumns:
             blocks = _matrix(dataset, match, typical)
             rules.check_array(blocks.shape[1])
         check = DriftCheck(rules, blocks, dataset.runner, self.labels, features.tolist())
-        watch_blocks(check, is_table=isinstance(dataset, TableDataset))
+        blocks = watched_blocks(check, is_table=isinstance(dataset, TableDataset))
         if not _changes_nothing(rules, blocks.shape[1:]):
             blocks = prepared(rules, blocks)
         if not absent:
