@@ -24,30 +24,12 @@ class SparseSums:
     n_columns: int
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
-        both = SparseSums(
-            np.r_[self.sizes, other.sizes],
-            np.r_[self.starts, self.starts[-1] + other.starts[1:]],
-            np.r_[self.columns, other.columns],
-            np.vstack([self.sums, other.sums]),
-            self.n_columns,
-        )
-        return both.merged(np.tile(np.arange(len(self.sizes)), 2), len(self.sizes))
+        from dmelm.kernels.atlas.marker_loops import add_pairs
 
-    def merged(self, groups: Array, n_groups: int) -> "SparseSums":
-        """Return the sums of groups of clusters. Cluster i is in ``groups[i]``, or in none."""
-        from dmelm.kernels.atlas.marker_loops import add_rows
-
-        members = np.argsort(groups, kind="stable")
-        bounds = np.searchsorted(groups[members], np.arange(n_groups + 1))
-        most = min(len(self.columns), n_groups * self.n_columns)
-        starts, slots = np.zeros(n_groups + 1, np.int64), np.full(self.n_columns, -1, np.int64)
-        columns, sums = np.empty(most, np.int32), np.empty((most, 3))
-        add_rows(
-            self.starts, self.columns, self.sums, members, bounds, slots, starts, columns, sums
-        )
-        sizes = np.diff(np.r_[0, self.sizes[members].cumsum()][bounds])
-        used = slice(starts[-1])
-        return SparseSums(sizes, starts, columns[used].copy(), sums[used].copy(), self.n_columns)
+        out = _room(len(self.sizes), self.n_columns, len(self.columns) + len(other.columns))
+        first, second = ((part.starts, part.columns, part.sums) for part in (self, other))
+        add_pairs(first, second, self.n_columns, out)
+        return _filled(self.sizes + other.sizes, out, self.n_columns)
 
     def of(self, cluster: int) -> Array:
         """Return a cluster's sums as a dense (3, columns) array."""
@@ -58,23 +40,40 @@ class SparseSums:
 
 def sparse_sums(rows: sparse.csr_array, clusters: Array, n_clusters: int) -> SparseSums:
     """Return the sums of finite rows with no stored zeros. Cluster -1 leaves a row out."""
-    single_rows = SparseSums(
-        np.ones(rows.shape[0], np.int64),
+    from dmelm.kernels.atlas.marker_loops import add_by_group
+
+    members, n_columns = np.argsort(clusters, kind="stable"), rows.shape[1]
+    bounds = np.searchsorted(clusters[members], np.arange(n_clusters + 1))
+    # With one set of types, the loop is compiled once.
+    parts = (
         rows.indptr.astype(np.int64),
         rows.indices.astype(np.int32, copy=False),
-        rows.data.astype(np.float64, copy=False).reshape(-1, 1),
-        rows.shape[1],
+        rows.data.astype(np.float64, copy=False),
     )
-    return single_rows.merged(clusters, n_clusters)
+    out = _room(n_clusters, n_columns, rows.nnz)
+    add_by_group(parts, members, bounds, np.zeros((n_columns, 3)), out)
+    return _filled(np.diff(bounds), out, n_columns)
+
+
+def _room(n_clusters: int, n_columns: int, n_terms: int) -> tuple[Array, Array, Array]:
+    """Return room for the starts, columns and sums that so many terms can give at most."""
+    most = min(n_terms, n_clusters * n_columns)
+    return np.zeros(n_clusters + 1, np.int64), np.empty(most, np.int32), np.empty((most, 3))
+
+
+def _filled(sizes: Array, room: tuple[Array, Array, Array], n_columns: int) -> SparseSums:
+    starts, columns, sums = room
+    # The rest of the room was never written, so it takes no memory.
+    return SparseSums(sizes, starts, columns[: starts[-1]], sums[: starts[-1]], n_columns)
 
 
 def rank_sparse_markers(sums: SparseSums, both_ways: bool = False) -> Markers:
     """Return what `rank_markers` does for the same rows dense."""
-    totals = sums.merged(np.zeros(len(sums.sizes), np.intp), 1).of(0)
+    totals = np.array([np.bincount(sums.columns, part, sums.n_columns) for part in sums.sums.T])
     # A column of zeros scores 0, so only the first few of those can be among the markers.
     is_empty = totals[2] == 0
     columns = np.flatnonzero(~is_empty | (is_empty.cumsum() <= MAX_MARKERS))
-    totals, n_rows = totals[:, columns], int(sums.sizes.sum())
+    totals, n_rows = totals[:, columns].astype(np.float64), int(sums.sizes.sum())
     insides = (sums.of(cluster)[:, columns] for cluster in range(len(sums.sizes)))
     sides = (
         (_moments(size, inside), _moments(n_rows - size, totals - inside))

@@ -19,9 +19,14 @@ def marker_bytes(
     return (3 * 8 + 4) * min(n_clusters * n_columns, n_rows * values_per_row // 2)
 
 
-def max_groups(n_rows: int, n_columns: int) -> int:
-    """Return how many clusters and classes, in all, the pass for the markers may sum over."""
-    fitting = max(MAX_MOMENT_BYTES // marker_bytes(1, n_rows, n_columns), USUAL_CLUSTERS)
+def max_groups(n_rows: int, n_columns: int, for_spare_level: bool = False) -> int:
+    """Return how many clusters and classes, in all, the pass for the markers may sum over.
+
+    However wide the rows, there is room for a usual number, but not for levels beyond the default.
+    """
+    fitting = MAX_MOMENT_BYTES // marker_bytes(1, n_rows, n_columns)
+    if not for_spare_level:
+        fitting = max(fitting, USUAL_CLUSTERS)
     return min(fitting, MAX_GROUPS, n_rows)
 
 

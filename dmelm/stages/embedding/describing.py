@@ -59,8 +59,9 @@ def describe_rows(
     labels, n_groups = dict[ColumnKey, Array](), 0
     for name in filter(drawing.classes.__contains__, columns):
         found = drawing.classes[name].index.to_numpy()
-        is_required = isinstance(name, int) and not labels
-        if is_required or n_groups + len(found) <= max_groups(rows.n_rows, rows.n_columns):
+        is_level = isinstance(name, int)
+        most = max_groups(rows.n_rows, rows.n_columns, for_spare_level=is_level)
+        if (is_level and not labels) or n_groups + len(found) <= most:
             labels[name], n_groups = found, n_groups + len(found)
     size = marker_bytes(n_groups, rows.n_rows, rows.n_columns, rows.values_per_row)
     order = np.argsort(drawing.positions)
