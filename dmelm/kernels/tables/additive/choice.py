@@ -5,7 +5,7 @@ import numpy as np
 from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
-from dmelm.kernels.tables.additive.evidence import Problem, fit_main_effects
+from dmelm.kernels.tables.additive.evidence import AdditiveProblem, fit_main_effects
 from dmelm.kernels.tables.additive.joining import left_out_pulls
 from dmelm.kernels.tables.additive.solution import freak_limit
 from dmelm.kernels.tables.additive.units import Term
@@ -25,7 +25,9 @@ MAX_ROWS, MIN_ROWS = 4096, 50
 MIN_GAIN = 0.02
 
 
-def choose_loss(name: str, least: float, terms: list[Term], problem: Problem, seed: int) -> Loss:
+def choose_loss(
+    name: str, least: float, terms: list[Term], problem: AdditiveProblem, seed: int
+) -> Loss:
     """Return the loss that `name` asks for, of a target whose lowest value is `least`."""
     if name in ("poisson", "tweedie"):
         if least < 0:
@@ -40,7 +42,7 @@ def choose_loss(name: str, least: float, terms: list[Term], problem: Problem, se
     if len(candidates) == 1 or len(problem.targets) < MIN_ROWS:
         return candidates[0]
     some = np.sort(generator(seed, "loss").permutation(len(problem.targets))[:MAX_ROWS])
-    problem = Problem(problem.matrix[some], problem.targets[some], problem.weights[some])
+    problem = AdditiveProblem(problem.matrix[some], problem.targets[some], problem.weights[some])
     errors = np.array([_error(loss, terms, problem, seed) for loss in candidates])
     errors[0] -= MIN_GAIN
     return candidates[int(errors.argmin())]
@@ -82,7 +84,7 @@ def _is_count(values: Array) -> bool:
     return bool(np.mean(np.abs(multiples - np.round(multiples)) < 0.05) > 0.95)
 
 
-def _error(loss: Loss, terms: list[Term], problem: Problem, seed: int) -> float:
+def _error(loss: Loss, terms: list[Term], problem: AdditiveProblem, seed: int) -> float:
     """Return the mean logarithm of two leave-one-out errors of a fit without pairs.
 
     Users mostly judge by the squared error, so it counts most. Tweedie's deviance sees the small

@@ -16,14 +16,14 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.covariances import Prior
 from dmelm.kernels.tables.additive.newton import (
     Curvature,
-    Preconditioner,
+    TermPreconditioner,
     conjugate_gradients,
     times,
 )
 from dmelm.kernels.tables.additive.priors import prior_of
 from dmelm.kernels.tables.additive.probes import Probes
 from dmelm.kernels.tables.additive.solution import (
-    Solution,
+    AdditiveSolution,
     constant_solution,
     dispersion_of,
     freak_limit,
@@ -57,7 +57,7 @@ MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 0.15, 4
 
 
 @dataclass(frozen=True)
-class Problem:
+class AdditiveProblem:
     """One output's rows in memory: their sparse `matrix` of units H, targets and weights."""
 
     matrix: Any
@@ -73,14 +73,16 @@ class Problem:
 class Fitter:
     """Improves a `solution` on a problem. `priors` are the solution's."""
 
-    def __init__(self, solution: Solution, priors: list[Prior], problem: Problem) -> None:
+    def __init__(
+        self, solution: AdditiveSolution, priors: list[Prior], problem: AdditiveProblem
+    ) -> None:
         self.solution, self.priors, self.problem = solution, priors, problem
         self._spans = consecutive([prior.size for prior in priors])
         self._components = consecutive([len(prior.kinds) for prior in priors])
         kinds = [kind for prior in priors for kind in prior.kinds]
         self._kinds = np.unique(kinds, return_inverse=True)[1]
 
-    def with_terms(self, terms: list[Term], starts: Array, problem: Problem) -> "Fitter":
+    def with_terms(self, terms: list[Term], starts: Array, problem: AdditiveProblem) -> "Fitter":
         """Return a fitter with further terms, on a problem whose matrix has their units too."""
         shares = problem.shares[len(self.solution.heights) - 1 : -1]
         spans = zip(terms, unit_spans(terms), strict=True)
@@ -98,12 +100,12 @@ class Fitter:
         p = solution.loss.mean(scores) if isinstance(solution.loss, Softmax) else None
         return gradient, Curvature(diagonal, weights / solution.dispersion, p)
 
-    def preconditioner(self, masses: Array) -> Preconditioner:
+    def preconditioner(self, masses: Array) -> TermPreconditioner:
         """Return the solver of each term alone, given ``H.T`` times the rows' curvatures."""
         covariances = [prior.covariance(variances) for prior, variances in self._variances()]
-        return Preconditioner(self._spans, covariances, masses)
+        return TermPreconditioner(self._spans, covariances, masses)
 
-    def solve(self, n_rounds: int = 2, from_zero: bool = False) -> Solution:
+    def solve(self, n_rounds: int = 2, from_zero: bool = False) -> AdditiveSolution:
         """Take Newton steps with the priors as they are, and return the solution."""
         matrix, scores = self.problem.matrix, self.scores()
         precondition = self.preconditioner(matrix.T @ self.linearised(scores)[1].diagonal)
@@ -139,7 +141,7 @@ class Fitter:
         self.solution = replace(self.solution, duals=self._duals(self.solution.heights))
         return np.asarray(probes.gradients(self.problem.matrix, curvature)[:, 0])
 
-    def final_solution(self, seed: int) -> Solution:
+    def final_solution(self, seed: int) -> AdditiveSolution:
         """Return the solution to predict with, and leave this fitter as it is.
 
         For classes, Laplace's approximation makes the variances too small, and the more so the
@@ -256,7 +258,7 @@ def _ratios(found: Array, expected: Array, variances: Array, kinds: Array) -> Ar
 
 
 def fit_main_effects(
-    loss: Loss, terms: list[Term], problem: Problem, is_robust: bool, seed: int
+    loss: Loss, terms: list[Term], problem: AdditiveProblem, is_robust: bool, seed: int
 ) -> tuple[Fitter, Array]:
     """Return the fit of a term for each variable, and the gradient that it leaves of a probe."""
     constant = constant_solution(loss, problem.targets, problem.weights, is_robust)

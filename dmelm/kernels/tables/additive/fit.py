@@ -8,11 +8,11 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.tables.additive.choice import choose_loss, resists_freaks
-from dmelm.kernels.tables.additive.evidence import Fitter, Problem, fit_main_effects
+from dmelm.kernels.tables.additive.evidence import AdditiveProblem, Fitter, fit_main_effects
 from dmelm.kernels.tables.additive.joining import FittedLayer
 from dmelm.kernels.tables.additive.knots import units_of
-from dmelm.kernels.tables.additive.pairs import Residuals, choose_pairs, pair_term
-from dmelm.kernels.tables.additive.solution import Solution
+from dmelm.kernels.tables.additive.pairs import RowGradients, choose_pairs, pair_term
+from dmelm.kernels.tables.additive.solution import AdditiveSolution
 from dmelm.kernels.tables.additive.units import Term, unit_matrix, unit_spans
 from dmelm.kernels.tables.losses import Loss, class_loss, consecutive, target_columns
 from dmelm.kernels.tables.variables import Variable
@@ -53,7 +53,7 @@ def fit_additive(
     matrix = unit_matrix(terms, kept.rows)
     trials, finals = [], []
     for output, columns in enumerate(consecutive(class_counts or [1] * kept.targets.shape[1])):
-        problem = Problem(matrix, kept.targets[:, columns], kept.weights)
+        problem = AdditiveProblem(matrix, kept.targets[:, columns], kept.weights)
         if class_counts:
             chosen: Loss = class_loss(class_counts[output])
         else:
@@ -79,9 +79,9 @@ def refit(layer: FittedLayer, examples: Examples) -> FittedLayer:
     return FittedLayer(tuple(solutions))
 
 
-def _problem(solution: Solution, examples: Examples, columns: slice) -> Problem:
+def _problem(solution: AdditiveSolution, examples: Examples, columns: slice) -> AdditiveProblem:
     matrix = unit_matrix(solution.terms, examples.rows)
-    return Problem(matrix, examples.targets[:, columns], examples.weights)
+    return AdditiveProblem(matrix, examples.targets[:, columns], examples.weights)
 
 
 def _with_pairs(
@@ -95,7 +95,7 @@ def _with_pairs(
     """Return the fit extended by the pairs that it misses, with units that cover `all_rows`."""
     solution = fitter.solution
     gradient, curvature = fitter.linearised(fitter.scores())
-    residuals = Residuals(*(each.T.copy() for each in (gradient, curvature.diagonal, null)))
+    residuals = RowGradients(*(each.T.copy() for each in (gradient, curvature.diagonal, null)))
     squares = solution.shares * np.sum(solution.heights**2, axis=1)
     strengths = np.array([squares[span].sum() for span in unit_spans(solution.terms)])
     terms, starts = [], []

@@ -9,7 +9,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.covariances import Prior
 from dmelm.kernels.tables.additive.layer import Additive
-from dmelm.kernels.tables.additive.solution import Solution
+from dmelm.kernels.tables.additive.solution import AdditiveSolution
 from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Loss, score_columns, target_columns
 
@@ -23,7 +23,7 @@ MAX_SHIFT = 4.0
 class FittedLayer:
     """Each output's solution. Only `model` is needed to predict."""
 
-    solutions: tuple[Solution, ...]
+    solutions: tuple[AdditiveSolution, ...]
 
     @property
     def losses(self) -> tuple[Loss, ...]:
@@ -81,7 +81,7 @@ def left_out_pulls(gradient: Array, curvature: Array, variances: Array) -> Array
     return np.asarray(np.clip(gradient / remainders, -limits, limits))
 
 
-def all_terms(solutions: Sequence[Solution]) -> tuple[list[Term], list[Array]]:
+def all_terms(solutions: Sequence[AdditiveSolution]) -> tuple[list[Term], list[Array]]:
     """Return the terms of any output, and the places of each output's units among theirs."""
     terms = list(dict.fromkeys(term for solution in solutions for term in solution.terms))
     spans = dict(zip(terms, unit_spans(terms), strict=True))
@@ -89,7 +89,7 @@ def all_terms(solutions: Sequence[Solution]) -> tuple[list[Term], list[Array]]:
     return terms, [np.r_[*(spans[term] for term in each.terms), constant] for each in solutions]
 
 
-def side_by_side(solutions: Sequence[Solution], tables: Sequence[Array]) -> Array:
+def side_by_side(solutions: Sequence[AdditiveSolution], tables: Sequence[Array]) -> Array:
     """Return each output's table over its own units, as columns of one table over all units."""
     _, places = all_terms(solutions)
     columns = score_columns([solution.loss for solution in solutions])
@@ -99,7 +99,7 @@ def side_by_side(solutions: Sequence[Solution], tables: Sequence[Array]) -> Arra
     return table
 
 
-def joined(solutions: Sequence[Solution]) -> Additive:
+def joined(solutions: Sequence[AdditiveSolution]) -> Additive:
     """Return the layer that gives all outputs' scores, with each effect centred."""
     terms, places = all_terms(solutions)
     heights = side_by_side(solutions, [solution.heights for solution in solutions])

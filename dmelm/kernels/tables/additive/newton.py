@@ -49,7 +49,7 @@ class Curvature:
         return np.asarray(scaled - p[:, None] * scaled.sum(axis=2, keepdims=True))
 
 
-class Preconditioner:
+class TermPreconditioner:
     """The exact solve for each term alone, with ``H.T C H`` lumped onto its diagonal `masses`."""
 
     def __init__(self, spans: Sequence[slice], covariances: Sequence[Array], masses: Array) -> None:
@@ -90,7 +90,7 @@ class Preconditioner:
 def conjugate_gradients(
     matrix: Any,
     curvature: Curvature,
-    precondition: Preconditioner,
+    precondition: TermPreconditioner,
     residuals: Array,
     n_steps: int,
     extra: Array | None = None,

@@ -40,7 +40,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Residuals:
+class RowGradients:
     """The gradient and the curvature of a fit without pairs, each of shape (n_scores, n_rows).
 
     `null` is the gradient that the same fit leaves of targets which have no interaction.
@@ -52,7 +52,7 @@ class Residuals:
 
 
 def choose_pairs(
-    variables: Sequence[Variable], rows: Array, residuals: Residuals, strengths: Array
+    variables: Sequence[Variable], rows: Array, residuals: RowGradients, strengths: Array
 ) -> list[Pair]:
     """Return the pairs with the most evidence. `strengths` are the variables' own variances.
 
@@ -127,7 +127,7 @@ class _PairTable:
     The products of the two variables' contrasts are taken to be orthogonal.
     """
 
-    def __init__(self, first: _Margin, second: _Margin, residuals: Residuals) -> None:
+    def __init__(self, first: _Margin, second: _Margin, residuals: RowGradients) -> None:
         self._cells, self._shape = first.bins * second.size + second.bins, (first.size, second.size)
         self._down, self._across, self._residuals = first.contrasts, second.contrasts, residuals
         if first.size * second.size > N_BINS * len(self._cells):

@@ -7,7 +7,7 @@ import numpy as np
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.additive.covariances import Prior
-from dmelm.kernels.tables.additive.newton import Curvature, Preconditioner, times
+from dmelm.kernels.tables.additive.newton import Curvature, TermPreconditioner, times
 
 # The real targets are one draw themselves, so three more add little to an update's noise.
 N_PROBES = 3
@@ -26,7 +26,7 @@ class Probes:
         n_units = sum(prior.size for prior in priors)
         self._truths, self.heights = np.zeros((2, n_units, *self._shape))
 
-    def redraw(self, priors: list[tuple[Prior, Array]], precondition: Preconditioner) -> None:
+    def redraw(self, priors: list[tuple[Prior, Array]], precondition: TermPreconditioner) -> None:
         """Scale the draws to the priors' present variances, and move the fit along with them."""
         parts = zip(priors, self._signs, strict=True)
         draws = [prior.heights(variances, signs) for (prior, variances), signs in parts]

@@ -11,10 +11,10 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.examples import Examples
-from dmelm.kernels.tables.additive.evidence import Fitter, Problem
+from dmelm.kernels.tables.additive.evidence import AdditiveProblem, Fitter
 from dmelm.kernels.tables.additive.joining import FittedLayer, all_terms, side_by_side
 from dmelm.kernels.tables.additive.newton import conjugate_gradients
-from dmelm.kernels.tables.additive.solution import Solution
+from dmelm.kernels.tables.additive.solution import AdditiveSolution
 from dmelm.kernels.tables.additive.units import TILE_ENTRIES, unit_matrix
 from dmelm.kernels.tables.losses import score_columns, target_columns
 
@@ -40,20 +40,20 @@ class UnitSums:
 
 
 @dataclass(frozen=True)
-class Search:
+class LineSearch:
     """One output's line search: the gradient at its solution, and the step that is tried next.
 
     `descent` is the sample's Newton step at the solution, from which `step` was made.
     """
 
-    solution: Solution
+    solution: AdditiveSolution
     gradient: Array | None = None
     descent: Array | None = None
     step: Array | None = None
     dual_step: Array | None = None
     is_done: bool = False
 
-    def moved(self, length: float) -> Solution:
+    def moved(self, length: float) -> AdditiveSolution:
         """Return the solution after this share of the step."""
         if self.step is None or self.dual_step is None:
             return self.solution
@@ -64,12 +64,12 @@ class Search:
 class Refinement:
     """The searches of one layer's outputs. With `holds_out`, it ignores the held-out rows."""
 
-    searches: tuple[Search, ...]
+    searches: tuple[LineSearch, ...]
     holds_out: bool
 
     @classmethod
     def of(cls, layer: FittedLayer, holds_out: bool) -> "Refinement":
-        return cls(tuple(map(Search, layer.solutions)), holds_out)
+        return cls(tuple(map(LineSearch, layer.solutions)), holds_out)
 
     @property
     def layer(self) -> FittedLayer:
@@ -126,7 +126,7 @@ def advanced(
             if not (search := refinement.searches[output]).is_done:
                 sampled = refinement.weights(sample)
                 scaled = sampled * (weights[at, -1] / sampled.sum())
-                problem = Problem(matrix, sample.targets[:, targets], scaled)
+                problem = AdditiveProblem(matrix, sample.targets[:, targets], scaled)
                 fitter = Fitter(search.solution, priors, problem)
                 found = gradients[at][units, scores], masses[at][units, scores], weights[at][units]
                 searches[at][output] = _advanced(search, fitter, UnitSums(*found))
@@ -135,7 +135,7 @@ def advanced(
     )
 
 
-def _advanced(search: Search, fitter: Fitter, sums: UnitSums) -> Search:
+def _advanced(search: LineSearch, fitter: Fitter, sums: UnitSums) -> LineSearch:
     """Return one output's next search. `fitter` has the sample, with the weight of all rows."""
     gradient, length, before = sums.gradient, 1.0, np.zeros_like(sums.gradient)
     if search.gradient is not None:
@@ -159,9 +159,9 @@ def _advanced(search: Search, fitter: Fitter, sums: UnitSums) -> Search:
     exact = fitter.preconditioner(sums.masses)
     solution = fitter.solution.with_uncertainties(exact, sums.weights / sums.weights[-1])
 
-    following = Search(solution, gradient, descent, descent, dual_descent)
+    following = LineSearch(solution, gradient, descent, descent, dual_descent)
     if np.sum(residuals * descent) < LAST_GAIN * solution.freedoms.sum():
-        return Search(following.moved(min(length, 1)), is_done=True)
+        return LineSearch(following.moved(min(length, 1)), is_done=True)
     if search.step is None or search.dual_step is None or not length:
         return following
     # Polak and Ribière's rule.

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.covariances import DiagonalPrior, Prior
-from dmelm.kernels.tables.additive.newton import Preconditioner
+from dmelm.kernels.tables.additive.newton import TermPreconditioner
 from dmelm.kernels.tables.additive.priors import prior_of
 from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, Squared
@@ -22,7 +22,7 @@ FREAK_FACTOR, FREAK_SHARE, MIN_FREAKS = 3.0, 0.003, 2
 
 
 @dataclass(frozen=True)
-class Solution:
+class AdditiveSolution:
     """The state of one output's fit. Its scores are ``offset + H @ heights``.
 
     Attributes
@@ -72,14 +72,14 @@ class Solution:
             precisions = precisions / np.maximum(np.abs(gradient) / self.limit, 1)
         return precisions * gradient, precisions * curvature
 
-    def moved(self, step: Array, dual_step: Array, length: float) -> "Solution":
+    def moved(self, step: Array, dual_step: Array, length: float) -> "AdditiveSolution":
         """Return the solution after `length` times a step in its heights."""
         heights, duals = self.heights + length * step, self.duals + length * dual_step
         return replace(self, heights=heights, duals=duals)
 
     def with_terms(
         self, terms: list[Term], priors: list[Prior], shares: Array, starts: Array
-    ) -> "Solution":
+    ) -> "AdditiveSolution":
         """Return the solution with further terms at a height of 0, and variances of `starts`."""
         zeros = np.zeros((len(shares), self.loss.n_scores))
         added = {
@@ -98,7 +98,9 @@ class Solution:
         }
         return replace(self, terms=(*self.terms, *terms), **extended)
 
-    def with_uncertainties(self, precondition: Preconditioner, shares: Array) -> "Solution":
+    def with_uncertainties(
+        self, precondition: TermPreconditioner, shares: Array
+    ) -> "AdditiveSolution":
         """Return the solution with the `shares` of the rows fitted, and with its uncertainties."""
         sizes = [*(term.size for term in self.terms), 1]
         uncertainties = precondition.variances * np.repeat(self.overlaps, sizes)[:, None]
@@ -106,7 +108,9 @@ class Solution:
         return replace(self, shares=shares, uncertainties=uncertainties, freedoms=freedoms)
 
 
-def constant_solution(loss: Loss, targets: Array, weights: Array, is_robust: bool) -> Solution:
+def constant_solution(
+    loss: Loss, targets: Array, weights: Array, is_robust: bool
+) -> AdditiveSolution:
     """Return the fit of a constant. With `is_robust`, it and later fits cut off freak residuals."""
     shares, n_rows = weights / weights.sum(), len(targets)
     # Weights are relative. Unequal ones count as Kish's effective number of rows.
@@ -124,7 +128,7 @@ def constant_solution(loss: Loss, targets: Array, weights: Array, is_robust: boo
         dispersion = dispersion_of(gradient, curvature, weights) or typical_weight
         scale = dispersion / typical_weight if isinstance(loss, Squared) else LOG_SCALE
     zeros, ones = np.zeros((1, loss.n_scores)), np.ones(1)
-    return Solution(
+    return AdditiveSolution(
         loss,
         terms=(),
         offset=offset,
