@@ -11,7 +11,7 @@ from dmelm.model.tables import TableModel, Typicality
 RECORDS: dict[str, tuple[type, str]] = {
     "table_model": (TableModel, "variables: variable list; n_plain: int; "
         "targets: values | labels; additive: additive; experts: axis_experts | none; "
-        "network: predictor | none; blends: blend list; bounds: bounds; "
+        "network: predictor | none; blends: member_blend list; bounds: bounds; "
         "means: float[features] | none; importances: float[columns] | none; "
         "intervals: intervals list; typicality: typicality | none; known: known_rows | none"),
     "known_rows": (KnownRows, "keys: int[n]; targets: float[n, outputs]; share: float"),
@@ -20,7 +20,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "axis_experts": (AxisExperts, "axes: axes; experts: experts"),
     "axes": (Axes, "variables: int[d]; starts: int[_]; knots: float[k]; heights: float[k]; "
         "missing: float[d]; is_label: bool[d]; places: int[d]"),
-    "blend": (Blend, "weights: float[members]; stretch: float; link: link | none"),
+    "member_blend": (Blend, "weights: float[members]; stretch: float; link: link | none"),
     "typicality": (Typicality, "scaling: scaling; density: density"),
     **additive.RECORDS,
 }  # fmt: skip
