@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import dmelm
-from dmelm.notices import Notice
 
 from harness import run_cases, timed
 
@@ -52,7 +51,6 @@ def models(has_classes):
 
 def tables():
     """The largest difference in a value or a probability, with gaps and unseen labels."""
-    warnings.simplefilter("ignore", Notice)
     worst = 0.0
     for path in sorted((Path(os.environ["DMELM_DATA"]) / "tables").glob("*.parquet")):
         table = pd.read_parquet(path).sample(frac=1, random_state=0)
@@ -63,7 +61,7 @@ def tables():
             with tempfile.TemporaryDirectory() as folder:
                 dmelm.export(model, file := Path(folder) / "model.onnx")
                 session, size = onnxruntime.InferenceSession(file), file.stat().st_size
-            answers, seconds = timed(session.run, None, feeds(session, test))
+            seconds, answers = timed(partial(session.run, None, feeds(session, test)))
             expected = model.predict_proba(test) if has_classes else model.predict(test)
             worst = max(worst, difference := np.abs(answers[-1] - expected).max())
             print(
