@@ -1,6 +1,7 @@
 """The intrinsic dimension, from the shapes of patches at several scales."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csgraph
@@ -10,6 +11,7 @@ from dmelm.kernels.embedding.landmarks import Landmarks
 from dmelm.kernels.embedding.patches import patch_graph
 from dmelm.kernels.neighbors import nearest, neighborhoods
 from dmelm.kernels.regions import k_means
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # The rows in a patch, and the patches whose spectra are averaged at each scale.
 PATCH_SIZE = 25
@@ -51,16 +53,16 @@ def estimate_dimension(points: Array, *landmark_sets: Landmarks) -> Dimension:
     return dimension_at(points, [scale[:20_000] for scale in scales])
 
 
-def dimension_at(points: Array, scales: list[Array]) -> Dimension:
+def dimension_at(points: Array, scales: list[Array], threads: Threads = ONE_THREAD) -> Dimension:
     """Return the intrinsic dimension of `points`, from summaries of them at these `scales`."""
-    spectra = tuple(map(_mean_spectrum, scales))
+    spectra = tuple(threads.map(_mean_spectrum, scales))
     counts = tuple(map(len, scales))
     # Fine patches see noise and coarse ones curvature; a cliff shows a scale between the two.
     for spectrum in spectra:
         if cliff := _cliff(spectrum):
             return Dimension(cliff, "cliff", counts, spectra)
     # Images along a path bend at every scale, so only their neighbour graph shows the path.
-    if any(_is_chain(scales[0][:CHAIN_ROWS], count) for count in CHAIN_NEIGHBORS):
+    if any(threads.map(partial(_is_chain, scales[0][:CHAIN_ROWS]), CHAIN_NEIGHBORS)):
         return Dimension(1, "chain", counts, spectra)
     return Dimension(_maximum_likelihood(points), "likelihood", counts, spectra)
 

@@ -10,6 +10,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.dimension import Dimension, dimension_at
 from dmelm.kernels.embedding.preparation import Prepared
 from dmelm.kernels.regions import k_means, sums_by_region
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # Below this many rows every layout is tried, since that is quick and patches say little.
 MIN_ROWS = 2500
@@ -43,7 +44,9 @@ class Structure:
     dimension: Dimension
 
 
-def measure_structure(prepared: Prepared, n_components: int) -> Structure:
+def measure_structure(
+    prepared: Prepared, n_components: int, threads: Threads = ONE_THREAD
+) -> Structure:
     points = prepared.points
     scales = [points]
     if len(points) > COARSE_ROWS:
@@ -51,7 +54,7 @@ def measure_structure(prepared: Prepared, n_components: int) -> Structure:
     if len(points) > MIN_ROWS:
         # Means average out noise that hides a sheet from its rows.
         scales.append(k_means(points[: N_CENTRES * ROWS_PER_CENTRE], points[:N_CENTRES]))
-    dimension = dimension_at(points, scales)
+    dimension = dimension_at(points, scales, threads)
     graph = sparse.csr_array(prepared.ranks <= GRAPH_NEIGHBORS)
     n_groups, groups = csgraph.connected_components(graph, connection="weak")
     shares = tuple(float(spectrum[:n_components].sum()) for spectrum in dimension.spectra)

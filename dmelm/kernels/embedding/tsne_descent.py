@@ -46,9 +46,16 @@ def optimise(
         pushes = push(span)
         for spring in springs:
             pushes -= spring[span]
-        flat = [values[span].ravel() for values in (places, velocity, gains, pulls)]
-        rate = step.pace * count / step.exaggeration
-        descend(*flat, pushes.ravel(), *map(np.float32, (step.exaggeration, rate, step.momentum)))
+        descend(
+            places[span].ravel(),
+            velocity[span].ravel(),
+            gains[span].ravel(),
+            pulls[span].ravel(),
+            pushes.ravel(),
+            np.float32(step.exaggeration),
+            np.float32(step.pace * count / step.exaggeration),
+            np.float32(step.momentum),
+        )
 
     with Threads(max(min(n_threads, count // MIN_THREAD_ROWS), 1)) as threads:
         attraction = Attraction(pairs, order, threads)

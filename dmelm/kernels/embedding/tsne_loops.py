@@ -134,7 +134,7 @@ def near_repulsion(
             forces[row - start, 1] += fy
         if len(axes) > 2:
             forces[row - start, 2] += fz
-        total += 2 * share
+        total += 2 * np.float64(share)
     return total
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 import dask.array as da
 
 from dmelm.engine.rows import Rows, as_rows
-from dmelm.engine.running import Capacity, task
+from dmelm.engine.running import Capacity, task, task_threads
 from dmelm.kernels.embedding.axes import PrincipalAxes
 from dmelm.kernels.embedding.limits import check_sizes
 from dmelm.kernels.embedding.preparation import Prepared, Projector, prepare, projector_for
 from dmelm.kernels.embedding.structure import Structure, measure_structure
 from dmelm.kernels.projection import Projection
+from dmelm.kernels.threads import Threads
 from dmelm.model.atlas import BatchCorrection
 from dmelm.stages.atlas.batches import corrected_input, fit_correction
 from dmelm.stages.embedding.axes import find_axes
@@ -143,11 +144,16 @@ def structure_of(data: SampledInput, prepared: Work, n_components: int) -> Struc
     if prepared.key not in data.structures:
         runner = data.rows.runner
         work = stored_call(
-            data.store, STRUCTURE, measure_structure, prepared, n_components=n_components
+            data.store, STRUCTURE, _measure_structure, prepared, n_components=n_components
         )
         [work] = runner.persist_stage("structure", [work])
         [data.structures[prepared.key]] = runner.fetch(work.value)
     return data.structures[prepared.key]
+
+
+def _measure_structure(prepared: Prepared, n_components: int) -> Structure:
+    with Threads(task_threads()) as threads:
+        return measure_structure(prepared, n_components, threads)
 
 
 def planned_context(data: SampledInput, n_components: int, capacity: Capacity) -> Context:
