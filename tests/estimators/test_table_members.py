@@ -12,7 +12,7 @@ from dmelm.estimators.base import fitted_record
 
 from helpers import LOCAL, assert_same, interrupted, ragged, summary_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::dmelm.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::dmelm.notices.Notice")
 
 
 def boxes(n_rows, seed):
