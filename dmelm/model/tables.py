@@ -11,7 +11,7 @@ from dmelm.kernels.prediction.intervals import Intervals
 from dmelm.kernels.prediction.scaling import Scaling
 from dmelm.kernels.prediction.targets import Labels, Values
 from dmelm.kernels.tables.additive.layer import Additive
-from dmelm.kernels.tables.blend import MEMBER_NAMES, Blend, Members
+from dmelm.kernels.tables.blend import MEMBER_NAMES, MemberBlend, Members
 from dmelm.kernels.tables.copies import KnownRows, row_keys
 from dmelm.kernels.tables.experts import AxisExperts
 from dmelm.kernels.tables.losses import LogLink, Softmax, Squared, score_columns, target_columns
@@ -43,7 +43,7 @@ class TableModel:
     additive: Additive
     experts: AxisExperts | None
     network: Predictor | None
-    blends: tuple[Blend, ...]
+    blends: tuple[MemberBlend, ...]
     bounds: Bounds
     means: Array | None = None
     importances: Array | None = None

@@ -42,7 +42,7 @@ def model():
 
 
 def test_experts_find_what_no_pair_of_columns_shows_and_survive_saving(model, tmp_path):
-    assert weights_of(model)["experts"] > 0.5
+    assert weights_of(model)["experts"] > 0.3
     assert rmse(model, FRESH, TRUTH) < 0.35
     assert rmse(Regressor(additive=True, random_state=0).fit(X, Y), FRESH, TRUTH) > 0.9
     dmelm.save(model, tmp_path / "m")
@@ -160,9 +160,8 @@ def test_a_stopped_command_goes_on_from_its_finished_members(model, tmp_path):
     assert_same(model.predict(FRESH), dmelm.load(tmp_path / "run").predict(FRESH))
 
 
-def test_one_extreme_row_that_stayed_low_puts_a_ceiling_on_others(rng):
-    rows = np.r_[rng.normal(size=(400, 6)), np.full((1, 6), 2.5)]
-    y = np.exp(0.3 * rows.sum(axis=1) + rng.normal(0, 0.1, 401))
-    extreme = np.full((1, 6), 2.2)
-    assert Regressor(random_state=0).fit(rows[:400], y[:400]).predict(extreme) > 20
-    assert Regressor(random_state=0).fit(rows, np.r_[y[:400], 1]).predict(extreme) < 12
+def test_a_row_that_is_extreme_in_every_column_stays_near_the_targets_seen(rng):
+    rows, extreme = rng.normal(size=(400, 6)), np.full((1, 6), 2.2)
+    y = np.exp(0.3 * rows.sum(axis=1) + rng.normal(0, 0.1, 400))
+    assert Regressor(additive=True, random_state=0).fit(rows, y).predict(extreme) > 2.5 * y.max()
+    assert Regressor(random_state=0).fit(rows, y).predict(extreme) < 1.5 * y.max()

@@ -42,7 +42,7 @@ class Members:
 
 
 @dataclass(frozen=True)
-class Blend:
+class MemberBlend:
     """One output's `weights` for `MEMBER_NAMES`.
 
     Values are a weighted mean. For classes the logarithms of the probabilities are weighted, and
@@ -80,10 +80,12 @@ class Blend:
         return np.asarray(scores)
 
 
-ADDITIVE_ALONE = Blend(np.array([1.0, 0.0, 0.0]))
+ADDITIVE_ALONE = MemberBlend(np.array([1.0, 0.0, 0.0]))
 
 
-def fit_blend(loss: Loss, members: Members, targets: Array, weights: Array, by_time: bool) -> Blend:
+def fit_blend(
+    loss: Loss, members: Members, targets: Array, weights: Array, by_time: bool
+) -> MemberBlend:
     """Return the blend of least loss on held-out rows, near the prior where those are few."""
     if not members.present[1:].any():
         return ADDITIVE_ALONE
@@ -94,7 +96,7 @@ def fit_blend(loss: Loss, members: Members, targets: Array, weights: Array, by_t
     return _class_blend(members[kept], targets[kept], weights[kept] / weights[kept].sum(), by_time)
 
 
-def _value_blend(loss: Loss, members: Members, targets: Array, weights: Array) -> Blend:
+def _value_blend(loss: Loss, members: Members, targets: Array, weights: Array) -> MemberBlend:
     """Return the likeliest weights under Gaussian Pearson residuals and a Dirichlet prior."""
     present, first = members.present, members.additive
     second = None if members.corrections is None else first + members.corrections
@@ -119,17 +121,17 @@ def _value_blend(loss: Loss, members: Members, targets: Array, weights: Array) -
     found[present] = softmax(
         minimize(objective, np.log(prior), jac=True, method="L-BFGS-B", options=_TIGHT).x
     )
-    return Blend(found)
+    return MemberBlend(found)
 
 
-def _class_blend(members: Members, targets: Array, weights: Array, by_time: bool) -> Blend:
+def _class_blend(members: Members, targets: Array, weights: Array, by_time: bool) -> MemberBlend:
     prior = PRIOR_WEIGHTS * members.present / (PRIOR_WEIGHTS @ members.present)
     start = np.r_[prior, 1.0, np.log(Link.sharpness), Link.floor]
     precisions, n_rows = np.array([4, 4, 4, 4, 1, 16]), 1 / np.sum(weights**2)
 
-    def blend_at(point: Array) -> Blend:
+    def blend_at(point: Array) -> MemberBlend:
         link = Link(float(np.exp(point[4])), float(point[5]))
-        return Blend(point[:3] * members.present, float(point[3]), link)
+        return MemberBlend(point[:3] * members.present, float(point[3]), link)
 
     offsets = np.zeros(targets.shape[1])
     if by_time:

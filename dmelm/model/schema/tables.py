@@ -1,7 +1,7 @@
 """The stored records of a table's model."""
 
 from dmelm.kernels.tables.axes import Axes
-from dmelm.kernels.tables.blend import Blend
+from dmelm.kernels.tables.blend import MemberBlend
 from dmelm.kernels.tables.copies import KnownRows
 from dmelm.kernels.tables.experts import AxisExperts
 from dmelm.kernels.tables.variables import Variable
@@ -20,7 +20,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "axis_experts": (AxisExperts, "axes: axes; experts: experts"),
     "axes": (Axes, "variables: int[d]; starts: int[_]; knots: float[k]; heights: float[k]; "
         "missing: float[d]; is_label: bool[d]; places: int[d]"),
-    "member_blend": (Blend, "weights: float[members]; stretch: float; link: link | none"),
+    "member_blend": (MemberBlend, "weights: float[members]; stretch: float; link: link | none"),
     "typicality": (Typicality, "scaling: scaling; density: density"),
     **additive.RECORDS,
 }  # fmt: skip

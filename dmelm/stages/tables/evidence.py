@@ -15,8 +15,8 @@ from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.additive.joining import FittedLayer
 from dmelm.kernels.tables.additive.layer import Additive
 from dmelm.kernels.tables.axes import MAX_VARIABLES
-from dmelm.kernels.tables.importances import column_importances
-from dmelm.kernels.tables.losses import Squared
+from dmelm.kernels.tables.importances import MOST_ROWS, column_importances
+from dmelm.kernels.tables.losses import LogLink, Squared
 from dmelm.kernels.tables.variables import NUMBER, UNKNOWN, Variable
 from dmelm.model.tables import TableModel, Typicality
 from dmelm.stages.prediction.evidence import EVIDENCE_ROWS
@@ -45,6 +45,12 @@ def table_bounds(
             np.where(is_number, wide.low, -np.inf), np.where(is_number, wide.high, np.inf)
         )
 
+    # A trend starts where its curve ends, which may be a little beyond the training rows.
+    inputs = of_numbers(0)
+    for at, feature in numbers.items():
+        points = additive.effect_of(at).points
+        inputs.low[feature] = np.nanmin(points, initial=inputs.low[feature])
+        inputs.high[feature] = np.nanmax(points, initial=inputs.high[feature])
     trend, is_squared = None, [isinstance(loss, Squared) for loss in additive.losses]
     if has_trend and any(is_squared):
         heights = np.zeros((len(is_number), 3, len(is_squared)))
@@ -56,7 +62,20 @@ def table_bounds(
                     places, effect.points[effect.is_knot], curve
                 )
         trend = agreed_slopes(extent, heights) * is_squared
-    return Bounds(of_numbers(MARGIN), of_numbers(0), of_numbers(REACH), trend=trend)
+    return Bounds(of_numbers(MARGIN), inputs, inputs + of_numbers(REACH), trend=trend)
+
+
+def score_limits(additive: Additive, rows: Array) -> Extent | None:
+    """Return a ceiling for each score under a log link: the highest that two of the rows reach.
+
+    A row that is extreme in many columns at once gets the product of their effects, although the
+    target may have levelled off. The other members can still go higher where rows support it.
+    """
+    is_log = [isinstance(loss, LogLink) for loss in additive.losses]
+    if not any(is_log):
+        return None
+    second_highest = np.sort(additive.scores(rows), axis=0)[-2:][0]
+    return Extent(np.full(len(is_log), -np.inf), np.where(is_log, second_highest, np.inf))
 
 
 def table_intervals(
@@ -119,8 +138,8 @@ def _importances(model: TableModel, rows: Array, sources: Sequence[tuple[str, ..
         alone[places[variable.column]] += variances.sum()
         # The permuted rows are too few to show a rare number, however large its effect.
         if variable.kind == NUMBER and model.loss == Squared.name:
-            values = rows[:SCALING_ROWS, variable.features[0]]
-            is_beyond = (effect.points < values.min()) | (effect.points > values.max())
+            seen = Extent.of(rows[:MOST_ROWS, variable.features[:1]]).widened(REACH)
+            is_beyond = seen.excludes(effect.points[:, None])
             unsampled[places[variable.column]] += variances[is_beyond].sum()
     effects = alone
     if len(places) <= MAX_PERMUTED_COLUMNS:

@@ -12,8 +12,7 @@ from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.targets import Values
 from dmelm.kernels.ridge import validation_part
 from dmelm.kernels.tables.additive.joining import FittedLayer
-from dmelm.kernels.tables.blend import ADDITIVE_ALONE, MIN_SHARE, Blend, Members, fit_blend
-from dmelm.kernels.tables.ceilings import score_limits
+from dmelm.kernels.tables.blend import ADDITIVE_ALONE, MIN_SHARE, MemberBlend, Members, fit_blend
 from dmelm.kernels.tables.losses import Loss, target_columns
 from dmelm.kernels.tables.variables import Variable
 from dmelm.model.tables import TableModel
@@ -23,7 +22,7 @@ from dmelm.stages.prediction.table import Table
 from dmelm.stages.prediction.training import CodedTable, Training, prepare_training
 from dmelm.stages.tables.additive import fit_additive_layer
 from dmelm.stages.tables.copies import find_known_rows
-from dmelm.stages.tables.evidence import described, table_bounds, table_intervals
+from dmelm.stages.tables.evidence import described, score_limits, table_bounds, table_intervals
 from dmelm.stages.tables.experts import SecondLayer, fit_second_layer
 from dmelm.stages.tables.network import network_may_help, plain_training
 from dmelm.stages.tables.plan import TablePlan, plan_table
@@ -70,8 +69,9 @@ def fit_table_model(
     work = fit_additive_layer(training, variables, spec.loss, spec.seed, store)
     [first] = table.rows.runner.fetch(work.value)
     second, network, limits = SecondLayer(), None, None
-    if isinstance(targets, Values) and not spec.additive:
-        limits = score_limits(first.final, sample)
+    # A sample of more rows may miss a rare label whose scores are rightly the highest.
+    if training.is_whole and not spec.additive:
+        limits = score_limits(first.final.model, sample.rows)
     if plan.expert_units and sample.has_fold:
         second = fit_second_layer(
             training, first, limits, work.key, variables, plan.expert_units, store
@@ -154,7 +154,7 @@ def _weighed(
 
 def _blends(
     losses: Sequence[Loss], members: Members, held_out: Examples, by_time: bool
-) -> tuple[Blend, ...]:
+) -> tuple[MemberBlend, ...]:
     return tuple(
         fit_blend(loss, members[:, at], held_out.targets[:, at], held_out.weights, by_time)
         for loss, at in zip(losses, target_columns(losses), strict=True)
@@ -162,7 +162,7 @@ def _blends(
 
 
 def _error_ratios(
-    blends: Sequence[Blend], second: SecondLayer, network: NetworkFit | None
+    blends: Sequence[MemberBlend], second: SecondLayer, network: NetworkFit | None
 ) -> Array:
     """Return how each numeric output's errors compare, in the final model and in the trial."""
     shares = np.transpose([blend.shares for blend in blends])
