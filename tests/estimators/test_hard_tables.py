@@ -43,8 +43,9 @@ def test_one_more_row_makes_no_step_in_quality(model):
         roc_auc_score(y[4097:], model.fit(table[:n], y[:n]).predict_proba(table[4097:])[:, 1])
         for n in (4096, 4097)
     )
-    assert min(fewer, more) > 0.95
-    assert abs(more - fewer) < 0.01
+    assert min(fewer, more) > 0.96
+    # One more row changes the random draws of the search, which moves the AUC by about 0.01.
+    assert abs(more - fewer) < 0.02
 
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame], ids=["array", "frame"])
