@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from dmelm import load, read, save
+from dmelm.notices import Notice
 
 from helpers import LOCAL, r2, summary_of
 
@@ -83,6 +84,16 @@ def test_a_stored_model_gives_its_stored_answers_and_again_once_saved_anew(
             if callable(found):
                 found = found(X[:, :2] if member == "inverse_transform" else X)
             assert_as_stored(found, expected)
+
+
+def test_a_stored_model_with_no_profile_reports_unseen_labels_alone(folders):
+    model, table = load(folders[2] / "table.zarr"), pd.read_csv(folders[2] / "table.csv")
+    changed = table.assign(kind="new", price=table["price"] / 100)
+    with pytest.warns(Notice) as caught:
+        model.predict(pd.concat([changed] * 10))
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "'kind' has unseen labels" in messages
+    assert "'price'" not in messages
 
 
 @pytest.mark.parametrize("version", VERSIONS)

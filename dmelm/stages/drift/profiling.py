@@ -64,6 +64,22 @@ def with_final_profile(rules: Rules) -> Rules:
     return replace(rules, profile=rules.profile.of_columns(numbers, rules.text_columns))
 
 
+def with_any_profile(rules: Rules) -> Rules:
+    """Return the rules of a table with a profile, which is of no rows if they were stored without.
+
+    That one shows no movement and no gaps, but every label that the rules do not know is new.
+    """
+    dated = {rule.name for rule in rules.dates}
+    labelled = [name for name in rules.text_columns if name not in dated]
+    if rules.profile or not labelled:
+        return rules
+    numbers = _number_profile(
+        np.empty((0, rules.n_numbers)), rules.feature_names[: rules.n_numbers]
+    )
+    others = tuple(ColumnProfile(name, LABELS, 0, (), is_closed=True) for name in labelled)
+    return replace(rules, profile=replace(numbers, others=others))
+
+
 def _some_rows(sample: Any) -> Array:
     # A second sample that is larger than the new rows' adds little to the comparison.
     return sample_positions(sample.shape[0], 2 * checked_rows(sample.shape[1]), 0)

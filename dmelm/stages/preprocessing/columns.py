@@ -20,6 +20,7 @@ from dmelm.kernels.sparse_rows import moved_columns, with_constants
 from dmelm.model.preprocessing import Numbers, Rules
 from dmelm.notices import notify
 from dmelm.stages.dataset import ArrayDataset, TableDataset
+from dmelm.stages.drift.profiling import with_any_profile
 from dmelm.stages.drift.watching import DriftCheck, watched_blocks
 from dmelm.stages.preprocessing.matching import (
     Match,
@@ -129,7 +130,8 @@ class ModelColumns:
         else:
             blocks = _matrix(dataset, match, typical)
             rules.check_array(blocks.shape[1])
-        check = DriftCheck(rules, blocks, dataset.runner, self.labels, features.tolist())
+        watched = with_any_profile(rules)
+        check = DriftCheck(watched, blocks, dataset.runner, self.labels, features.tolist())
         blocks = watched_blocks(check, is_table=isinstance(dataset, TableDataset))
         if not _changes_nothing(rules, blocks.shape[1:]):
             blocks = prepared(rules, blocks)
