@@ -49,6 +49,7 @@ def svm_accuracy():
 def test_the_solver_finds_ridge_and_a_linear_svm(monkeypatch, rng, has_margins):
     monkeypatch.setattr(wide_solver, "TOLERANCE", 1e-14)
     monkeypatch.setattr(wide_solver, "MARGIN_DTYPE", np.float64)
+    monkeypatch.setattr(wide_solver, "MAX_MARGIN_STEPS", 200)
     rows, signs, weights = TEXTS[:200], 2.0 * (TOPICS[:200] == 0) - 1, rng.random(200)
     zeros = np.zeros((N_WORDS, 1))
     problem = wide_solver.LinearProblem(rows, signs[:, None], has_margins, zeros)

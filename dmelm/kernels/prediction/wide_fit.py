@@ -21,6 +21,8 @@ N_FOLDS = 5
 FIRST_RIDGE, RIDGE_STEP, MAX_RIDGE_STEPS = 0.5, 4.0, 6
 # A further step must lower the held-out loss by this share.
 MIN_GAIN = 0.002
+# A smaller gain in the Brier score changes hardly a label, and a small ridge is slow to solve.
+MIN_BRIER_GAIN = 0.002
 # The ridge is judged on as many folds as hold this many rows.
 TUNING_ROWS = 1500
 SHARPNESSES = np.geomspace(0.5, 64, 15)
@@ -159,14 +161,15 @@ def _tuned_ridge(
             scores[folds == fold] = problem.rows[folds == fold] @ fits[fold]
         return fits, _losses(coded, scores[judged], problem.targets[judged], weights[judged])
 
+    least_gain = MIN_BRIER_GAIN * weights[judged].sum() if isinstance(coded, Labels) else 0.0
     first = factor = float(weights[weights > 0].mean())
     best, least = trial(factor, dict.fromkeys(judging, problem.prior))
     for step in (1 / RIDGE_STEP, RIDGE_STEP):
         for _ in range(MAX_RIDGE_STEPS):
             fits, losses = trial(step * factor, best)
             gains = least - losses
-            # The gain must exceed its own standard error.
-            if gains.sum() <= max(MIN_GAIN * least.sum(), gains.std() * np.sqrt(len(gains))):
+            standard_error = gains.std() * np.sqrt(len(gains))
+            if gains.sum() <= max(MIN_GAIN * least.sum(), standard_error, least_gain):
                 break
             best, least, factor = fits, losses, step * factor
         if factor != first:

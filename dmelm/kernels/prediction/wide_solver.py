@@ -14,7 +14,8 @@ from dmelm.kernels.sparse_rows import with_values
 # A fit ends when a step lowers its objective by less than this share: held-out errors have
 # settled well before that.
 TOLERANCE = 2e-4
-MAX_STEPS = 200
+# Labels settle long before the margins of rows that can all be told apart do.
+MAX_STEPS, MAX_MARGIN_STEPS = 200, 40
 # Targets are fitted this many at a time, which bounds memory however many labels there are.
 TARGETS_AT_ONCE = 32
 # Margins need few digits, and the products wait on memory. Values may be fitted to many digits.
@@ -90,7 +91,7 @@ def _descend(
     residuals = targets - matrix @ point
     direction, earlier, scratch = np.zeros((3, *point.shape), point.dtype)
     earlier_size = np.zeros(point.shape[1], point.dtype)
-    for _ in range(MAX_STEPS):
+    for _ in range(MAX_STEPS if signs is None else MAX_MARGIN_STEPS):
         pulls = where_pulling(residuals, residuals)
         downhill = matrix.T @ pulls
         downhill -= np.multiply(shrinkage, point, out=scratch)
