@@ -79,6 +79,11 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         Each curve of the additive layer, as ``value``, ``effect`` and the rows' ``share``.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each column's share of the variation in the predictions.
+    scores_ : dict of dicts
+        The scores of the "held_out" rows. A table with dates has those of "later_rows" too, and
+        one with repeated subjects those of "unseen_subjects". `save` does not keep them.
+    findings_ : dict
+        The columns behind those scores, any "leaking_columns", and "n_near_copies".
 
     Examples
     --------

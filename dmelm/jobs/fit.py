@@ -135,7 +135,7 @@ class FitJob(RunJob):
             # `Regressor` and `Classifier` assess their own fits.
             assess_last_fit(self.estimator, rules)
         summary |= self._describe(census) | {
-            **getattr(self.estimator, "findings_", {}),
+            **self.estimator.findings_,
             "task": task.name,
             "targets": list(map(without_secrets, self.targets)),
             "split": step.split,
