@@ -7,8 +7,9 @@ import numpy as np
 
 from dmelm.kernels.arrays import Array, concatenated
 from dmelm.kernels.examples import Examples
+from dmelm.kernels.prediction.bounds import REACH, Extent
 from dmelm.kernels.randomness import generator
-from dmelm.kernels.tables.variables import LABEL
+from dmelm.kernels.tables.variables import LABEL, NUMBER
 from dmelm.model.preprocessing import Rules
 from dmelm.model.tables import TableModel
 from dmelm.stages.prediction.baselines import decoded, fit_constant
@@ -89,7 +90,7 @@ class Rehearsal:
             self._as_new(sample.rows[scored], kept.rows, is_later),
             self._as_new(sample.rows[controls], kept.rows, is_later=False),
         ]
-        predicted, of_controls = np.split(_scores(model, np.vstack(rows)), [len(scored)])
+        predicted, of_controls = np.split(_scores(model, np.vstack(rows), kept.rows), [len(scored)])
         return FoldOutcome(scored, predicted, controls, of_controls)
 
     def result(self, folds: Sequence[Array], outcomes: Sequence[FoldOutcome]) -> Rehearsed:
@@ -157,15 +158,21 @@ class Rehearsal:
         return corrected
 
 
-def _scores(model: Model, rows: Array) -> Array:
-    """Return a refit's scores.
+def _scores(model: Model, rows: Array, kept: Array) -> Array:
+    """Return the scores of a refit on the `kept` rows.
 
     The curves of a table's model are flat beyond its rows, apart from any trend. A refit's have
     knots among the rows that it left out too, so those are moved to the edge of its own.
     """
     if not isinstance(model, TableModel):
         return model.scores(rows)
-    return model.bounds.bounded(model.scores(model.bounds.inputs.clip(rows)), rows)
+    numbers = [variable.features[0] for variable in model.variables if variable.kind == NUMBER]
+    extent, clipped = Extent.of(kept[:, numbers]), rows.copy()
+    clipped[:, numbers] = extent.clip(rows[:, numbers])
+    if (trend := model.bounds.trend) is None:
+        return model.scores(clipped)
+    beyond = extent.widened(REACH).clip(rows[:, numbers]) - clipped[:, numbers]
+    return np.asarray(model.scores(clipped) + beyond @ trend[numbers])
 
 
 def scores_of(fit: AnyFit, scored: Examples, predicted: Array, kept: Examples) -> dict[str, float]:

@@ -82,6 +82,14 @@ def test_later_rows_get_their_own_score_and_wider_intervals():
     assert wide > 1.5 * coverage_and_width(model, *days(0, 290, 3))[1]
 
 
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_later_rows_of_a_steady_process_score_as_held_out_ones_do(loss):
+    table, _ = days(0, 300, 1)
+    y = np.random.default_rng(2).poisson(np.exp(3 + table["x"]))
+    scores = Regressor(additive=True, loss=loss, random_state=0).fit(table, y).scores_
+    assert scores["later_rows"]["mae"] == pytest.approx(scores["held_out"]["mae"], rel=0.3)
+
+
 def test_a_classifier_is_scored_on_unseen_subjects():
     table, y = readings(range(60), 8, 1, "p{}".format)
     scores = Classifier(random_state=0).fit(table, y > table["dose"]).scores_
