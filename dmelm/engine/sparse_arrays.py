@@ -1,6 +1,7 @@
 """Dask arrays whose blocks are sparse: making them, and making them dense."""
 
 import uuid
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -18,6 +19,9 @@ from dmelm.kernels.sparse_rows import canonical
 from dmelm.storage.inputs.source import BLOCK_VALUES, block_rows
 from dmelm.storage.inputs.sparse_blocks import sparse_heights, sparse_like, values_per_row
 
+# A block's function, and the keys of its inputs.
+Call = tuple[Callable[..., Any], Sequence[Any]]
+
 
 def is_sparse(data: Any) -> bool:
     """Return whether `data` is a sparse matrix, or a dask array of sparse blocks.
@@ -32,24 +36,18 @@ def blocks_in_memory(matrix: Any, most_rows: int) -> da.Array:
     """Return a sparse matrix as canonical CSR blocks, which are cut when they are needed."""
     rows = matrix.tocsr()
     heights = _at_most(sparse_heights(np.diff(rows.indptr), BLOCK_VALUES), most_rows)
-    held, name, layer = shared(rows), f"sparse-rows-{uuid.uuid4().hex}", dict[Any, Any]()
-    for place, edges in enumerate(pairwise(accumulate(heights, initial=0))):
-        key = (name, place, 0)
-        layer[key] = Task(key, partial(_canonical_rows, slice(*edges)), TaskRef(held.key))
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=[held])
-    like = sparse_like(rows.shape[1], rows.dtype)
-    return da.Array(graph, name, (heights, (rows.shape[1],)), meta=like)
+    held, edges = shared(rows), pairwise(accumulate(heights, initial=0))
+    calls = [(partial(_canonical_rows, slice(*pair)), [held.key]) for pair in edges]
+    return _array_of(calls, held, heights, sparse_like(rows.shape[1], rows.dtype))
 
 
 def canonical_blocks(array: da.Array) -> da.Array:
     """Return a dask array of sparse chunks as canonical CSR blocks of whole rows."""
-    name, layer = f"sparse-rows-{uuid.uuid4().hex}", dict[Any, Any]()
-    for place in range(array.numblocks[0]):
-        chunks = (TaskRef((array.name, place, at)) for at in range(array.numblocks[1]))
-        layer[name, place, 0] = Task((name, place, 0), _side_by_side, *chunks)
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=[array])
-    like = sparse_like(array.shape[1], array.dtype)
-    return da.Array(graph, name, (array.chunks[0], (array.shape[1],)), meta=like)
+    calls = [
+        (_side_by_side, [(array.name, place, at) for at in range(array.numblocks[1])])
+        for place in range(array.numblocks[0])
+    ]
+    return _array_of(calls, array, array.chunks[0], sparse_like(array.shape[1], array.dtype))
 
 
 def estimated_values_per_row(data: Any) -> int:
@@ -75,14 +73,21 @@ def in_shorter_blocks(array: da.Array, most_rows: int) -> da.Array:
 
 
 def _cut(array: da.Array, most_rows: int, take: Any, like: Any) -> da.Array:
-    name, layer = f"cut-rows-{uuid.uuid4().hex}", dict[Any, Any]()
-    for place, height in enumerate(array.chunks[0]):
-        for rows in spans(height, most_rows):
-            key = (name, len(layer), 0)
-            layer[key] = Task(key, partial(take, rows), TaskRef((array.name, place, 0)))
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=[array])
-    chunks = (_at_most(array.chunks[0], most_rows), (array.shape[1],))
-    return da.Array(graph, name, chunks, meta=like)
+    calls = [
+        (partial(take, rows), [(array.name, place, 0)])
+        for place, height in enumerate(array.chunks[0])
+        for rows in list(spans(height, most_rows)) or [slice(0)]
+    ]
+    return _array_of(calls, array, _at_most(array.chunks[0], most_rows), like)
+
+
+def _array_of(calls: Sequence[Call], source: Any, heights: tuple[int, ...], like: Any) -> da.Array:
+    """Return an array with a block for each call, whose inputs are keys of the lazy `source`."""
+    name, layer = f"sparse-rows-{uuid.uuid4().hex}", dict[Any, Any]()
+    for place, (function, inputs) in enumerate(calls):
+        layer[name, place, 0] = Task((name, place, 0), function, *map(TaskRef, inputs))
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=[source])
+    return da.Array(graph, name, (heights, (like.shape[1],)), meta=like)
 
 
 def _at_most(heights: tuple[int, ...], most_rows: int) -> tuple[int, ...]:

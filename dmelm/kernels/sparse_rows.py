@@ -73,4 +73,4 @@ def content_hashes(rows: sparse.csr_array) -> Array:
         bits = rows.data.astype(np.float32).view(np.uint32)
     entries = (rows.indices.astype(np.uint64) << np.uint64(32)) | bits
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed(entries, 0))])
-    return np.diff(totals[rows.indptr])
+    return np.asarray(np.diff(totals[rows.indptr]))

@@ -166,3 +166,34 @@ def test_rows_of_no_weight_teach_nothing():
     np.testing.assert_allclose(
         weighted.predict_proba(TEXTS[TEST]), plain.predict_proba(TEXTS[TEST]), atol=1e-6
     )
+
+
+def test_shards_learn_from_held_out_groups_only_after_scoring_them(monkeypatch):
+    monkeypatch.setattr(wide, "SHARD_VALUES", 3000)
+    # Each of ten groups has words of its own, so only having seen a group tells its labels.
+    groups, words = np.arange(1000) % 10, np.arange(1000) // 10 % 4
+    marks = sparse.csr_array((np.ones(1000), 4 * groups + words, np.arange(1001)), (1000, 40))
+    rows = sparse.hstack([TEXTS[:1000], marks], "csr")
+    model = dmelm.ELMClassifier(**QUICK).fit(rows, words % 2, groups=groups)
+    truth = validation_part(model._last_fit.sample).targets
+    assert np.mean(model._last_fit.scores.argmax(axis=1) == truth.argmax(axis=1)) < 0.8
+    assert np.mean((model._wide_layer(rows)[:, 0] > 0) == words % 2) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:.*are copies")
+@pytest.mark.parametrize(
+    ("rows", "y"),
+    [
+        (sparse.csr_array((30, N_WORDS)), np.arange(30.0) % 3),
+        (TEXTS[:2], np.array([1.0, 2.0])),
+        (TEXTS[:30] > 0, np.full(30, 7.0)),
+        (TEXTS[:30] * 1e12, np.column_stack([VALUES[:30], TOPICS[:30]])),
+    ],
+    ids=["no non-zeros", "two rows", "one target", "huge values and two outputs"],
+)
+def test_odd_rows_give_finite_predictions_near_the_targets(rows, y):
+    predicted = dmelm.ELMRegressor(8, split="time", random_state=0).fit(rows, y).predict(rows)
+    assert predicted.shape == y.shape
+    assert np.abs(predicted - y).max() <= 2 * np.ptp(y) + 1e-9
+    labels, model = y.round().astype(int), dmelm.ELMClassifier(8, random_state=0)
+    assert np.isin(model.fit(rows, labels).predict(rows), labels).all()

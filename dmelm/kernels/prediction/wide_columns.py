@@ -41,15 +41,16 @@ def commonest_columns(parts: list[UsedColumns], n_columns: int, n_scores: int) -
         variances[part.places] += part.variances * (part.n_rows / n_rows)
     most = min(most_columns(n_scores), np.count_nonzero(counts))
     places = np.sort(np.argsort(-counts, kind="stable")[:most]).astype(np.int32)
-    described = (values[places].astype(np.float32) for values in (counts, means, variances))
-    return UsedColumns(places, *described, n_rows)
+    counts, means, variances = np.array([counts, means, variances], np.float32)[:, places]
+    return UsedColumns(places, counts, means, variances, n_rows)
 
 
 def restricted(columns: UsedColumns, places: Array) -> UsedColumns:
     """Return those of the columns that are among `places`."""
     is_kept = np.isin(columns.places, places)
     arrays = (columns.places, columns.counts, columns.means, columns.variances)
-    return UsedColumns(*(values[is_kept] for values in arrays), columns.n_rows)
+    kept, counts, means, variances = (values[is_kept] for values in arrays)
+    return UsedColumns(kept, counts, means, variances, columns.n_rows)
 
 
 def offsets_of(columns: UsedColumns) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from dmelm.errors import InputError
 from dmelm.kernels.arrays import Array, squared_norms
 from dmelm.kernels.prediction import wide_columns
 from dmelm.kernels.prediction.targets import Coding, Labels, Values
@@ -56,7 +57,8 @@ def fit_wide_layer(
     rows = sparse.csr_array(sample.rows, dtype=np.float64)
     weights = coding.weigh(sample.targets, sample.weights)
     if not (used := weights > 0).any():
-        assert earlier is not None
+        if earlier is None:
+            raise InputError("nearly every row has zero weight; drop the rows that have none")
         return WideFit(earlier, replace(sample, rows=earlier(rows)))
     targets = _signed(coding.targets, sample.targets)
     folds = np.minimum(sample.split_keys * N_FOLDS, N_FOLDS - 1).astype(np.intp)
@@ -112,7 +114,7 @@ def _signed(targets: Values | Labels, values: Array) -> Array:
     if isinstance(targets, Values):
         return coded
     outputs = (part[:, 1:] if part.shape[1] == 2 else part for part in targets.split(coded))
-    return 2 * np.hstack(list(outputs)) - 1
+    return np.asarray(2 * np.hstack(list(outputs)) - 1)
 
 
 def _blank_layer(n_columns: int, columns: UsedColumns, coding: Coding, means: Array) -> WideLayer:
@@ -150,7 +152,7 @@ def _tuned_ridge(
     problem: LinearProblem, coded: Values | Labels, weights: Array, penalties: Array, folds: Array
 ) -> tuple[float, dict[int, Array]]:
     """Return the best factor for the penalties, and with it the fits without each tuning fold."""
-    n_judging = min(-(-TUNING_ROWS * N_FOLDS // np.count_nonzero(weights)), N_FOLDS)
+    n_judging = min(-(-TUNING_ROWS * N_FOLDS // int(np.count_nonzero(weights))), N_FOLDS)
     judging = np.unique(folds[weights > 0])[-n_judging:].tolist()
     judged = np.isin(folds, judging) & (weights > 0)
 

@@ -25,12 +25,13 @@ from dmelm.kernels.prediction.wide_components import COUNTS_TRIED
 from dmelm.kernels.prediction.wide_fit import N_FOLDS, WideFit, fit_wide_layer
 from dmelm.kernels.prediction.wide_layer import MAX_NARROW_COLUMNS, WideLayer, is_wide
 from dmelm.kernels.prediction.wide_solver import TARGETS_AT_ONCE
-from dmelm.kernels.randomness import uniform_at
+from dmelm.kernels.randomness import derive_seed, uniform_at
 from dmelm.kernels.sample import Sample, join_samples
 from dmelm.kernels.sparse_rows import canonical, content_hashes
 from dmelm.stages.prediction.spec import PredictorSpec
 from dmelm.stages.prediction.survey import Survey, survey
 from dmelm.stages.prediction.table import Splitter, Table
+from dmelm.stages.prediction.training import KEPT_SHARE
 from dmelm.stages.preprocessing.folds import split_keys
 from dmelm.storage.inputs.source import block_rows
 from dmelm.storage.inputs.sparse_blocks import VALUES_PER_ENTRY
@@ -42,6 +43,8 @@ logger = logging.getLogger(__name__)
 WIDE_LAYER = Stage("wide_layer", WideFit)
 # One task learns from a shard of this many non-zeros and targets, and passes the layer on.
 SHARD_VALUES = 2**23
+# About a fifth of the rows are held out, so those of this many shards fit in one.
+LATER_SHARDS_JOINED = 4
 # A shard's value with its column, in the copies that centring and the folds make of it.
 BYTES_PER_VALUE = 72
 # Enough rows to find the mean count of non-zeros, and the spread of the targets.
@@ -197,19 +200,23 @@ def _learnt(
             fit_wide_layer, rows, layer, coding=coding, expects_more=expects_more, **settings
         )
 
+    # Under a split, most held-out rows wait until the features are made, and then follow.
+    n_later = -(-(n_shards - 1) // LATER_SHARDS_JOINED) if has_split else 0
     latest = earlier
-    for shard in range(n_shards):
+    for shard in range(n_shards + n_later):
         about = (table.rows.fingerprint, splitter, coding, n_shards, shard, expects_more)
         work = store.get_or_compute(WIDE_LAYER, about, partial(fitting, shard, latest))
         [work] = runner.persist_stage("linear layer", [work])
         latest = work.value.layer
+        if shard == n_shards - 1:
+            cross_fitted = work
     layer: WideLayer = runner.fetch(work.value.layer)[0]
     logger.info(
         f"the rows are wide and mostly zero, so the network takes {len(layer.intercept)} linear "
         f"scores of {len(layer.columns.places):,} columns, at a ridge of {layer.state.ridge:.3g}, "
         f"and {layer.components.axes.shape[1]} principal components"
     )
-    return _table_of(work, table, has_split, runner), layer
+    return _table_of(cross_fitted, table, has_split, runner), layer
 
 
 def _table_of(work: Work, table: Table, has_split: bool, runner: Runner) -> Table:
@@ -246,13 +253,22 @@ def _shard_rows(
     _start: int,
     batch: Sample,
 ) -> Sample:
-    """Return the batch's rows in this shard, as sparse ones. A shard has a slice of each fold."""
-    rows, keys = canonical(batch.rows), batch.split_keys
-    if not has_split:
+    """Return the batch's rows in this shard, as sparse ones. A shard has a slice of each fold.
+
+    Under a split by groups or times, no held-out row is in a shard before the cross-fitted one.
+    """
+    rows, keys, last = canonical(batch.rows), batch.split_keys, n_shards - 1
+    if has_split:
+        draws = uniform_at(batch.positions, derive_seed(seed, "shards"))
+    else:
         may_be_copy = np.diff(rows.indptr) >= MIN_ENTRIES_OF_A_COPY
         keys = np.where(may_be_copy, uniform_at(content_hashes(rows), seed), keys)
-    shards = (keys * N_FOLDS % 1 * n_shards).astype(np.intp)
-    shards[np.isin(batch.positions, in_last)] = n_shards - 1
+        draws = keys * N_FOLDS % 1
+    shards = (draws * n_shards).astype(np.intp)
+    shards[np.isin(batch.positions, in_last)] = last
+    if has_split:
+        is_later = (keys >= KEPT_SHARE) & (shards < last)
+        shards[is_later] = n_shards + shards[is_later] // LATER_SHARDS_JOINED
     return replace(batch, rows=rows, split_keys=keys).take(batch.positions[shards == shard])
 
 

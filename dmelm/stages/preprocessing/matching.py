@@ -37,7 +37,7 @@ class Substitutes:
     shares: Array
     has_unit_rows: bool = False
 
-    def filled(self, features: Array, absent: Array) -> Array:
+    def filled(self, features: Array, absent: Array) -> Any:
         """Return the rows with the means in their `absent` columns. Masked rows stay masked."""
         features = features.astype(np.result_type(features.dtype, np.float32))
         if sparse.issparse(features):

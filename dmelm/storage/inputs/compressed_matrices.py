@@ -76,7 +76,7 @@ class CompressedMatrix:
         n_lines = self.shape[0 if self.is_by_rows else 1]
         if len(sizes) != n_lines or (sizes < 0).any():
             raise ValueError(f"its indptr must have {n_lines + 1:,} numbers, which never decrease")
-        return sizes
+        return np.asarray(sizes)
 
     def _spans(self, lines: slice) -> list[slice]:
         heights = sparse_heights(self._line_sizes()[lines], VALUES_PER_ENTRY * PIECE_ENTRIES)
