@@ -85,7 +85,7 @@ def test_later_rows_get_their_own_score_and_wider_intervals():
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_later_rows_of_a_steady_process_score_as_held_out_ones_do(loss):
     table, _ = days(0, 300, 1)
-    y = np.random.default_rng(2).poisson(np.exp(3 + table["x"]))
+    y = np.random.default_rng(2).poisson(np.exp(3 + 0.3 * table["x"]))
     scores = Regressor(additive=True, loss=loss, random_state=0).fit(table, y).scores_
     assert scores["later_rows"]["mae"] == pytest.approx(scores["held_out"]["mae"], rel=0.3)
 
@@ -152,3 +152,16 @@ def test_the_later_months_of_real_stores_are_covered(raw):
     model = Regressor(random_state=0).fit(table[~is_later], y[~is_later])
     assert model.scores_["later_rows"]["mae"] > model.scores_["held_out"]["mae"]
     assert coverage_and_width(model, table[is_later], y[is_later])[0] >= 0.75
+
+
+@pytest.mark.slow
+def test_a_table_beyond_the_sample_is_scored_as_its_model_does(rng):
+    n_rows = 40_000
+    shop, day = rng.integers(3000, size=n_rows), rng.integers(1000, size=n_rows)
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    table = pd.DataFrame({"shop": [f"s{number}" for number in shop], "day": dates})
+    y = rng.normal(size=3000)[shop] + 0.3 * rng.normal(size=n_rows)
+    scores = Regressor(additive=True, random_state=0).fit(table, y).scores_
+    # The sample has few rows of each shop, but the model has many, and nothing changes with time.
+    assert scores["later_rows"]["rmse"] == pytest.approx(0.31, rel=0.15)
+    assert scores["unseen_subjects"]["rmse"] == pytest.approx(np.std(y), rel=0.15)
