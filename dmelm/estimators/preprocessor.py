@@ -14,8 +14,9 @@ from dmelm.estimators import base, parameters
 from dmelm.estimators.base import Fitted
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.prediction.wide_layer import MAX_NARROW_COLUMNS
+from dmelm.kernels.preprocessing.normalization import NORMALIZATIONS
 from dmelm.kernels.preprocessing.values import Spelling, markers
-from dmelm.model.preprocessing import NORMALIZATIONS, Rules
+from dmelm.model.preprocessing import Rules
 from dmelm.stages.dataset import (
     ArrayDataset,
     Dataset,

@@ -9,8 +9,9 @@ from dmelm.exporting import dates, labels
 from dmelm.exporting import functions as f
 from dmelm.exporting.graph import Graph, Tensor
 from dmelm.kernels.preprocessing.imputer import Imputer
+from dmelm.kernels.preprocessing.normalization import COUNT_TOTAL
 from dmelm.kernels.tables.variables import UNKNOWN
-from dmelm.model.preprocessing import COUNT_TOTAL, Rules
+from dmelm.model.preprocessing import Rules
 
 ARRAY_NAME = "X"
 NUMBERS = "Numbers, with NaN for a gap."

@@ -17,9 +17,10 @@ from dmelm.jobs.features import Features
 from dmelm.kernels.arrays import Array, dense
 from dmelm.kernels.atlas.markers import Markers
 from dmelm.kernels.embedding.strata import ColumnKey
+from dmelm.kernels.preprocessing.normalization import COUNT_TOTAL
 from dmelm.kernels.sample import Sample
 from dmelm.model.embedding import Manifold
-from dmelm.model.preprocessing import COUNT_TOTAL, Rules
+from dmelm.model.preprocessing import Rules
 from dmelm.report.contrasts import contrasts
 from dmelm.report.interactive_map import MapContent
 from dmelm.report.map_columns import ColumnSpelling, MapColumn, map_column

@@ -15,23 +15,17 @@ from dmelm.kernels.preprocessing.dates import Dates
 from dmelm.kernels.preprocessing.imputer import Imputer
 from dmelm.kernels.preprocessing.labels import label_codes
 from dmelm.kernels.preprocessing.names import listed, require_places
+from dmelm.kernels.preprocessing.normalization import normalized, normalized_sparse
 from dmelm.kernels.preprocessing.target_means import TargetMeans
 from dmelm.kernels.preprocessing.text_vectors import text_as_vectors
 from dmelm.kernels.preprocessing.values import Spelling, is_text, vectors
 from dmelm.kernels.sparse_rows import (
     moved_columns,
-    row_of_entry,
-    row_sums,
-    scaled_rows,
-    with_values,
 )
 from dmelm.kernels.tables.variables import Variable
 from dmelm.model.layer_inputs import Codes, FeatureLayout, LayerInputs
 from dmelm.model.profile import Profile
 
-NORMALIZATIONS = ("l2", "log1p")
-# What `log1p` scales each row's counts to, as is usual for single cells.
-COUNT_TOTAL = 10_000
 # The reason for leaving out a column that target means may yet find a use for.
 AN_ID = "an id"
 
@@ -230,7 +224,7 @@ class Rules:
             )
         is_skipped = mostly_gaps(values) & self.skips
         filled = self.imputer(values) if self.imputer else values
-        parts = [_normalized(filled, self.normalize, start)]
+        parts = [normalized(filled, self.normalize, start)]
         names, spelling = self.text_columns, self.spelling
         cells = dict(zip(names, _columns(block, names), strict=True)) if names else {}
         seconds = {
@@ -258,7 +252,7 @@ class Rules:
             return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
         if block.shape[1] != self.n_numbers:
             block = moved_columns(block, self.places, np.arange(self.n_numbers), self.n_numbers)
-        return _normalized_sparse(block, self.normalize, start)
+        return normalized_sparse(block, self.normalize, start)
 
     def known_labels(self, name: str, cells: Any) -> Array | None:
         """Return which cells hold a label, or a word, that the model has something for.
@@ -319,35 +313,3 @@ def mostly_gaps(values: Array) -> Array:
 def _columns(table: Any, names: list[str]) -> list[Any]:
     places = require_places(names, table.column_names, "the model's column")
     return list(table.select(places).columns)
-
-
-def _negative_count(row: int) -> InputError:
-    return InputError(f"log1p needs counts, but row {row + 1:,} (counting from 1) has a negative")
-
-
-def _normalized_sparse(rows: sparse.csr_array, how: str | None, start: int) -> sparse.csr_array:
-    values = rows.data.astype(np.float64, copy=False)
-    rows = with_values(rows, values)
-    if how is None:
-        return rows
-    if how == "l2":
-        return scaled_rows(rows, np.sqrt(row_sums(rows, values**2)))
-    if values.min(initial=0) < 0:
-        raise _negative_count(start + row_of_entry(rows, int(np.argmax(values < 0))))
-    sizes, lengths = row_sums(rows, values) / COUNT_TOTAL, np.diff(rows.indptr)
-    sizes[sizes == 0] = 1
-    # Logarithms are slow, and most counts are 1, whose logarithm is the same throughout a row.
-    logs, others = np.repeat(np.log1p(1 / sizes), lengths), np.flatnonzero(values != 1)
-    n_others = np.diff(np.searchsorted(others, rows.indptr))
-    logs[others] = np.log1p(values[others] / np.repeat(sizes, n_others))
-    return with_values(rows, logs)
-
-
-def _normalized(values: Array, how: str | None, start: int) -> Array:
-    if how is None:
-        return values
-    if how == "log1p" and (values < 0).any():
-        raise _negative_count(start + np.argwhere(values < 0)[0, 0])
-    sizes = np.linalg.norm(values, axis=1) if how == "l2" else values.sum(axis=1) / COUNT_TOTAL
-    scaled = values / np.where(sizes > 0, sizes, 1)[:, None]
-    return np.asarray(scaled if how == "l2" else np.log1p(scaled, out=scaled))
