@@ -122,7 +122,7 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
         check_split(spec.by_time, groups)
         # A command brings features that it has made already.
         if not isinstance(X, ArrayDataset):
-            preprocessor, X, y = self._prepared(X, y, sample_weight, groups, spec)
+            preprocessor, X, y = self._prepared(_text_as_table(X), y, sample_weight, groups, spec)
         table, store = self._training_table(X, y, sample_weight, groups, spec)
         rules = X.rules if X.rules and not self._wide_layer else plain_rules(table.rows.n_columns)
         # Curves of each class's score in every other class would cost much, and add nothing.
@@ -155,6 +155,9 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
             random_state=spec.seed,
         ).set_output(transform="default")
         return preprocessor, preprocessor.fit_transform(dataset, y, groups, weights), y
+
+    def _new_input(self, X: Any) -> Any:
+        return super()._new_input(_text_as_table(X, getattr(self, "feature_names_in_", None)))
 
     def _split(self) -> tuple[Any, Self]:
         """Return the fitted preprocessor, and a copy of this estimator that takes its features."""
@@ -266,3 +269,21 @@ def explainer_of(model: TablePredictor, output: Any = 0, label: Any = None) -> E
 def encoding_for(spec: TableSpec) -> str:
     """Return the `Preprocessor`'s encoding that makes this model's features."""
     return ADDITIVE if spec.additive else LAYERS
+
+
+def _text_as_table(X: Any, names: Any = None) -> Any:
+    """Return a series, a list or an array that holds text as a dataframe, and any other as it is.
+
+    The columns get the fit's `names` if they are as many. A list of texts is one column.
+    """
+    import pandas as pd
+
+    if not isinstance(X, list | tuple | np.ndarray | pd.Series):
+        return X
+    cells = np.asarray(X, object) if isinstance(X, list | tuple) else np.asarray(X)
+    if cells.dtype.kind not in "OUT" or cells.ndim not in (1, 2):
+        return X
+    if not any(isinstance(cell, str) for cell in cells.flat):
+        return X
+    frame = X.to_frame() if isinstance(X, pd.Series) else pd.DataFrame(cells).infer_objects()
+    return frame.set_axis(names, axis=1) if np.shape(names) == frame.shape[1:] else frame

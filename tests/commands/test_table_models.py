@@ -125,7 +125,7 @@ def test_a_resumed_run_and_one_on_workers_give_the_same_predictions(policies, tm
     table, _, path = policies
     arguments = ("fit", path, *RATES, "--out")
     summary_of(*arguments, tmp_path / "whole", *LOCAL)
-    interrupted("tuning", 1, *arguments, tmp_path / "resumed", *LOCAL)
+    interrupted("additive", 1, *arguments, tmp_path / "resumed", *LOCAL)
     timings = summary_of(*arguments, tmp_path / "resumed", *LOCAL)["timings"]
     assert any(stage["reused"] for stage in timings.values())
     summary_of(*arguments, tmp_path / "workers", "--workers", 2)

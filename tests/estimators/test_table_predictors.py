@@ -168,3 +168,19 @@ def test_rows_of_no_weight_change_nothing_though_their_rates_are_infinite(rng):
 def test_a_wrong_parameter_is_refused(estimator, message):
     with pytest.raises(InputError, match=message):
         estimator.fit(TABLE, Y.round())
+
+
+def test_texts_may_come_as_a_list_or_a_series_and_labels_in_an_array(rng):
+    words = rng.choice(["good", "bad", *"abcdefgh"], (300, 3))
+    texts, y = list(map(" ".join, words)), (words == "good").any(axis=1)
+    model = Classifier(additive=True).fit(pd.Series(texts, name="review"), y)
+    assert model.predict(["a good one", "a b c"]).tolist() == [True, False]
+    mixed = TABLE[["kind", "x"]].to_numpy()
+    assert Regressor(additive=True).fit(mixed, Y).score(mixed, Y) > 0.9
+
+
+def test_the_columns_beside_a_vector_count_and_stand_in_where_it_is_absent(rng):
+    vectors = rng.standard_normal((900, 4))
+    table = pd.DataFrame({"vector": [None, *vectors[1:]], "x": TABLE["x"].to_numpy()})
+    y = 5 * vectors[:, 2] + EFFECTS["x"].to_numpy()
+    assert Regressor(additive=True).fit(table, y).score(table, y) > 0.98

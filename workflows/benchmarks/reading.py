@@ -28,7 +28,8 @@ def stored(table, path):
 
 def fit_seconds(source, target="y"):
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ("fit", source, "--target", target, "--out", Path(folder, "run"))
+        flags = ("--target", target, "--model", "hfsr", "--out", Path(folder, "run"))
+        arguments = ("fit", source, *flags)
         return timed(lambda: dmelm_command(*arguments))[0]
 
 

@@ -104,7 +104,9 @@ def learn_rules(
     summary = summary or summary_of(sample, options)
     if isinstance(summary, Summary):
         rules, ranges = table_rules(sample, n_rows, options, summary)
-        rules = replace(rules, skips=rules.has_vectors and not rules.text_columns)
+        # A row without its vector is left out, unless the model can go by its other columns.
+        has_others = len(rules.columns) > 1 if options.for_layers else rules.text_columns
+        rules = replace(rules, skips=rules.has_vectors and not has_others)
         values = _sampled_numbers(sample, rules)
         rules = replace(rules, profile=table_profile(sample, values, rules))
     else:
@@ -141,7 +143,8 @@ def table_rules(
         column = _Column(names[place], place, columns[place], summary, n_rows, options)
         found[place] = column.verdict(place in labelled)
     vectors = {place for place, rule in found.items() if isinstance(rule, Numbers) and rule.width}
-    if vectors and not options.columns:
+    # Other columns would be lost among a vector's elements, except in layers that weigh each one.
+    if vectors and not (options.columns or options.for_layers):
         for place in found.keys() - vectors - labelled:
             if not isinstance(found[place], str):
                 found[place] = "beside a column of vectors"

@@ -37,7 +37,7 @@ def with_layer_inputs(
     An id gets codes for its values that repeat, until the targets show whether they matter.
     """
     spelling, places = rules.spelling, {name: at for at, name in enumerate(sample.column_names)}
-    ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
+    ids = [name for name, reason in rules.left_out if reason == AN_ID]
     codes, words, texts = [], [], set[str]()
     for name in [*(rule.name for rule in rules.categories), *ids]:
         place = places[name]
@@ -64,10 +64,10 @@ def with_layer_inputs(
         _calendar(rule, sample[places[rule.name]], places[rule.name], summary, n_rows, spelling)
         for rule in rules.dates
     )
-    # A vector is absent as a whole, so a flag for each of its numbers would say one thing.
-    widths = [rule.width or 1 for rule in rules.numbers]
-    is_single = np.repeat(np.equal(widths, 1), np.array(widths, int))
-    inputs = LayerInputs((ranges.n_gaps > 0) & is_single, tuple(codes), calendars, tuple(words))
+    # A vector is absent as a whole, so the flag of its first element serves for all.
+    is_first = [at == 0 for rule in rules.numbers for at in range(rule.width or 1)]
+    has_flag = (ranges.n_gaps > 0) & np.array(is_first, bool)
+    inputs = LayerInputs(has_flag, tuple(codes), calendars, tuple(words))
     return replace(
         rules,
         categories=tuple(rule for rule in rules.categories if rule.name not in texts),

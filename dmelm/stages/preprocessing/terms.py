@@ -74,7 +74,8 @@ def candidates(rules: Rules, options: Options) -> list[Factor]:
     """Return the factors that have no features of their own: many labels, ids and grains."""
     many = [_factor(rule) for rule in rules.categories if len(rule.labels) > MAX_ONE_HOT]
     # An id that repeats, such as a customer's, is a label.
-    ids = [name for name, reason in rules.left_out if reason == AN_ID and not rules.has_vectors]
+    tries_ids = options.for_layers or not rules.has_vectors
+    ids = [name for name, reason in rules.left_out if reason == AN_ID and tries_ids]
     if options.encoding == ADDITIVE:
         return [*(factor for factor in many if factor.name in _capped(rules)), *map(Factor, ids)]
     grains = [grain for rule in rules.dates for grain in grains_of(rule)]
