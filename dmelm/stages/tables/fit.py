@@ -92,8 +92,8 @@ def fit_table_model(
             trial, scores = _weighed(assembled(first.trial), second, network, sample, spec.by_time)
             model = replace(
                 model,
-                experts=trial.experts and second.final,
-                network=trial.network and network and network.final,
+                experts=second.final if trial.experts else None,
+                network=network.final if network and trial.network else None,
                 blends=trial.blends,
             )
         else:

@@ -73,5 +73,5 @@ def _leading_extent(extent: Extent, count: int) -> Extent:
 def _leading_rare(rare: RareValues, count: int) -> RareValues | None:
     if not (is_kept := rare.columns < count).any():
         return None
-    ramps = (part[is_kept] for part in (rare.columns, rare.starts, rare.stops))
+    ramps = (rare.columns[is_kept], rare.starts[is_kept], rare.stops[is_kept])
     return RareValues(_leading_extent(rare.usual, count), *ramps)
