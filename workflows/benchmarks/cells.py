@@ -51,7 +51,7 @@ def described(seconds, peak, accuracy):
 
 def warm_up(folder):
     """Embed a few cells, so that the loops are compiled."""
-    made_counts.write_cells(path := Path(folder) / "few.h5ad", 6000)
+    made_counts.write_cells(path := Path(folder) / "few.h5ad", min(N_CELLS, 6000))
     dmelm_command("embed", path, "--out", Path(folder) / "warm", *ATLAS)
     return path
 

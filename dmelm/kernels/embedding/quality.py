@@ -35,13 +35,12 @@ def gram_matrix(rows: Any) -> Array:
     if not sparse.issparse(rows):
         centred = rows - rows.mean(axis=0, dtype=np.float64)
         return np.asarray(centred @ centred.T)
-    rows = sparse.csr_array(rows, dtype=np.float64)
-    is_rare = (
-        np.bincount(rows.indices, minlength=rows.shape[1]) <= MAX_SPARSE_DENSITY * rows.shape[0]
-    )
+    rows, n_rows = sparse.csr_array(rows, dtype=np.float64), rows.shape[0]
+    is_rare = np.bincount(rows.indices, minlength=rows.shape[1]) <= MAX_SPARSE_DENSITY * n_rows
     rare, common = rows[:, np.flatnonzero(is_rare)], np.flatnonzero(~is_rare)
-    gram = dense(rare @ rare.T)
-    for span in tiles(len(common), rows.shape[0], min_rows=1024):
+    transposed = rare.T.tocsr()
+    gram = np.vstack([dense(rare[span] @ transposed) for span in tiles(n_rows, n_rows)])
+    for span in tiles(len(common), n_rows, min_rows=1024):
         gram += gram_matrix(dense(rows[:, common[span]]))
     return gram
 

@@ -160,3 +160,17 @@ def test_batches_and_landmarks_read_the_projected_rows(rng):
 def test_limits_that_cannot_work_are_refused(rng, settings, message):
     with pytest.raises(InputError, match=message):
         ManifoldELM(**settings).fit(rng.random((50, 5)))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32])
+def test_few_rows_and_few_used_columns_of_any_type(rng, dtype):
+    X = np.zeros((40, 6000), dtype)
+    X[:, :12] = rng.random((40, 12)) < 0.4
+    X[0] = 0
+    thin, full = (
+        embedded(ManifoldELM(layout="tsne", random_state=0), form(X))[0]
+        for form in (sparse.csr_array, np.asarray)
+    )
+    assert_same(thin, full)
+    with pytest.raises(InputError, match="distinct rows"):
+        ManifoldELM().fit(sparse.csr_array(X.shape, dtype=dtype))
