@@ -288,7 +288,7 @@ def test_a_worker_with_another_version_is_refused(data, run, client):
 
 def test_the_plan_shrinks_blocks_and_refuses_with_a_setting_that_fits(tmp_path, run, monkeypatch):
     monkeypatch.undo()
-    zarr.create_array(tmp_path / "wide.zarr", shape=(10**7, 2000), chunks=(10, 2000), dtype="f8")
+    zarr.create_array(tmp_path / "wide.zarr", shape=(10**7, 600), chunks=(10, 600), dtype="f8")
     embed = ("embed", tmp_path / "wide.zarr", "--out", run, "--dry-run", "--memory-limit")
     assert "MB a worker" in command(*embed, "4GB").stdout
     message = refusal(*embed, "700MB")
