@@ -25,6 +25,8 @@ class StoredPipeline(Pipeline):
     One that ends in a `Regressor` or a `Classifier` explains itself by the table's own columns.
     """
 
+    steps: list[tuple[str, Any]]
+
     @_last_step_has("transform")
     def transform(self, X: Any, **arguments: Any) -> Any:
         return self._answer("transform", X, **arguments)

@@ -213,6 +213,7 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
             places = self._columns().rules.places
             by_feature = self._shares_by_feature(self._wide_layer.n_columns)
             return np.bincount(places, by_feature[: len(places)], self.n_features_in_)
+        assert model.importances is not None
         shares = dict(zip(model.columns, model.importances, strict=True))
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
         return np.array([shares.get(name, 0.0) for name in names])
@@ -220,6 +221,7 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
     def _shares_by_feature(self, n_features: int) -> Array:
         """Return each column's importance at the place of its first feature, and 0 elsewhere."""
         model = self._fitted
+        assert model.importances is not None
         if self._wide_layer is not None:
             return self._wide_layer.shares(model.importances)
         firsts = {variable.column: variable.features[0] for variable in reversed(model.variables)}
@@ -228,7 +230,7 @@ class TablePredictor(BasePredictor[TableModel, TableFit]):
 
     def _substitutes(self) -> Substitutes | None:
         means = self._wide_layer.means() if self._wide_layer else self._fitted.means
-        return Substitutes(means, self._shares_by_feature(len(means)))
+        return None if means is None else Substitutes(means, self._shares_by_feature(len(means)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

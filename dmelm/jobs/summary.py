@@ -88,7 +88,7 @@ def importances_by_column(model: Predictor | TableModel, rules: Rules | None) ->
     """Return the greatest shares by the input's own columns."""
     assert model.importances is not None
     if isinstance(model, TableModel):
-        sources = [(name,) for name in model.columns]
+        sources: list[tuple[str, ...]] = [(name,) for name in model.columns]
     else:
         sources = rules.sources if rules else [(name,) for name in numbered(len(model.importances))]
     totals = shares_by_column(model.importances, sources)

@@ -214,7 +214,8 @@ class Rules:
         Training rows bring their own target `means`, which are cross-fitted.
         """
         if sparse.issparse(block):
-            return self._sparse_features(start, block)
+            features: Array = self._sparse_features(start, block)
+            return features
         values = self.numbers_of(start, block)
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
