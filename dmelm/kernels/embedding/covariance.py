@@ -101,7 +101,7 @@ def _dense_products(block: Array, centred: Projection, measuring: Measuring) -> 
     basis, width = measuring.basis, len(centred.mean[measuring.chosen])
     sums = np.zeros((2, block.shape[1]))
     cross = np.zeros((width, width if basis is None else basis.shape[1]))
-    for span in tiles(*block.shape, min_rows=TILE_ROWS):
+    for span in tiles(block.shape[0], block.shape[1], min_rows=TILE_ROWS):
         tile = centred.uncentred(block[span]) - centred.mean
         sums += tile.sum(axis=0), np.einsum("ij,ij->j", tile, tile)
         tile = tile[:, measuring.chosen]
@@ -125,7 +125,7 @@ def _sparse_products(block: Any, centred: Projection, measuring: Measuring) -> t
         cross = dense(block.T @ block)
         cross -= np.column_stack([totals, mean]) @ np.vstack([mean, totals - n_rows * mean])
         return sums, cross
-    parts = tiles(*block.shape, min_rows=2 * TILE_ROWS)
+    parts = tiles(block.shape[0], block.shape[1], min_rows=2 * TILE_ROWS)
     return sums, reduce(iadd, (_centred_square(dense(block[span]), mean) for span in parts))
 
 
