@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dmelm import Regressor
+
 from harness import dmelm_command, run_cases, timed
 
 
@@ -50,7 +51,10 @@ def near_copies():
 
     kinds = {
         "none": (rows, fresh),
-        "one column jittered by 1e-4": (thrice + rng.normal(0, [0, 1e-4, 0, 0, 0], (1500, 5)), fresh),
+        "one column jittered by 1e-4": (
+            thrice + rng.normal(0, [0, 1e-4, 0, 0, 0], (1500, 5)),
+            fresh,
+        ),
         "all columns jittered by 0.01": (thrice + rng.normal(0, 0.01, (1500, 5)), fresh),
         "half again in float32": (pd.concat([rows, rows[:250].astype("f4").astype("f8")]), fresh),
         "again, rounded to 0.01": (pd.concat([rows, rows.round(2)]), fresh),
@@ -65,7 +69,9 @@ def near_copies():
 def patients():
     """parkinsons_updrs, with each quarter of the patients left out in turn."""
     table = parkinsons()
-    print("| quarter | held-out R² | unseen R², stated | real | unseen MAE, stated | real | covered |")
+    print(
+        "| quarter | held-out R² | unseen R², stated | real | unseen MAE, stated | real | covered |"
+    )
     for quarter in range(4):
         is_new = table["subject#"] % 4 == quarter
         stated, r2, error, covered = tried(table[~is_new], table[is_new])

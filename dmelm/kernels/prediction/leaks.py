@@ -31,7 +31,7 @@ class LeakTest:
         # Where few rows share each value, any target would seem to follow from it.
         if len(distinct) <= len(values) / 4 and self._follows(owners, counts):
             return True
-        n_numbers = np.count_nonzero(~np.isnan(distinct))
+        n_numbers = int(np.count_nonzero(~np.isnan(distinct)))
         if is_label or n_numbers < 2:
             return False
         levels = self._monotone_levels(owners, counts, n_numbers)
@@ -48,7 +48,7 @@ class LeakTest:
         means, weights = (np.bincount(owners, heights) / counts)[:n_numbers], counts[:n_numbers]
         slope = np.cov(np.arange(n_numbers), means, fweights=weights)[0, 1]
         curve = isotonic_regression(means, weights=weights, increasing=bool(slope >= 0)).x
-        return np.r_[curve, np.full(len(counts) - n_numbers, -1.0)]
+        return np.append(curve, np.full(len(counts) - n_numbers, -1.0))
 
     def _follows(self, owners: Array, counts: Array, is_curve: bool = False) -> bool:
         """Return whether the rows of each group have nearly one target."""

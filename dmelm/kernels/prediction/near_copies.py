@@ -142,7 +142,7 @@ class _Columns:
 
 def _projection(spreads: Array, is_used: Array) -> Array:
     """Return a random map of the scaled columns, which keeps distances on average."""
-    n_used = np.count_nonzero(is_used)
+    n_used = int(np.count_nonzero(is_used))
     shape = (n_used, min(n_used, N_PROJECTIONS))
     axes = np.linalg.qr(generator(0, "copies").standard_normal(shape))[0]
     projection = np.zeros((len(spreads), shape[1]))

@@ -24,7 +24,8 @@ class ErrorQuantiles:
 
     def at(self, level: float) -> float:
         """Return the size that covers `level`, or the greatest if none is known to."""
-        return float(self.sizes[min(np.searchsorted(self.levels, level), len(self.sizes) - 1)])
+        place = int(np.searchsorted(self.levels, level))
+        return float(self.sizes[min(place, len(self.sizes) - 1)])
 
 
 @dataclass(frozen=True)

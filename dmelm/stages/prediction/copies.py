@@ -62,8 +62,8 @@ def merge_copies(
 
     def merging() -> Delayed:
         boundary = threshold if splitter.by_time else np.inf
-        settings = {"classes": found.classes, "by_group": table.groups is not None}
-        marking = partial(_marks, rule=rule, boundary=boundary, **settings)
+        by_group, classes = table.groups is not None, found.classes
+        marking = partial(_marks, rule=rule, classes=classes, by_group=by_group, boundary=boundary)
         marks = table.per_batch(marking, splitter).reduce(runner, "copies", concatenated)
         return task(_merged_weights, marks, rule=rule)
 

@@ -128,8 +128,8 @@ class Rehearsal:
             if view.kind == LABEL:
                 values = view.values(rows)
                 is_new = ~np.isin(values, view.values(kept)) & ~np.isnan(values)
-                places = [at for at, names in enumerate(sources) if view.name in names]
-                rows[np.ix_(is_new, places)] = 0
+                is_from_column = np.array([view.name in names for names in sources])
+                rows[np.ix_(is_new, is_from_column)] = 0
                 rows[is_new, view.features[0]] = view.unknown
         if is_later and means is not None:
             factors = [[means.factors[place] for place in term] for term in means.terms]

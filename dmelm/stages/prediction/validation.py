@@ -242,7 +242,7 @@ def _deviances(losses: Sequence[Loss], truth: Array, means: Array) -> Array:
 def _validation(
     measured: Measured, guessers: Mapping[str, object], targets: Values | Labels
 ) -> Validation:
-    scores = {}
+    scores = dict[str, float]()
     for prefix, errors, deviance in zip(guessers, measured.errors, measured.deviances, strict=True):
         scores |= {prefix + name: value for name, value in scores_from(errors, targets).items()}
         if np.isfinite(deviance):
