@@ -166,9 +166,9 @@ def test_a_fit_of_a_thousand_classes_keeps_to_its_memory_plan(rng, tmp_path):
     labels = np.arange(4000) % 1000
     rows = rng.standard_normal((1000, 10))[labels] + rng.normal(0, 0.1, (4000, 10))
     np.savez(data := tmp_path / "rows.npz", X=rows, y=labels)
-    flags = ("--target", "y", "--task", "classification", "--out", tmp_path / "run", *LOCAL)
+    flags = ("--target", "y", "--task", "classification", "--model", "hfsr", *LOCAL)
     tracemalloc.start()
-    plan = summary_of("fit", data, *flags)["plan"]
+    plan = summary_of("fit", data, *flags, "--out", tmp_path / "run")["plan"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert IDLE_BYTES + peak < plan["peak_bytes"] < 1.2e9
