@@ -29,7 +29,7 @@ nav:
   - index.md
   - tutorial.md
   - examples.md
-  - Guides: [data.md, embedding.md, atlas.md, map.md, prediction.md, tables.md, monitoring.md, export.md, workflows.md, clusters.md]
+  - Guides: [data.md, embedding.md, atlas.md, map.md, prediction.md, tables.md, scores.md, monitoring.md, export.md, workflows.md, clusters.md]
   - Reference: [commands.md, api.md, limits.md, formats.md, method.md]
   - Measurements: [speed.md, scaling.md, benchmarks.md]
   - architecture.md
