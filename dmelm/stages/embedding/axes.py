@@ -1,6 +1,7 @@
 """The passes over all rows that give an embedding its principal axes."""
 
 import logging
+from operator import getitem
 
 from dmelm.engine.passes import Pass
 from dmelm.engine.rows import Rows
@@ -65,10 +66,10 @@ def _from_all_rows(rows: Rows, drawn: Drawn, settings: AxesSettings, store: Work
             step = runner.persist(
                 task(next_measuring, products.value, measuring, settings=settings)
             )
-            earlier, [held] = held, runner.fetch(step[1])
+            earlier, [held] = held, runner.fetch(task(getitem, step, 1))
             if held - earlier <= MIN_GAIN * held:
                 break
-            measuring = runner.persist(step[0])
+            measuring = runner.persist(task(getitem, step, 0))
         found = task(axes_of_all_rows, products.value, measuring, settings=settings)
         return Work(digest([drawn.sample.key, products.key, settings]), found)
 

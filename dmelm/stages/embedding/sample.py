@@ -57,7 +57,7 @@ def first_pass(
 ) -> Work:
     """Return the finished `FirstPass`, from the store if it is there."""
     positions = task(sample_positions, n_rows=rows.n_rows, size=size, seed=spec.seed)
-    wanted = {
+    wanted: dict[str, Any] = {
         "with_ranges": size < rows.n_rows and bool(_watched_columns(spec, rows.n_columns).any()),
         "with_sums": spec.may_choose_columns(rows.n_columns),
     }

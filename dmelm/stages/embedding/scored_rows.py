@@ -31,7 +31,7 @@ def relative_inverse_error(manifold: Manifold, rows: Any, coordinates: Array) ->
     uncorrected = replace(manifold, correction=None)
     points = manifold.inverse(coordinates + manifold.embedder.origin)
     mean, misses, scatter = rows.astype(np.float64).mean(axis=0), 0.0, 0.0
-    for span in tiles(*rows.shape, min_rows=16):
+    for span in tiles(rows.shape[0], rows.shape[1], min_rows=16):
         tile = dense(rows[span])
         misses += squared_norms(uncorrected.restore(points[span]) - tile).sum()
         scatter += squared_norms(tile - mean).sum()
