@@ -20,14 +20,14 @@ SECONDS = "Seconds since 1970 in UTC, or since midnight for a time of day, with 
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureRows:
     """Rows of features, and a column that says which of them have no answer, if any can."""
 
     rows: Tensor
     is_skipped: Tensor | None = None
 
 
-def input_features(graph: Graph, rules: Rules) -> Features:
+def input_features(graph: Graph, rules: Rules) -> FeatureRows:
     """Add the inputs that the rules take: one for each column of a table, or one matrix."""
     if not rules.columns:
         return array_features(rules, graph.input(ARRAY_NAME, float, [rules.n_inputs], NUMBERS))
@@ -47,13 +47,13 @@ def input_features(graph: Graph, rules: Rules) -> Features:
     return _features(rules, f.side_by_side(numbers) if numbers else None, others)
 
 
-def array_features(rules: Rules, matrix: Tensor) -> Features:
+def array_features(rules: Rules, matrix: Tensor) -> FeatureRows:
     """Return the features of a matrix that has all the columns of the fit."""
     is_whole = np.array_equal(rules.places, np.arange(rules.n_inputs))
     return _features(rules, matrix if is_whole else matrix.take(rules.places), {})
 
 
-def _features(rules: Rules, numbers: Tensor | None, others: Mapping[str, Tensor]) -> Features:
+def _features(rules: Rules, numbers: Tensor | None, others: Mapping[str, Tensor]) -> FeatureRows:
     spelling, parts, is_skipped = rules.spelling, [], None
     if numbers is not None:
         for marker in spelling.missing_numbers:
@@ -67,7 +67,7 @@ def _features(rules: Rules, numbers: Tensor | None, others: Mapping[str, Tensor]
         parts += dates.trend_and_cycles(rule, others[rule.name])
     means = labels.target_means(rules.means, others, spelling) if rules.means else []
     parts += means + _layer_inputs(rules, numbers, others, means)
-    return Features(f.side_by_side(parts), is_skipped)
+    return FeatureRows(f.side_by_side(parts), is_skipped)
 
 
 def _layer_inputs(

@@ -134,7 +134,7 @@ def _hashes(factor: Factor, column: Tensor, spelling: Spelling) -> Tensor:
 
 def _mixed(values: Tensor, seed: Any) -> Tensor:
     """Return `kernels.randomness.mixed`, which stored keys depend on."""
-    state = values * np.uint64(0x9E3779B97F4A7C15) + seed
+    state: Tensor = values * np.uint64(0x9E3779B97F4A7C15) + seed
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = state.apply("BitwiseXor", _shifted(state, shift)) * np.uint64(multiplier)
     return state.apply("BitwiseXor", _shifted(state, 31))

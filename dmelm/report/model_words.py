@@ -27,20 +27,20 @@ MEMBERS = {
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberShare:
     title: str
     meaning: str
     weight: float
 
 
-def members_of(run: Mapping[str, Any]) -> list[Member]:
+def members_of(run: Mapping[str, Any]) -> list[MemberShare]:
     """Return the members of a blend or an ensemble that the fit kept."""
     weights = run.get("member_weights", ())
     if isinstance(weights, Mapping):
         if run["parameters"]["additive"]:
             return []
-        return [Member(*MEMBERS[key], weight) for key, weight in weights.items()]
-    return [Member(f"Network {place + 1}", "", weight) for place, weight in enumerate(weights)]
+        return [MemberShare(*MEMBERS[key], weight) for key, weight in weights.items()]
+    return [MemberShare(f"Network {place + 1}", "", weight) for place, weight in enumerate(weights)]
 
 
 def model_sentence(run: Mapping[str, Any]) -> str:

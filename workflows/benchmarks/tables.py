@@ -1,11 +1,9 @@
 """`Regressor` and `Classifier` beside CatBoost and LightGBM. Name cases to run only those."""
 
 import os
-import tempfile
 import time
 from pathlib import Path
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from experts import covered, error_of, hfsr, raced, split_of
@@ -13,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import dmelm
 
-from harness import geometric_mean, peak_memory, run_cases, timed, workers
+from harness import geometric_mean, run_cases, timed
 
 CLASSES = "adult amazon_employee churn coupon credit_default electricity heloc phoneme"
 VALUES = "course_ratings diamonds hotel_rates wine_quality"
@@ -140,42 +138,5 @@ def no_step():
         print(f"| {n_rows:,} |", " | ".join(figures), "|", flush=True)
 
 
-def mixed_rows(n_rows, seed):
-    """Numbers with steps, tails and gaps, two labels, a noisy target, and its noiseless mean."""
-    rng = np.random.default_rng(seed)
-    z = rng.standard_normal((n_rows, 5))
-    kind, shop = rng.integers(6, size=n_rows), rng.integers(2000, size=n_rows)
-    is_gap = rng.random(n_rows) < 0.1
-    mean = np.sin(2 * z[:, 0]) + (z[:, 1] > 0.5) * np.where(kind < 2, z[:, 2], -1) + is_gap
-    mean += np.tanh(z[:, 2] * z[:, 3] + z[:, 0]) + np.random.default_rng(0).normal(size=2000)[shop]
-    table = pd.DataFrame({"a": z[:, 0], "b": z[:, 1], "c": z[:, 2], "d": np.exp(2 * z[:, 3])})
-    table["e"] = np.where(is_gap, np.nan, z[:, 4])
-    table["kind"], table["shop"] = (
-        pd.Series(codes).astype(str).radd("k") for codes in (kind, shop)
-    )
-    return table.assign(y=mean + rng.normal(size=n_rows)), mean
-
-
-def ten_million():
-    """RMSE against the noiseless target of mixed rows, from Parquet on 2 workers of 2 GB."""
-    fresh, truth = mixed_rows(50_000, seed=1)
-    height = FEWER_ROWS // 4
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder) / f"{part:02}.parquet" for part in range(40)]
-        for seed, file in enumerate(files, 2):
-            mixed_rows(height, seed)[0].to_parquet(file)
-        for n_files in (4, 40):
-            with workers(2, "2GB") as client, peak_memory() as peaks:
-                lazy = dd.read_parquet(files[:n_files])
-                seconds, model = timed(lambda: regressor(lazy.drop(columns="y"), lazy["y"]))  # noqa: B023
-                worker = max(peaks[pid] for pid in client.run(os.getpid).values())
-            error = np.sqrt(np.mean((model.predict(fresh.drop(columns="y")) - truth) ** 2))
-            print(
-                f"  {n_files * height:,} rows: {error:.4f} in {seconds:.0f} s; "
-                f"{worker / 1e6:.0f} MB",
-                flush=True,
-            )
-
-
 if __name__ == "__main__":
-    run_cases(real_tables, smooth_sets, no_step, ten_million)
+    run_cases(real_tables, smooth_sets, no_step)

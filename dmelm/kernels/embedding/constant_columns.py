@@ -18,14 +18,14 @@ ROWS_PER_COLUMN = 8
 
 
 @dataclass(frozen=True)
-class Ranges:
+class ColumnEnds:
     """Each column's least and greatest value. They are exact only if its sample is constant."""
 
     lows: Array
     highs: Array
 
-    def __add__(self, other: "Ranges") -> "Ranges":
-        return Ranges(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
+    def __add__(self, other: "ColumnEnds") -> "ColumnEnds":
+        return ColumnEnds(np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs))
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class MissedColumns:
     constants: Array
 
 
-def block_ranges(block: Array, sampled: Array) -> Ranges:
+def block_ranges(block: Array, sampled: Array) -> ColumnEnds:
     """Return a block's ranges. Only columns that are constant in its `sampled` rows are scanned."""
     lows, highs = _ranges(sampled if len(sampled) else block[:1])
     constant = np.flatnonzero(lows == highs)
     if len(constant):
         lows[constant], highs[constant] = _ranges(block[:, constant])
-    return Ranges(lows, highs)
+    return ColumnEnds(lows, highs)
 
 
 def missed_columns(
-    sample: Sample, ranges: Ranges | None, is_watched: Array, is_rescaled: Array
+    sample: Sample, ranges: ColumnEnds | None, is_watched: Array, is_rescaled: Array
 ) -> MissedColumns:
     """Return the watched columns whose variation the sample missed, if that could matter.
 

@@ -34,7 +34,7 @@ MAX_NEAR_PIECES = 32
 
 
 @dataclass(frozen=True)
-class Grid:
+class RepulsionGrid:
     """Nodes `spacing` apart, among which point y lies at ``(y - low) / spacing + 1``."""
 
     shape: tuple[int, ...]
@@ -79,7 +79,7 @@ def repulsion(places: Array, threads: Threads = ONE_THREAD) -> Callable[[slice],
     return forces_on
 
 
-def _grid_around(places: Array, threads: Threads) -> Grid:
+def _grid_around(places: Array, threads: Threads) -> RepulsionGrid:
     def extent(span: slice) -> tuple[Array, Array]:
         columns = np.ascontiguousarray(places[span].T)
         return columns.min(axis=1), columns.max(axis=1)
@@ -94,7 +94,7 @@ def _grid_around(places: Array, threads: Threads) -> Grid:
     # Spacings and sizes move in steps, so that one transform of the kernel serves many calls.
     spacing = FINE_SPACING * 2 ** (round(4 * math.log2(spacing / FINE_SPACING)) / 4)
     shape = tuple(fft.next_fast_len(int(side / spacing) + 4, real=True) for side in sides)
-    return Grid(shape, spacing, low)
+    return RepulsionGrid(shape, spacing, low)
 
 
 def _with_three_axes(values: Array) -> Array:
@@ -121,7 +121,7 @@ def _spectrum(shape: tuple[int, ...], spacing: float, reach: float) -> Array:
     return np.pad(spectrum, [(0, size - 1) for size in shape[:-1]] + [(0, 0)], "reflect")
 
 
-def _potential(places: Array, grid: Grid, threads: Threads) -> tuple[Array, float]:
+def _potential(places: Array, grid: RepulsionGrid, threads: Threads) -> tuple[Array, float]:
     """Return the points' masses convolved with the kernel, and the sum of that over the points.
 
     Transforms go an axis at a time, which spares those of the padding. The last axis is done in
@@ -168,7 +168,7 @@ class Boxes:
     slots: Array
 
 
-def _sorted_into_boxes(places: Array, grid: Grid) -> Boxes:
+def _sorted_into_boxes(places: Array, grid: RepulsionGrid) -> Boxes:
     count, scale = len(places), np.float32(1 / grid.reach)
     sizes = [int(size / NEAR_REACH) + 3 for size in grid.shape]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
@@ -185,7 +185,7 @@ def _sorted_into_boxes(places: Array, grid: Grid) -> Boxes:
     return Boxes(places.take(order, axis=0), keys >> 32, firsts, steps, slots)
 
 
-def _near_forces(boxes: Boxes, grid: Grid, threads: Threads) -> tuple[Array, float]:
+def _near_forces(boxes: Boxes, grid: RepulsionGrid, threads: Threads) -> tuple[Array, float]:
     """Return the forces between near points, in the order of their boxes, and their share of Z."""
     arrays = (boxes.places, boxes.boxes, boxes.firsts, boxes.steps)
 

@@ -13,7 +13,7 @@ from dmelm.engine.rows import Rows
 from dmelm.engine.running import shared, task
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.embedding.constant_columns import (
-    Ranges,
+    ColumnEnds,
     block_ranges,
     differing_rows,
     missed_columns,
@@ -35,7 +35,7 @@ class FirstPass:
     """A sample of some rows and, where the fit needs them, the ranges and sums of all of them."""
 
     sample: Sample
-    ranges: Ranges | None
+    ranges: ColumnEnds | None
     sums: ColumnSums | None
 
 

@@ -239,6 +239,6 @@ def _arranged(
     return arranged
 
 
-def _filled(_start: int, features: Array, filling: tuple[Substitutes, Array]) -> Array:
+def _filled(_start: int, features: Any, filling: tuple[Substitutes, Array]) -> Any:
     substitutes, absent = filling
     return substitutes.filled(features, absent)
