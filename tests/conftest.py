@@ -19,6 +19,12 @@ def pytest_configure(config):
             os.environ.setdefault(name, "1")
 
 
+@pytest.fixture(autouse=True)
+def seeded_estimators():
+    """An estimator with no `random_state` draws its seed from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(1)

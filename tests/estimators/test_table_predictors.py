@@ -152,7 +152,8 @@ def test_rows_of_no_weight_change_nothing_though_their_rates_are_infinite(rng):
     years = rng.choice([0, 0.1, 3], 900)
     rate = np.exp(EFFECTS["kind"] / 20)
     rates = np.where(years > 0, rng.poisson(years * rate) / np.maximum(years, 0.1), np.inf)
-    model = Regressor(additive=True, loss="poisson").fit(TABLE, rates, sample_weight=years)
+    model = Regressor(additive=True, loss="poisson", random_state=0)
+    model.fit(TABLE, rates, sample_weight=years)
     np.testing.assert_allclose(model.predict(TABLE), rate, rtol=0.3)
 
 

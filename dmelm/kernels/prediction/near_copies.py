@@ -1,11 +1,12 @@
 """Finding rows that are near-copies of one another, in their features and in their targets.
 
 A copy shares its original's noise, so a model that has seen one seems to predict the other. Two
-signs tell copies from rows that are merely or that repeat by chance. There is an empty gap
-between a row's copies and its other neighbours, and only the copies have the row's own target.
+signs tell copies from rows that are merely close, or that repeat by chance. There is an empty
+gap between a row's copies and its other neighbours, and only the copies have the row's own target.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -240,12 +241,23 @@ class _Probes:
         self, data_radius: float, finest_step: float, has_labels: bool, is_strict: bool
     ) -> tuple[float, float] | None:
         """Return a radius that holds the copies, and their outcomes' tolerance."""
+        radii = data_radius * np.geomspace(LEAST_RADIUS, GREATEST_RADIUS, 24)
+        search = partial(self._search, finest_step, has_labels, is_strict)
+        if exact := search(radii[:1], beyond=-1.0):
+            # Equal rows would lend their gap to any radius, and so take chance neighbours in.
+            return search(radii[1:], beyond=radii[0]) or exact
+        return search(radii[1:], beyond=-1.0)
+
+    def _search(
+        self, finest_step: float, has_labels: bool, is_strict: bool, radii: Array, beyond: float
+    ) -> tuple[float, float] | None:
+        """Return what `copies` does, judged by the pairs that are further apart than `beyond`."""
         found = []
-        for radius in data_radius * np.geomspace(LEAST_RADIUS, GREATEST_RADIUS, 24):
+        for radius in radii:
             for factor in GAP_FACTORS:
                 # Equal rows stand out only if no others lie a step or two away.
                 reach = max(factor * radius, 2 * finest_step)
-                n_pairs = self._pairs_within_gap(radius, factor, reach)
+                n_pairs = self._pairs_within_gap(beyond, radius, factor, reach)
                 tolerance = self._tolerance(radius, has_labels, is_strict) if n_pairs else None
                 if tolerance is not None:
                     found.append((n_pairs, float(radius), tolerance))
@@ -256,10 +268,11 @@ class _Probes:
         _, radius, tolerance = next(entry for entry in found if entry[0] >= 0.97 * most)
         return 1.4 * radius, tolerance
 
-    def _pairs_within_gap(self, radius: float, factor: float, reach: float) -> float:
+    def _pairs_within_gap(self, beyond: float, radius: float, factor: float, reach: float) -> float:
         """Return the number of pairs within `radius` if few more are within `reach`, or else 0."""
         weights = self.weights * (self.distances[:, -1] > reach)
-        inside, around = ((self.distances <= edge).sum(axis=1) for edge in (radius, reach))
+        distances = np.where(self.distances > beyond, self.distances, np.inf)
+        inside, around = ((distances <= edge).sum(axis=1) for edge in (radius, reach))
         if weights @ (inside > 0) < max(self.least_rows, 1):
             return 0.0
         share, weights = (weights @ inside) / (weights @ around), weights * (around > 0)

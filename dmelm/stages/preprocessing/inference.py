@@ -285,6 +285,9 @@ class _Column:
         if self.summary.is_rising[place] and low >= 0 and high <= self.n_rows:
             return True
         sample = self.options.spelling.parse(self.cells)[0]
+        if (np.diff(sample) > 0).all() and not self.summary.is_rising[place]:
+            # The rows are in its order, and all of them show a repeat that the sample missed.
+            return False
         return is_shuffled_counter(self.name, sample, low, high, self.n_rows)
 
     def _is_text_of_vectors(self) -> bool:
