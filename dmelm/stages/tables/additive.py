@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
 from dmelm.engine.memory import Blocks, Need
 from dmelm.engine.passes import results_held
-from dmelm.engine.running import task
+from dmelm.engine.running import task, task_threads
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.bounds import Extent
@@ -27,6 +28,7 @@ from dmelm.kernels.tables.additive.refinement import (
 )
 from dmelm.kernels.tables.additive.units import TILE_ENTRIES
 from dmelm.kernels.tables.variables import NUMBER, Variable
+from dmelm.kernels.threads import Threads
 from dmelm.stages.prediction.training import Training
 from dmelm.storage.work import Stage, Work, WorkStore
 
@@ -75,7 +77,7 @@ def fit_additive_layer(
     work = store.get_or_compute(
         SAMPLE_FIT,
         (training.key, size, variables, settings),
-        lambda: task(fit_additive, sample(), variables=variables, lowest=lowest, **settings),
+        lambda: task(_fit_on_threads, sample(), variables=variables, lowest=lowest, **settings),
     )
     [work] = runner.persist_stage("additive", [work])
     if size == n_rows:
@@ -91,6 +93,11 @@ def fit_additive_layer(
         if runner.fetch(task(_is_done, work.value))[0]:
             break
     return Work(work.key, runner.persist(task(_finished, work.value)), work.reused)
+
+
+def _fit_on_threads(sample: Examples, **settings: Any) -> AdditiveFit:
+    with Threads(task_threads()) as threads:
+        return fit_additive(sample, threads=threads, **settings)
 
 
 def sample_size(n_rows: int, n_columns: int, variables: Sequence[Variable], n_targets: int) -> int:

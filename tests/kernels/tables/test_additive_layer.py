@@ -12,6 +12,7 @@ from dmelm.kernels.examples import Examples
 from dmelm.kernels.tables.additive.fit import fit_additive, refit
 from dmelm.kernels.tables.additive.units import NumberUnits
 from dmelm.kernels.tables.variables import LABEL, NUMBER, WORDS, Variable
+from dmelm.kernels.threads import Threads
 
 
 def numbers(count):
@@ -236,6 +237,16 @@ def test_the_trial_ignores_the_held_out_targets(rng):
     first, second = fit_additive(table, variables), fit_additive(changed, variables)
     np.testing.assert_array_equal(first.trial.model.scores(rows), second.trial.model.scores(rows))
     assert second.final.model.baseline - first.final.model.baseline == pytest.approx(1, abs=0.1)
+
+
+def test_any_number_of_threads_gives_the_same_bits(rng):
+    rows, variables, score = mixed_table(rng, 400)
+    table = examples(rows, np.exp(score / 3 + rng.normal(size=400) / 3))
+    alone = fit_additive(table, variables)
+    with Threads(3) as threads:
+        shared = fit_additive(table, variables, threads=threads)
+    np.testing.assert_array_equal(alone.trial.model.heights, shared.trial.model.heights)
+    np.testing.assert_array_equal(alone.final.model.heights, shared.final.model.heights)
 
 
 def test_the_scale_of_the_weights_does_not_matter(rng):

@@ -42,8 +42,10 @@ def choose_loss(
     if len(candidates) == 1 or len(problem.targets) < MIN_ROWS:
         return candidates[0]
     some = np.sort(generator(seed, "loss").permutation(len(problem.targets))[:MAX_ROWS])
-    problem = AdditiveProblem(problem.matrix[some], problem.targets[some], problem.weights[some])
-    errors = np.array([_error(loss, terms, problem, seed) for loss in candidates])
+    trial = AdditiveProblem(problem.matrix[some], problem.targets[some], problem.weights[some])
+    errors = np.array(
+        problem.threads.map(lambda loss: _error(loss, terms, trial, seed), candidates)
+    )
     errors[0] -= MIN_GAIN
     return candidates[int(errors.argmin())]
 

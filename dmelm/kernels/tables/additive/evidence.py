@@ -30,6 +30,7 @@ from dmelm.kernels.tables.additive.solution import (
 )
 from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, consecutive
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # Rounds of the evidence for the variables' own terms. Twice as many gain nothing on real tables.
 MAIN_ROUNDS = 6
@@ -58,11 +59,15 @@ MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 0.15, 4
 
 @dataclass(frozen=True)
 class AdditiveProblem:
-    """One output's rows in memory: their sparse `matrix` of units H, targets and weights."""
+    """One output's rows in memory: their sparse `matrix` of units H, targets and weights.
+
+    `threads` share the work of the terms, each of which one thread does whole.
+    """
 
     matrix: Any
     targets: Array
     weights: Array
+    threads: Threads = ONE_THREAD
 
     @property
     def shares(self) -> Array:
@@ -102,8 +107,9 @@ class Fitter:
 
     def preconditioner(self, masses: Array) -> TermPreconditioner:
         """Return the solver of each term alone, given ``H.T`` times the rows' curvatures."""
-        covariances = [prior.covariance(variances) for prior, variances in self._variances()]
-        return TermPreconditioner(self._spans, covariances, masses)
+        threads = self.problem.threads
+        covariances = threads.map(lambda term: term[0].covariance(term[1]), self._variances())
+        return TermPreconditioner(self._spans, covariances, masses, threads)
 
     def solve(self, n_rounds: int = 2, from_zero: bool = False) -> AdditiveSolution:
         """Take Newton steps with the priors as they are, and return the solution."""
@@ -225,9 +231,13 @@ class Fitter:
     def _duals(self, heights: Array) -> Array:
         """Return the duals that heights have under the present priors."""
         columns = heights.reshape(len(heights), -1)
-        parts = zip(self._variances(), self._spans, strict=True)
-        duals = [prior.duals(variances, columns[span]) for (prior, variances), span in parts]
-        return np.vstack(duals).reshape(heights.shape)
+
+        def of_term(term: tuple[tuple[Prior, Array], slice]) -> Array:
+            (prior, variances), span = term
+            return prior.duals(variances, columns[span])
+
+        terms = list(zip(self._variances(), self._spans, strict=True))
+        return np.vstack(self.problem.threads.map(of_term, terms)).reshape(heights.shape)
 
     def _update_noise(self, scores: Array) -> None:
         solution, weights = self.solution, self.problem.weights

@@ -16,6 +16,7 @@ from dmelm.kernels.tables.additive.solution import AdditiveSolution
 from dmelm.kernels.tables.additive.units import Term, unit_matrix, unit_spans
 from dmelm.kernels.tables.losses import Loss, class_loss, consecutive, target_columns
 from dmelm.kernels.tables.variables import Variable
+from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # Rounds of the evidence once the pairs are added, and again once the held-out rows are.
 PAIR_ROUNDS, FINAL_ROUNDS = 4, 2
@@ -38,6 +39,7 @@ def fit_additive(
     loss: str = "auto",
     seed: int = 0,
     lowest: Array | None = None,
+    threads: Threads = ONE_THREAD,
 ) -> AdditiveFit:
     """Return the layers of these rows. Targets are numbers, or a 0/1 column for each class.
 
@@ -53,7 +55,7 @@ def fit_additive(
     matrix = unit_matrix(terms, kept.rows)
     trials, finals = [], []
     for output, columns in enumerate(consecutive(class_counts or [1] * kept.targets.shape[1])):
-        problem = AdditiveProblem(matrix, kept.targets[:, columns], kept.weights)
+        problem = AdditiveProblem(matrix, kept.targets[:, columns], kept.weights, threads)
         if class_counts:
             chosen: Loss = class_loss(class_counts[output])
         else:
@@ -61,10 +63,12 @@ def fit_additive(
         is_robust = loss == "auto" and resists_freaks(chosen)
         fitter, null = fit_main_effects(chosen, terms, problem, is_robust, seed)
         fitter = _with_pairs(fitter, null, variables, kept.rows, examples.rows, seed)
-        trials.append(fitter.final_solution(seed))
+        finish_trial = threads.start(fitter.final_solution, [seed])
         if examples.has_fold:
-            fitter = Fitter(fitter.solution, fitter.priors, _problem(trials[-1], examples, columns))
+            whole = replace(_problem(fitter.solution, examples, columns), threads=threads)
+            fitter = Fitter(fitter.solution, fitter.priors, whole)
             fitter.tune(FINAL_ROUNDS, seed)
+        trials += finish_trial()
         finals.append(fitter.final_solution(seed) if examples.has_fold else trials[-1])
     return AdditiveFit(FittedLayer(tuple(trials)), FittedLayer(tuple(finals)))
 
@@ -99,7 +103,7 @@ def _with_pairs(
     squares = solution.shares * np.sum(solution.heights**2, axis=1)
     strengths = np.array([squares[span].sum() for span in unit_spans(solution.terms)])
     terms, starts = [], []
-    for pair in choose_pairs(variables, rows, residuals, strengths):
+    for pair in choose_pairs(variables, rows, residuals, strengths, fitter.problem.threads):
         if term := pair_term(variables, pair, all_rows, solution.loss.n_scores):
             terms.append(term)
             starts.append(pair.variance)

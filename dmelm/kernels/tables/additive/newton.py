@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.threads import Threads
 
 # The solve stops when twice the log posterior that is still to be gained is about this small.
 CONVERGED = 1e-3
@@ -52,20 +53,27 @@ class Curvature:
 class TermPreconditioner:
     """The exact solve for each term alone, with ``H.T C H`` lumped onto its diagonal `masses`."""
 
-    def __init__(self, spans: Sequence[slice], covariances: Sequence[Array], masses: Array) -> None:
+    def __init__(
+        self, spans: Sequence[slice], covariances: Sequence[Array], masses: Array, threads: Threads
+    ) -> None:
         self.masses, self._spans = masses.copy(), spans
         self.variances = np.zeros_like(masses)
-        self._blocks: list[tuple[slice, Array]] = []
-        for span, covariance in zip(spans, covariances, strict=True):
+
+        def invert(term: tuple[slice, Array]) -> tuple[slice, Array] | None:
+            span, covariance = term
             if covariance.ndim == 1:
                 self.variances[span] = 1 / (1 / covariance[:, None] + masses[span])
-                continue
+                return None
             # The scores share one inverse, or many classes would need too much time and memory.
             self.masses[span] = shared = masses[span].mean(axis=1, keepdims=True)
             scaled = covariance * shared.reshape(-1, 1, len(covariance))
             inverse = np.linalg.solve(np.eye(len(covariance)) + scaled, covariance[None])
             self.variances[span] = np.diagonal(inverse, axis1=1, axis2=2).reshape(-1, 1)
-            self._blocks.append((span, inverse))
+            return span, inverse
+
+        # The largest come first, so that no thread is left with one at the end.
+        terms = sorted(zip(spans, covariances, strict=True), key=lambda term: -term[1].size)
+        self._blocks = [block for block in threads.map(invert, terms) if block]
         positive = np.maximum(self.variances, 1e-300)
         self._shares = positive / positive.sum(axis=1, keepdims=True)
 

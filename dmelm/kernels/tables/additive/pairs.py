@@ -13,6 +13,7 @@ from dmelm.kernels.tables.additive.knots import coarse_units_of
 from dmelm.kernels.tables.additive.priors import MAX_BLOCK_UNITS, MAX_CENTRED_LABELS
 from dmelm.kernels.tables.additive.units import LabelUnits, Term, Units
 from dmelm.kernels.tables.variables import LABEL, NUMBER, WORDS, Variable
+from dmelm.kernels.threads import Threads
 
 # Each pair costs about as much time as two columns.
 MAX_PAIRS = 32
@@ -52,7 +53,11 @@ class RowGradients:
 
 
 def choose_pairs(
-    variables: Sequence[Variable], rows: Array, residuals: RowGradients, strengths: Array
+    variables: Sequence[Variable],
+    rows: Array,
+    residuals: RowGradients,
+    strengths: Array,
+    threads: Threads,
 ) -> list[Pair]:
     """Return the pairs with the most evidence. `strengths` are the variables' own variances.
 
@@ -69,7 +74,7 @@ def choose_pairs(
 
     # The more pairs are tried, the more evidence the best one has by chance.
     needed = 1 + np.log(max(len(candidates), 1)) / 2
-    judged = [table_of(pair).judged(pair) for pair in candidates]
+    judged = threads.map(lambda pair: table_of(pair).judged(pair), candidates)
     admitted = {pair.variables: pair for pair in judged if pair.evidence > needed}
     # A pair's evidence mostly falls as others are chosen, so only the best is judged anew.
     queue = sorted((-pair.evidence, pair.variables) for pair in admitted.values())
