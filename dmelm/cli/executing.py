@@ -35,9 +35,9 @@ def run_file(path: str, cluster: Flags, how: Invocation) -> None:
         print_json({"steps": summaries})
 
 
-def _free_after_stage(progress: StageProgress) -> None:
+def _free_memory(progress: StageProgress) -> None:
     # A quick stage has freed little, and the next one would only have to fault it in again.
-    if progress.finished and progress.seconds > 0.1:
+    if progress.seconds > 0.1:
         release_free_memory()
 
 
@@ -50,7 +50,7 @@ def _execute(steps: Steps, how: Invocation, has_headings: bool) -> dict[str, Fla
     summaries = {}
     if plans is None or not dry_run:
         log = logging_to(say) if how.verbose else nullcontext()
-        with connected(cluster), showing_progress(stderr), log, watching(_free_after_stage):
+        with connected(cluster), showing_progress(stderr), log, watching(_free_memory):
             plans = steps.plans(Runner().capacity()) if plans is None else plans
             for name, summary in () if dry_run else steps.run():
                 summaries[name] = summary
