@@ -51,7 +51,7 @@ class _HFSR(SingleMachine):
         As in `KernelLayer`. A kernel need not meet Mercer's condition.
     n_cells : int or "auto", default="auto"
         The number of local experts, which fit what the global layer leaves; 0 for none. "auto"
-        tries one for each 250 rows if there are over 512, and keeps them if they help on held-out
+        tries one for each 250 rows if there are over 1,024, and keeps them if they help on held-out
         rows. It tries none with a given `n_hidden` or ``alpha=0``. `n_cells_` is the number kept.
     max_units : int or "auto", default="auto"
         The most units of all experts together, which bounds the model's size. A row is a unit of

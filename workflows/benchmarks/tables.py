@@ -128,7 +128,7 @@ def no_step():
     preprocessor = dmelm.Preprocessor().fit(X)
     rows, test_rows = (np.asarray(preprocessor.transform(part)) for part in (X, X_test))
     print("| rows | Classifier | HFSRClassifier |")
-    for n_rows in (512, 513, 1024, 1025, 4096, 4097):
+    for n_rows in (1024, 1025, 4096, 4097):
         pairs = ((dmelm.Classifier, X, X_test), (dmelm.HFSRClassifier, rows, test_rows))
         chances = (
             kind(random_state=0).fit(train[:n_rows], y[:n_rows]).predict_proba(test)[:, 1]

@@ -25,7 +25,7 @@ MAX_DUAL_VALUES = 2**25
 # Past this many columns, direct links would cost more than the layer itself.
 MAX_LINKED_COLUMNS = 1024
 # On so few rows, a unit at every row with leave-one-out is as good as experts with a fold.
-MAX_ROWS_WITHOUT_EXPERTS = 512
+MAX_ROWS_WITHOUT_EXPERTS = 1024
 AUTO_WIDTHS = (*TRIED_WIDTHS, 2048, 4096)
 # The fewest rows for each unit of the widest layer, and rows times units squared at most: about
 # a minute of one core.
