@@ -26,6 +26,8 @@ MAX_DUAL_VALUES = 2**25
 MAX_LINKED_COLUMNS = 1024
 # On so few rows, a unit at every row with leave-one-out is as good as experts with a fold.
 MAX_ROWS_WITHOUT_EXPERTS = 1024
+# With fewer, the fold holds under two rows of a class, and cannot judge experts that need GBs.
+MIN_ROWS_PER_TARGET = 10
 AUTO_WIDTHS = (*TRIED_WIDTHS, 2048, 4096)
 # The fewest rows for each unit of the widest layer, and rows times units squared at most: about
 # a minute of one core.
@@ -197,7 +199,8 @@ def _expert_units(shape: TableShape, spec: PredictorSpec, capacity: Capacity) ->
     """Return the most units of all local experts together, or 0 if none are tried."""
     if spec.experts is None or spec.expects_more:
         return 0
-    if not spec.experts.n_regions and shape.blocks.n_rows <= MAX_ROWS_WITHOUT_EXPERTS:
+    too_few = max(MAX_ROWS_WITHOUT_EXPERTS, MIN_ROWS_PER_TARGET * shape.n_targets)
+    if not spec.experts.n_regions and shape.blocks.n_rows <= too_few:
         return 0
     if spec.experts.max_units:
         return spec.experts.max_units
