@@ -144,7 +144,10 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "input", f"{summary['input']['path']}, {summary['n_rows']:,} rows"
     if "estimator" in summary and "n_features" in summary:
         target = f" to {summary['n_components']}" if "n_components" in summary else ""
-        yield "estimator", f"{summary['estimator']}, from {summary['n_features']:,} columns{target}"
+        yield (
+            "estimator",
+            f"{summary['estimator']}, from {summary['n_features']:,} features{target}",
+        )
     for group in ("chosen", "scores", "standard_errors"):
         if group in summary:
             yield from _pairs(group, summary[group])

@@ -273,7 +273,7 @@ def test_info_describes_a_run_and_its_model_alike(finished):
     of_model = summary_of("info", run / "model.zarr")["chosen"]
     assert {"layout", "n_landmarks", "n_hidden"} <= of_model.keys()
     assert of_model.items() <= summary_of("info", run)["chosen"].items()
-    assert "ManifoldELM, from 3 columns to 2" in command("info", run).stdout
+    assert "ManifoldELM, from 3 features to 2" in command("info", run).stdout
 
 
 def test_help_loads_no_heavy_library():

@@ -45,7 +45,7 @@ def importances(
     else:
         effects = _linearised(stack, readout, rows[:MOST_ROWS])
     largest = np.argsort(-effects, kind="stable")[:MAX_PERMUTED_COLUMNS]
-    groups = [largest[group] for group in _near_copies(rows[:MOST_ROWS, largest])]
+    groups = [largest[group] for group in _copy_groups(rows[:MOST_ROWS, largest])]
     if groups:
         count = np.clip(PERMUTED_ROWS // len(groups), FEWEST_ROWS, MOST_ROWS)
         for group, joint in zip(groups, _permuted(scores, rows[:count], groups), strict=True):
@@ -54,13 +54,18 @@ def importances(
     return np.asarray(effects / (effects.sum() or 1.0))
 
 
-def _near_copies(rows: Array) -> list[Array]:
-    """Return the groups of two or more columns that strong correlations connect."""
+def are_near_copies(rows: Array) -> Array:
+    """Return which pairs of columns correlate strongly, as a square matrix."""
     values = rows - rows.mean(axis=0, dtype=np.float64)
+    # The first division keeps the squares of huge values finite.
     values /= np.maximum(np.abs(values).max(axis=0), 1e-300)
     values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
-    are_copies = np.abs(values.T @ values) >= MIN_COPY_CORRELATION
-    _, groups = connected_components(are_copies, directed=False)
+    return np.asarray(np.abs(values.T @ values) >= MIN_COPY_CORRELATION)
+
+
+def _copy_groups(rows: Array) -> list[Array]:
+    """Return the groups of two or more columns that strong correlations connect."""
+    _, groups = connected_components(are_near_copies(rows), directed=False)
     return [np.flatnonzero(groups == group) for group in np.flatnonzero(np.bincount(groups) > 1)]
 
 

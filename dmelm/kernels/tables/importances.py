@@ -6,11 +6,9 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from dmelm.kernels.arrays import Array, spans
+from dmelm.kernels.prediction.importance import are_near_copies
 from dmelm.kernels.tables.variables import NUMBER, Variable
 
-# Numbers that correlate this well are near-copies. Permuting one alone would make rows that no
-# data has, on which two large effects of opposite sign no longer cancel.
-MIN_COPY_CORRELATION = 0.95
 # The rows to predict, over all columns, and the most and fewest for one column.
 PERMUTED_ROWS, MOST_ROWS, FEWEST_ROWS = 8192, 512, 32
 # One call predicts about this many values, since each call visits every region.
@@ -48,11 +46,8 @@ def _copy_groups(rows: Array, variables: Sequence[Variable], columns: list[str])
     places = {column: place for place, column in enumerate(columns)}
     numbers = [variable for variable in variables if variable.kind == NUMBER]
     owners = np.array([places[variable.column] for variable in numbers], np.intp)
-    values = rows[:, [variable.features[0] for variable in numbers]].astype(np.float64)
-    values -= values.mean(axis=0)
-    values /= np.maximum(np.abs(values).max(axis=0), 1e-300)
-    values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
-    first, second = np.nonzero(np.abs(values.T @ values) >= MIN_COPY_CORRELATION)
+    features = [variable.features[0] for variable in numbers]
+    first, second = np.nonzero(are_near_copies(rows[:, features]))
     are_copies = np.zeros((len(columns), len(columns)), bool)
     are_copies[owners[first], owners[second]] = True
     return np.asarray(connected_components(are_copies, directed=False)[1])
