@@ -19,6 +19,7 @@ from dmelm.kernels.randomness import derive_seed, sample_positions, uniform_at
 from dmelm.kernels.sample import Sample, join_samples
 from dmelm.kernels.tables.additive.fit import AdditiveFit, fit_additive
 from dmelm.kernels.tables.additive.knots import MAX_KNOTS, MAX_REPEATS
+from dmelm.kernels.tables.additive.matrix import TILE_ENTRIES, n_tiles
 from dmelm.kernels.tables.additive.pairs import MAX_PAIR_KNOTS, MAX_PAIRS
 from dmelm.kernels.tables.additive.refinement import (
     Refinement,
@@ -26,7 +27,6 @@ from dmelm.kernels.tables.additive.refinement import (
     advanced,
     unit_sums,
 )
-from dmelm.kernels.tables.additive.units import TILE_ENTRIES
 from dmelm.kernels.tables.variables import NUMBER, Variable
 from dmelm.kernels.threads import Threads
 from dmelm.stages.prediction.training import Training
@@ -111,9 +111,11 @@ def additive_needs(blocks: Blocks, variables: Sequence[Variable], n_targets: int
     size = sample_size(blocks.n_rows, blocks.n_columns, variables, n_targets)
     sample = blocks.bytes_of(size) + 8 * size * n_targets
     n_units = _n_units(variables, size)
-    # An entry of H takes 12 bytes. The matrix is held as tiles and whole, beside the last one.
+    # An entry of H takes 12 bytes. It is held with and without the pairs, and the held-out rows.
     matrices = 3 * 12 * size * _n_slots(variables) + TILE_BYTES
-    arrays = 8 * max(n_targets, 2) * (SCORE_COPIES * size + UNIT_COPIES * n_units)
+    # Each tile gives its own sums over the units, of the targets and of as many probes.
+    unit_copies = UNIT_COPIES + 2 * n_tiles(size, _n_slots(variables))
+    arrays = 8 * max(n_targets, 2) * (SCORE_COPIES * size + unit_copies * n_units)
     # A term's prior, its covariances and its inverse are about six square matrices.
     n_numbers = sum(each.kind == NUMBER for each in variables)
     largest_pairs = min(MAX_PAIRS, n_numbers * (n_numbers - 1) // 2) * MAX_PAIR_KNOTS**4

@@ -7,6 +7,7 @@ from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.additive.evidence import AdditiveProblem, fit_main_effects
 from dmelm.kernels.tables.additive.joining import left_out_pulls
+from dmelm.kernels.tables.additive.matrix import UnitMatrix
 from dmelm.kernels.tables.additive.solution import freak_limit
 from dmelm.kernels.tables.additive.units import Term
 from dmelm.kernels.tables.losses import LogLink, Loss, Squared
@@ -26,7 +27,7 @@ MIN_GAIN = 0.02
 
 
 def choose_loss(
-    name: str, least: float, terms: list[Term], problem: AdditiveProblem, seed: int
+    name: str, least: float, terms: list[Term], rows: Array, problem: AdditiveProblem, seed: int
 ) -> Loss:
     """Return the loss that `name` asks for, of a target whose lowest value is `least`."""
     if name in ("poisson", "tweedie"):
@@ -42,10 +43,9 @@ def choose_loss(
     if len(candidates) == 1 or len(problem.targets) < MIN_ROWS:
         return candidates[0]
     some = np.sort(generator(seed, "loss").permutation(len(problem.targets))[:MAX_ROWS])
-    trial = AdditiveProblem(problem.matrix[some], problem.targets[some], problem.weights[some])
-    errors = np.array(
-        problem.threads.map(lambda loss: _error(loss, terms, trial, seed), candidates)
-    )
+    matrix, threads = UnitMatrix(terms, rows[some]), problem.matrix.threads
+    trial = AdditiveProblem(matrix, problem.targets[some], problem.weights[some])
+    errors = np.array(threads.map(lambda loss: _error(loss, terms, trial, seed), candidates))
     errors[0] -= MIN_GAIN
     return candidates[int(errors.argmin())]
 
@@ -94,7 +94,7 @@ def _error(loss: Loss, terms: list[Term], problem: AdditiveProblem, seed: int) -
     """
     fitter, _ = fit_main_effects(loss, terms, problem, resists_freaks(loss), seed)
     solution, scores, targets = fitter.solve(1), fitter.scores(), problem.targets
-    variances = problem.matrix @ solution.uncertainties
+    variances = problem.matrix.times(solution.uncertainties)
     pulls = left_out_pulls(*solution.derivatives(scores, targets, problem.weights), variances)
     means = np.maximum(loss.mean(scores - variances * pulls), 0.01 * np.median(targets))
     errors = [(targets - means)[:, 0] ** 2, TWEEDIE.deviance(TWEEDIE.link(means), targets)]

@@ -8,17 +8,16 @@ part of the heights, over its variance.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.additive.covariances import Prior
+from dmelm.kernels.tables.additive.matrix import UnitMatrix
 from dmelm.kernels.tables.additive.newton import (
     Curvature,
     TermPreconditioner,
     conjugate_gradients,
-    times,
 )
 from dmelm.kernels.tables.additive.priors import prior_of
 from dmelm.kernels.tables.additive.probes import Probes
@@ -30,7 +29,6 @@ from dmelm.kernels.tables.additive.solution import (
 )
 from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, consecutive
-from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # Rounds of the evidence for the variables' own terms. Twice as many gain nothing on real tables.
 MAIN_ROUNDS = 6
@@ -59,20 +57,16 @@ MAX_CURVATURE_CHANGE, MAX_STEPS_PER_ROUND = 0.15, 4
 
 @dataclass(frozen=True)
 class AdditiveProblem:
-    """One output's rows in memory: their sparse `matrix` of units H, targets and weights.
+    """One output's rows in memory. The matrix's threads share the work of the terms too."""
 
-    `threads` share the work of the terms, each of which one thread does whole.
-    """
-
-    matrix: Any
+    matrix: UnitMatrix
     targets: Array
     weights: Array
-    threads: Threads = ONE_THREAD
 
     @property
     def shares(self) -> Array:
         """Each unit's mean value over the rows."""
-        return np.asarray(self.weights @ self.matrix / self.weights.sum())
+        return np.asarray(self.matrix.unit_sums(self.weights) / self.weights.sum())
 
 
 class Fitter:
@@ -96,7 +90,7 @@ class Fitter:
         return Fitter(solution, [*self.priors[:-1], *priors, self.priors[-1]], problem)
 
     def scores(self) -> Array:
-        return np.asarray(self.solution.offset + self.problem.matrix @ self.solution.heights)
+        return np.asarray(self.solution.offset + self.problem.matrix.times(self.solution.heights))
 
     def linearised(self, scores: Array) -> tuple[Array, Curvature]:
         """Return the log likelihood's gradient and curvature in the rows' scores."""
@@ -107,21 +101,21 @@ class Fitter:
 
     def preconditioner(self, masses: Array) -> TermPreconditioner:
         """Return the solver of each term alone, given ``H.T`` times the rows' curvatures."""
-        threads = self.problem.threads
+        threads = self.problem.matrix.threads
         covariances = threads.map(lambda term: term[0].covariance(term[1]), self._variances())
         return TermPreconditioner(self._spans, covariances, masses, threads)
 
     def solve(self, n_rounds: int = 2, from_zero: bool = False) -> AdditiveSolution:
         """Take Newton steps with the priors as they are, and return the solution."""
         matrix, scores = self.problem.matrix, self.scores()
-        precondition = self.preconditioner(matrix.T @ self.linearised(scores)[1].diagonal)
+        precondition = self.preconditioner(matrix.unit_sums(self.linearised(scores)[1].diagonal))
         if from_zero:
             zeros = np.zeros_like(self.solution.heights)
             self.solution = replace(self.solution, heights=zeros, duals=zeros)
             scores = self.scores()
         for _ in range(n_rounds):
             gradient, curvature = self.linearised(scores)
-            residuals = (matrix.T @ gradient - self.solution.duals)[:, None]
+            residuals = (matrix.unit_sums(gradient) - self.solution.duals)[:, None]
             step = conjugate_gradients(matrix, curvature, precondition, residuals, 2 * N_STEPS)
             scores = self._advance(scores, step[0][:, 0], step[1][:, 0])
         self.solution = self.solution.with_uncertainties(precondition, self.problem.shares)
@@ -173,12 +167,12 @@ class Fitter:
         """
         matrix = self.problem.matrix
         gradient, curvature = self.linearised(scores)
-        precondition = self.preconditioner(matrix.T @ curvature.diagonal)
+        precondition = self.preconditioner(matrix.unit_sums(curvature.diagonal))
         probes.redraw(self._variances(), precondition)
         duals = self._duals(np.hstack([self.solution.heights[:, None], probes.heights]))
         self.solution = replace(self.solution, duals=duals[:, 0])
         gradients = np.hstack([gradient[:, None], probes.gradients(matrix, curvature)])
-        residuals = times(matrix.T, gradients) - duals
+        residuals = matrix.unit_sums(gradients) - duals
         step, dual_step = conjugate_gradients(matrix, curvature, precondition, residuals, N_STEPS)
         probes.heights += step[:, 1:]
         scores = self._advance(scores, step[:, 0], dual_step[:, 0])
@@ -196,7 +190,7 @@ class Fitter:
     def _advance(self, scores: Array, step: Array, dual_step: Array) -> Array:
         """Move along a Newton step, halved while it overshoots, and return the new scores."""
         solution, problem = self.solution, self.problem
-        change = problem.matrix @ step
+        change = problem.matrix.times(step)
 
         def slope(length: float) -> float:
             moved = scores + length * change
@@ -237,7 +231,7 @@ class Fitter:
             return prior.duals(variances, columns[span])
 
         terms = list(zip(self._variances(), self._spans, strict=True))
-        return np.vstack(self.problem.threads.map(of_term, terms)).reshape(heights.shape)
+        return np.vstack(self.problem.matrix.threads.map(of_term, terms)).reshape(heights.shape)
 
     def _update_noise(self, scores: Array) -> None:
         solution, weights = self.solution, self.problem.weights

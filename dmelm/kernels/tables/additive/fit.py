@@ -11,9 +11,10 @@ from dmelm.kernels.tables.additive.choice import choose_loss, resists_freaks
 from dmelm.kernels.tables.additive.evidence import AdditiveProblem, Fitter, fit_main_effects
 from dmelm.kernels.tables.additive.joining import FittedLayer
 from dmelm.kernels.tables.additive.knots import units_of
+from dmelm.kernels.tables.additive.matrix import UnitMatrix
 from dmelm.kernels.tables.additive.pairs import RowGradients, choose_pairs, pair_term
 from dmelm.kernels.tables.additive.solution import AdditiveSolution
-from dmelm.kernels.tables.additive.units import Term, unit_matrix, unit_spans
+from dmelm.kernels.tables.additive.units import Term, unit_spans
 from dmelm.kernels.tables.losses import Loss, class_loss, consecutive, target_columns
 from dmelm.kernels.tables.variables import Variable
 from dmelm.kernels.threads import ONE_THREAD, Threads
@@ -52,20 +53,20 @@ def fit_additive(
         Term((at,), units_of(variable, examples.rows)) for at, variable in enumerate(variables)
     ]
     kept = examples[~examples.is_validation] if examples.has_fold else examples
-    matrix = unit_matrix(terms, kept.rows)
+    matrix = UnitMatrix(terms, kept.rows, threads)
     trials, finals = [], []
     for output, columns in enumerate(consecutive(class_counts or [1] * kept.targets.shape[1])):
-        problem = AdditiveProblem(matrix, kept.targets[:, columns], kept.weights, threads)
+        problem = AdditiveProblem(matrix, kept.targets[:, columns], kept.weights)
         if class_counts:
             chosen: Loss = class_loss(class_counts[output])
         else:
-            chosen = choose_loss(loss, float(lowest[output]), terms, problem, seed)
+            chosen = choose_loss(loss, float(lowest[output]), terms, kept.rows, problem, seed)
         is_robust = loss == "auto" and resists_freaks(chosen)
         fitter, null = fit_main_effects(chosen, terms, problem, is_robust, seed)
         fitter = _with_pairs(fitter, null, variables, kept.rows, examples.rows, seed)
         finish_trial = threads.start(fitter.final_solution, [seed])
         if examples.has_fold:
-            whole = replace(_problem(fitter.solution, examples, columns), threads=threads)
+            whole = _problem(fitter.solution, examples, columns, threads)
             fitter = Fitter(fitter.solution, fitter.priors, whole)
             fitter.tune(FINAL_ROUNDS, seed)
         trials += finish_trial()
@@ -83,8 +84,10 @@ def refit(layer: FittedLayer, examples: Examples) -> FittedLayer:
     return FittedLayer(tuple(solutions))
 
 
-def _problem(solution: AdditiveSolution, examples: Examples, columns: slice) -> AdditiveProblem:
-    matrix = unit_matrix(solution.terms, examples.rows)
+def _problem(
+    solution: AdditiveSolution, examples: Examples, columns: slice, threads: Threads = ONE_THREAD
+) -> AdditiveProblem:
+    matrix = UnitMatrix(solution.terms, examples.rows, threads)
     return AdditiveProblem(matrix, examples.targets[:, columns], examples.weights)
 
 
@@ -97,19 +100,19 @@ def _with_pairs(
     seed: int,
 ) -> Fitter:
     """Return the fit extended by the pairs that it misses, with units that cover `all_rows`."""
-    solution = fitter.solution
+    solution, threads = fitter.solution, fitter.problem.matrix.threads
     gradient, curvature = fitter.linearised(fitter.scores())
     residuals = RowGradients(*(each.T.copy() for each in (gradient, curvature.diagonal, null)))
     squares = solution.shares * np.sum(solution.heights**2, axis=1)
     strengths = np.array([squares[span].sum() for span in unit_spans(solution.terms)])
     terms, starts = [], []
-    for pair in choose_pairs(variables, rows, residuals, strengths, fitter.problem.threads):
+    for pair in choose_pairs(variables, rows, residuals, strengths, threads):
         if term := pair_term(variables, pair, all_rows, solution.loss.n_scores):
             terms.append(term)
             starts.append(pair.variance)
     if not terms:
         return fitter
-    problem = replace(fitter.problem, matrix=unit_matrix([*solution.terms, *terms], rows))
+    problem = replace(fitter.problem, matrix=UnitMatrix([*solution.terms, *terms], rows, threads))
     fitter = fitter.with_terms(terms, np.array(starts), problem)
     fitter.tune(PAIR_ROUNDS, seed)
     return fitter

@@ -7,21 +7,15 @@ several systems share each product with H.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from dmelm.kernels.arrays import Array
+from dmelm.kernels.tables.additive.matrix import UnitMatrix
 from dmelm.kernels.threads import Threads
 
 # The solve stops when twice the log posterior that is still to be gained is about this small.
 CONVERGED = 1e-3
-
-
-def times(matrix: Any, values: Array) -> Array:
-    """Return a sparse matrix times an array, along the array's first axis."""
-    product = matrix @ values.reshape(len(values), -1)
-    return np.asarray(product.reshape(len(product), *values.shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -35,11 +29,13 @@ class Curvature:
     weights: Array
     probabilities: Array | None
 
-    def times(self, scores: Array) -> Array:
-        if (p := self.probabilities) is None:
-            return np.asarray(scores * self.diagonal[:, None])
+    def times(self, scores: Array, span: slice = slice(None)) -> Array:
+        """Return C times the scores of this span of the rows."""
+        if self.probabilities is None:
+            return np.asarray(scores * self.diagonal[span, None])
+        p = self.probabilities[span]
         centred = scores - np.einsum("nsk,nk->ns", scores, p)[..., None]
-        centred *= (self.weights[:, None] * p)[:, None]
+        centred *= (self.weights[span, None] * p)[:, None]
         return np.asarray(centred)
 
     def noise(self, white: Array) -> Array:
@@ -96,7 +92,7 @@ class TermPreconditioner:
 
 
 def conjugate_gradients(
-    matrix: Any,
+    matrix: UnitMatrix,
     curvature: Curvature,
     precondition: TermPreconditioner,
     residuals: Array,
@@ -106,7 +102,7 @@ def conjugate_gradients(
     """Return the step in the heights and in their duals. `extra` adds to the diagonal."""
     heights, duals = np.zeros_like(residuals), np.zeros_like(residuals)
     direction, dual_direction, last = heights.copy(), duals.copy(), np.zeros((1, 1))
-    transposed, residuals = matrix.T, residuals.copy()
+    residuals = residuals.copy()
     for _ in range(n_steps):
         guess, dual_guess = precondition(residuals)
         size = _dots(residuals, guess)
@@ -115,7 +111,7 @@ def conjugate_gradients(
         carried = _ratios(size, last)
         direction = guess + carried * direction
         dual_direction = dual_guess + carried * dual_direction
-        product = times(transposed, curvature.times(times(matrix, direction))) + dual_direction
+        product = matrix.round_trip(direction, curvature.times) + dual_direction
         if extra is not None:
             product += extra[:, None] * direction
         length, last = _ratios(size, _dots(direction, product)), size

@@ -1,13 +1,12 @@
 """Probes: made-up targets that follow the prior, and show what a fit of such targets looks like."""
 
-from typing import Any
-
 import numpy as np
 
 from dmelm.kernels.arrays import Array
 from dmelm.kernels.randomness import generator
 from dmelm.kernels.tables.additive.covariances import Prior
-from dmelm.kernels.tables.additive.newton import Curvature, TermPreconditioner, times
+from dmelm.kernels.tables.additive.matrix import UnitMatrix
+from dmelm.kernels.tables.additive.newton import Curvature, TermPreconditioner
 
 # The real targets are one draw themselves, so three more add little to an update's noise.
 N_PROBES = 3
@@ -36,7 +35,7 @@ class Probes:
         self.heights += precondition(precondition.masses[:, None] * (truths - self._truths))[0]
         self._truths = truths
 
-    def gradients(self, matrix: Any, curvature: Curvature) -> Array:
+    def gradients(self, matrix: UnitMatrix, curvature: Curvature) -> Array:
         """Return each probe's gradient in the rows' scores."""
-        misfit = curvature.times(times(matrix, self._truths - self.heights))
+        misfit = curvature.times(matrix.times(self._truths - self.heights))
         return np.asarray(misfit + curvature.noise(self._white))

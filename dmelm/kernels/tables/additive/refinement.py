@@ -13,9 +13,9 @@ from dmelm.kernels.arrays import Array, spans
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.tables.additive.evidence import AdditiveProblem, Fitter
 from dmelm.kernels.tables.additive.joining import FittedLayer, all_terms, side_by_side
+from dmelm.kernels.tables.additive.matrix import TILE_ENTRIES, UnitMatrix
 from dmelm.kernels.tables.additive.newton import conjugate_gradients
 from dmelm.kernels.tables.additive.solution import AdditiveSolution
-from dmelm.kernels.tables.additive.units import TILE_ENTRIES, unit_matrix
 from dmelm.kernels.tables.losses import score_columns, target_columns
 
 # Steps of conjugate gradients on the sample, which cost little beside a pass.
@@ -97,12 +97,12 @@ def unit_sums(refinements: tuple[Refinement, ...], examples: Examples) -> UnitSu
     height = max(TILE_ENTRIES // (sum(term.n_slots for term in terms) + sums.shape[1]), 256)
     for tile in spans(len(examples), height):
         part, columns = examples[tile], []
-        matrix = unit_matrix(terms, part.rows)
-        all_scores = np.hsplit(offsets + matrix @ heights, len(layers))
+        matrix = UnitMatrix(terms, part.rows)
+        all_scores = np.hsplit(offsets + matrix.times(heights), len(layers))
         for refinement, layer, scores in zip(refinements, layers, all_scores, strict=True):
             weights = refinement.weights(part)
             columns += [*layer.derivatives(scores, part.targets, weights), weights[:, None]]
-        sums += matrix.T @ np.hstack(columns)
+        sums += matrix.unit_sums(np.hstack(columns))
     by_layer = np.stack(np.hsplit(sums, len(layers)))
     return UnitSums(by_layer[..., :n_scores], by_layer[..., n_scores:-1], by_layer[..., -1])
 
@@ -120,7 +120,7 @@ def advanced(
     )
     searches = [list(each.searches) for each in refinements]
     for output, (units, scores, targets) in enumerate(outputs):
-        matrix = unit_matrix(solutions[output].terms, sample.rows)
+        matrix = UnitMatrix(solutions[output].terms, sample.rows)
         priors = solutions[output].priors()
         for at, refinement in enumerate(refinements):
             if not (search := refinement.searches[output]).is_done:
@@ -148,7 +148,7 @@ def _advanced(search: LineSearch, fitter: Fitter, sums: UnitSums) -> LineSearch:
     residuals = gradient - fitter.solution.duals
 
     _, curvature = fitter.linearised(fitter.scores())
-    sampled = fitter.problem.matrix.T @ curvature.diagonal
+    sampled = fitter.problem.matrix.unit_sums(curvature.diagonal)
     # A rare label may be missing from the sample. The factor ignores mere sampling noise.
     missed = np.maximum(sums.masses - 1.5 * sampled, 0)
     precondition = fitter.preconditioner(sampled + missed)

@@ -1,13 +1,12 @@
-"""The units of the additive layer, and the sparse matrix of their values at some rows."""
+"""The units of the additive layer, and which of them some rows activate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import sparse
 
-from dmelm.kernels.arrays import Array, spans
+from dmelm.kernels.arrays import Array
 from dmelm.kernels.tables.losses import consecutive
 from dmelm.kernels.tables.variables import UNKNOWN
 
@@ -17,8 +16,6 @@ Active = tuple[Array, Array]
 # A value this near to a repeated one, as a share of the least step between two, is that value.
 # So a column still matches after it has been stored as float32.
 MATCHING_SHARE = 1e-3
-# H is made in tiles of about this many entries, but tall enough to outweigh each term's calls.
-TILE_ENTRIES, MIN_TILE_ROWS = 2**20, 1024
 
 
 @dataclass(frozen=True)
@@ -136,23 +133,3 @@ def active_units(terms: Sequence[Term], rows: Array) -> list[Active]:
         else active(term.first)
         for term in terms
     ]
-
-
-def unit_matrix(terms: Sequence[Term], rows: Array) -> sparse.csr_array:
-    """Return H, with a column for each unit of each term, and a last column of ones."""
-    height = max(TILE_ENTRIES // (1 + sum(term.n_slots for term in terms)), MIN_TILE_ROWS)
-    tiles = [_tile_matrix(terms, rows[tile]) for tile in spans(len(rows), height)]
-    return tiles[0] if len(tiles) == 1 else sparse.vstack(tiles, "csr")
-
-
-def _tile_matrix(terms: Sequence[Term], rows: Array) -> sparse.csr_array:
-    found = active_units(terms, rows)
-    n_units = sum(term.size for term in terms)
-    places = [units + span.start for (units, _), span in zip(found, unit_spans(terms), strict=True)]
-    places.append(np.full((1, len(rows)), n_units, np.int32))
-    columns = np.concatenate(places).T
-    values = np.concatenate([*(values for _, values in found), np.ones((1, len(rows)))]).T
-    starts = np.arange(len(rows) + 1, dtype=np.int32) * np.int32(columns.shape[1])
-    matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(rows), n_units + 1))
-    matrix.eliminate_zeros()
-    return matrix
