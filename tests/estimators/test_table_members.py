@@ -1,5 +1,7 @@
 """The members of a table's model: what each gains, when it is left out, and what never counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import dmelm
 from dmelm import Classifier, HFSRRegressor, Regressor
 from dmelm.engine.running import watching
 from dmelm.estimators.base import fitted_record
+from dmelm.kernels.tables.likelihood import learn_kernel
 
 from helpers import LOCAL, assert_same, interrupted, ragged, summary_of
 
@@ -96,6 +99,20 @@ def test_an_additive_target_costs_no_network_and_keeps_its_trend(rng):
     np.testing.assert_allclose(fitted.predict(beyond), [3.5, 5], atol=0.3)
     np.testing.assert_allclose(fitted.explain(beyond)["interactions"], 0, atol=0.1)
     assert fitted_record(fitted).trust(beyond).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("gain", "n_classes", "are_tried"), [(-0.01, 2, False), (-0.1, 2, True), (-0.01, 3, True)]
+)
+def test_only_a_reliable_pilot_rules_members_out(gain, n_classes, are_tried, monkeypatch, rng):
+    def learn_with_gain(*arguments):
+        return replace(learn_kernel(*arguments), gain=gain, label_share=0.0)
+
+    monkeypatch.setattr("dmelm.kernels.tables.experts.learn_kernel", learn_with_gain)
+    rows, stages = rng.random((900, 2)), set()
+    with watching(lambda progress: stages.add(progress.stage)):
+        Classifier(random_state=0).fit(rows, rng.integers(n_classes, size=900))
+    assert [stage in stages for stage in ("axis experts", "tuning")] == [are_tried] * 2
 
 
 def test_a_label_with_many_levels_gives_no_targets_away(rng):

@@ -22,6 +22,8 @@ MIN_RIDGE = 1e-3
 MIN_AXIS_SHARE = 0.002
 # Enough of many targets' random mixtures to give their likelihood's gradient.
 MAX_TARGETS = 32
+# More noise would bring any pilot's gain up to 0, and chance takes it only a little below.
+MIN_SOUND_GAIN = -0.03
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class AxisKernel:
     ridge: float
     gain: float
     label_share: float
+
+    @property
+    def is_gain_sound(self) -> bool:
+        """Whether `gain` says what is left to find.
+
+        It does not where a few neighbourhoods hold most of the error, and the rest set the noise.
+        """
+        return self.gain >= MIN_SOUND_GAIN
 
 
 def learn_kernel(rows: Examples, axes: Axes, rng: np.random.Generator) -> AxisKernel:

@@ -43,11 +43,15 @@ class SecondLayer:
     error_ratios: Array | float = 1.0
 
 
-def has_sparse_label(variables: tuple[Variable, ...], n_rows: int) -> bool:
-    """Return whether a label has so many levels that the pilot's gain is too low to go by.
+def pilot_may_miss(training: Training, variables: tuple[Variable, ...], n_rows: int) -> bool:
+    """Return whether the pilot's gain on this many rows may be too low to go by.
 
-    The residuals within a level sum to about zero, which hides that neighbours are alike.
+    Among several classes, the error lies at a few borders, which random neighbourhoods can miss.
+    Within each of a label's many levels, residuals sum to about zero, which hides that neighbours
+    are alike.
     """
+    if max(training.class_counts, default=0) > 2:
+        return True
     most = max(MAX_LEVELS_WITH_EFFECTS, n_rows / MIN_ROWS_PER_LEVEL)
     return any(each.kind == LABEL and len(each.labels) > most for each in variables)
 
@@ -73,7 +77,7 @@ def fit_second_layer(
     n_points = min(n_units // N_BLENDED, rows.n_rows)
     source = shared(AxisResiduals((first.trial, first.final), axes, variables, limits))
     about = (first_key, "axes", n_points)
-    least_gain = -np.inf if has_sparse_label(variables, rows.n_rows) else MIN_PILOT_GAIN
+    least_gain = -np.inf if pilot_may_miss(training, variables, rows.n_rows) else MIN_PILOT_GAIN
 
     def build() -> Delayed:
         residuals = draw_residuals(training, source, None, n_points, seed, about, store, "axis ")

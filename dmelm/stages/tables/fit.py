@@ -76,7 +76,7 @@ def fit_table_model(
         second = fit_second_layer(
             training, first, limits, work.key, variables, plan.expert_units, store
         )
-    if plan.network and sample.has_fold and network_may_help(second.kernel, variables, len(sample)):
+    if plan.network and sample.has_fold and network_may_help(second.kernel, training, variables):
         network = fit_network(plain_training(training, n_plain), spec.network, plan.network, store)
     store.drop_checkpoints()
 

@@ -13,7 +13,7 @@ from dmelm.kernels.tables.axes import MAX_VARIABLES
 from dmelm.kernels.tables.likelihood import AxisKernel
 from dmelm.kernels.tables.variables import NUMBER, Variable
 from dmelm.stages.prediction.training import Training
-from dmelm.stages.tables.experts import has_sparse_label
+from dmelm.stages.tables.experts import pilot_may_miss
 from dmelm.storage.records import digest
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ MISSED_ROWS = 20
 
 
 def network_may_help(
-    kernel: AxisKernel | None, variables: tuple[Variable, ...], n_rows: int
+    kernel: AxisKernel | None, training: Training, variables: tuple[Variable, ...]
 ) -> bool:
     """Return whether the second layer's pilot leaves room for a network, which costs the most.
 
@@ -35,7 +35,8 @@ def network_may_help(
     """
     if kernel is None or sum(variable.kind == NUMBER for variable in variables) > MAX_VARIABLES:
         return True
-    if has_sparse_label(variables, n_rows):
+    n_rows = len(training.sample)
+    if not kernel.is_gain_sound or pilot_may_miss(training, variables, n_rows):
         return True
     gain = kernel.gain * (1 - kernel.label_share)
     if gain + MISSED_ROWS / n_rows >= MIN_NUMBERS_GAIN:

@@ -32,8 +32,8 @@ from dmelm.kernels.tables.losses import Logistic, Loss, Softmax, consecutive
 
 # Rounds of the evidence for the variables' own terms. Twice as many gain nothing on real tables.
 MAIN_ROUNDS = 6
-# Steps of conjugate gradients in a round. Each round goes on from the last.
-N_STEPS = 8
+# Steps of conjugate gradients in a round, which goes on from the last, and in a solve.
+ROUND_STEPS, SOLVE_STEPS = 6, 16
 # MacKay's update creeps where components overlap. Powers from 2 up would make it oscillate.
 UPDATE_POWER = 1.4
 # The first rounds start far from the optimum, where a ratio says little beyond its direction.
@@ -116,7 +116,7 @@ class Fitter:
         for _ in range(n_rounds):
             gradient, curvature = self.linearised(scores)
             residuals = (matrix.unit_sums(gradient) - self.solution.duals)[:, None]
-            step = conjugate_gradients(matrix, curvature, precondition, residuals, 2 * N_STEPS)
+            step = conjugate_gradients(matrix, curvature, precondition, residuals, SOLVE_STEPS)
             scores = self._advance(scores, step[0][:, 0], step[1][:, 0])
         self.solution = self.solution.with_uncertainties(precondition, self.problem.shares)
         return self.solution
@@ -173,7 +173,9 @@ class Fitter:
         self.solution = replace(self.solution, duals=duals[:, 0])
         gradients = np.hstack([gradient[:, None], probes.gradients(matrix, curvature)])
         residuals = matrix.unit_sums(gradients) - duals
-        step, dual_step = conjugate_gradients(matrix, curvature, precondition, residuals, N_STEPS)
+        step, dual_step = conjugate_gradients(
+            matrix, curvature, precondition, residuals, ROUND_STEPS
+        )
         probes.heights += step[:, 1:]
         scores = self._advance(scores, step[:, 0], dual_step[:, 0])
         expected = self._energies((duals + dual_step)[:, 1:])

@@ -20,7 +20,7 @@ from dmelm.kernels.tables.variables import Variable
 from dmelm.kernels.threads import ONE_THREAD, Threads
 
 # Rounds of the evidence once the pairs are added, and again once the held-out rows are.
-PAIR_ROUNDS, FINAL_ROUNDS = 4, 2
+PAIR_ROUNDS, FINAL_ROUNDS = 3, 2
 # Newton steps from heights of 0, which know nothing of the rows that a refit leaves out.
 REFIT_ROUNDS = 4
 

@@ -26,7 +26,7 @@ PAIR_VARIANCES = np.geomspace(1e-4, 3, 8)
 # Taking all of a chosen pair's effect would hide the pairs that share the work with it.
 TAKEN_SHARE = 0.3
 # A pair's solve takes the sixth power of the knots of each of its numbers.
-MIN_KNOTS, MAX_PAIR_KNOTS = 6, 20
+MIN_KNOTS, MAX_PAIR_KNOTS = 6, 15
 # A combination of labels in one row alone would identify that row.
 MIN_CELL_ROWS = 2
 
