@@ -22,7 +22,10 @@ def damaged(table):
     """The table with a tenth of each column's cells made gaps, and as many labels made new."""
     rng, table = np.random.default_rng(0), table.copy()
     for name, column in table.items():
-        if column.dtype.kind not in "iufM":
+        if column.astype(str).str.fullmatch(r"\d{4}-\d\d-\d\d").all():
+            # An exported model takes dates as seconds, so it has no use for their text.
+            column = pd.to_datetime(column)
+        elif column.dtype.kind not in "iufM":
             column = column.astype(object).mask(rng.random(len(table)) < 0.1, "never seen")
         table[name] = column.mask(rng.random(len(table)) < 0.1)
     return table
