@@ -128,13 +128,13 @@ def print_export(summary: Mapping[str, Any]) -> None:
 
 def print_plan(name: str, plan: Mapping[str, Any]) -> None:
     """Print a step's memory plan as a table, with a line for each stage."""
-    typer.echo(f"{name:<12}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")
+    typer.echo(f"{name:<17}{'tasks':>9}{'MB a task':>12}{'MB a worker':>14}")
     for stage, need in plan["stages"].items():
         sizes = f"{need['task_bytes'] / 1e6:>12,.0f}{need['peak_bytes'] / 1e6:>14,.0f}"
         remark = "  if needed" if need["optional"] else ""
-        typer.echo(f"  {stage:<10}{need['tasks']:>9,}{sizes}{remark}")
+        typer.echo(f"  {stage:<15}{need['tasks']:>9,}{sizes}{remark}")
     if plan["worker_bytes"]:
-        typer.echo(f"  {'limit':<31}{plan['worker_bytes'] / 1e6:>14,.0f}")
+        typer.echo(f"  {'limit':<36}{plan['worker_bytes'] / 1e6:>14,.0f}")
 
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

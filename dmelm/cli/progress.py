@@ -12,7 +12,7 @@ from dmelm.engine.running import StageProgress, watching
 @contextmanager
 def showing_progress(console: Console) -> Iterator[None]:
     """Show the progress of every stage that runs within the block."""
-    columns = (TextColumn("{task.description:<12}"), BarColumn(), MofNCompleteColumn())
+    columns = (TextColumn("{task.description:<15}"), BarColumn(), MofNCompleteColumn())
     bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     running: dict[str, TaskID] = {}
     latest = ""
@@ -26,7 +26,7 @@ def showing_progress(console: Console) -> Iterator[None]:
             bars.remove_task(running.pop(progress.stage))
             # A stage of several quick parts gets one line.
             if progress.stage != latest or progress.seconds >= 1:
-                console.print(f"{progress.stage:<12}{progress.seconds:6.1f} s{_reuse(progress)}")
+                console.print(f"{progress.stage:<15}{progress.seconds:6.1f} s{_reuse(progress)}")
             latest = progress.stage
 
     with bars, watching(show):

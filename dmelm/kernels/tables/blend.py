@@ -20,6 +20,10 @@ MIN_SHARE = 0.02
 LEAST_MEAN_SHARE = 0.01
 # No one member may rule a class out.
 LEAST_LOG = -25.0
+# A class gets a bias only if its count is over this many deviations from the one that is expected.
+CHANCE_DEVIATIONS = 2.0
+# A bias changes the best weights, and those the bias. Two rounds of each come near the optimum.
+BIAS_ROUNDS = 2
 _TIGHT = {"ftol": 1e-13, "gtol": 1e-8}
 
 
@@ -47,11 +51,13 @@ class MemberBlend:
 
     Values are a weighted mean. For classes the logarithms of the probabilities are weighted, and
     the experts' come from `link`, given the additive layer's plus `stretch` times the corrections.
+    Any `biases` are added to those logarithms.
     """
 
     weights: Array
     stretch: float = 1.0
     link: Link | None = None
+    biases: Array | None = None
 
     @property
     def shares(self) -> Array:
@@ -77,7 +83,7 @@ class MemberBlend:
             scores += self.weights[1] * self.link.log_probabilities(corrected)
         if members.network is not None:
             scores += self.weights[2] * _logs(members.network)
-        return np.asarray(scores)
+        return np.asarray(scores if self.biases is None else scores + self.biases)
 
 
 ADDITIVE_ALONE = MemberBlend(np.array([1.0, 0.0, 0.0]))
@@ -133,26 +139,52 @@ def _class_blend(members: Members, targets: Array, weights: Array, by_time: bool
         link = Link(float(np.exp(point[4])), float(point[5]))
         return MemberBlend(point[:3] * members.present, float(point[3]), link)
 
-    offsets = np.zeros(targets.shape[1])
-    if by_time:
-        # Otherwise a last period in which a class happens to be rare would sharpen every member.
-        expected = weights @ softmax(blend_at(start)._class_scores(members), axis=1)
-        offsets = np.log((weights @ targets + 1 / n_rows) / (expected + 1 / n_rows))
-
-    def objective(point: Array) -> float:
-        logs = log_softmax(blend_at(point)._class_scores(members) + offsets, axis=1)
+    def objective(point: Array, biases: Array) -> float:
+        logs = log_softmax(blend_at(point)._class_scores(members) + biases, axis=1)
         misfit = -weights @ np.sum(targets * logs, axis=1)
         return float(misfit + precisions @ (point - start) ** 2 / (2 * n_rows))
 
-    # The additive layer keeps a little weight, so that the weights never all vanish.
-    bounds = [(1e-3, 8), (0, 8), (0, 8), (0, 3), (0, 6), (-1, 1)]
-    blend = blend_at(minimize(objective, start, bounds=bounds, options=_TIGHT).x)
+    def best_point(first: Array, biases: Array) -> Array:
+        # The additive layer keeps a little weight, so that the weights never all vanish.
+        bounds = [(1e-3, 8), (0, 8), (0, 8), (0, 3), (0, 6), (-1, 1)]
+        return np.asarray(minimize(objective, first, (biases,), bounds=bounds, options=_TIGHT).x)
+
+    biases = np.zeros(targets.shape[1])
+    if by_time:
+        # Otherwise a last period in which a class happens to be rare would sharpen every member.
+        # That period's shares need not last, so these offsets are not kept.
+        expected = weights @ softmax(blend_at(start)._class_scores(members), axis=1)
+        point = best_point(
+            start, np.log((weights @ targets + 1 / n_rows) / (expected + 1 / n_rows))
+        )
+    else:
+        point = best_point(start, biases)
+        for _ in range(BIAS_ROUNDS):
+            biases = _biases(blend_at(point)._class_scores(members), biases, targets, weights)
+            if not biases.any():
+                break
+            point = best_point(point, biases)
+    blend = replace(blend_at(point), biases=biases.round(3) if biases.any() else None)
     # The rounding keeps the search's tolerance out of the predictions.
     assert blend.link is not None
     link = Link(round(blend.link.sharpness, 1), round(blend.link.floor, 3))
     return replace(
         blend, weights=blend.weights.round(3), stretch=round(blend.stretch, 3), link=link
     )
+
+
+def _biases(scores: Array, last: Array, targets: Array, weights: Array) -> Array:
+    """Return each class's bias after a Newton step from the `last`, shrunk by its uncertainty."""
+    p = softmax(scores + last, axis=1)
+    spreads = p * (1 - p)
+    # One row's weight keeps the step short for a class that is hardly ever in doubt.
+    curvatures = weights @ spreads + weights @ weights
+    # Raising one class lowers the others, and their own steps would do that again.
+    own_share = 1 - 1 / targets.shape[1]
+    biases = last + own_share * (weights @ (targets - p)) / curvatures
+    variances = own_share**2 * (weights**2 @ spreads + (weights @ weights) ** 2) / curvatures**2
+    chance_shares = CHANCE_DEVIATIONS**2 * variances / np.maximum(biases**2, 1e-300)
+    return np.asarray(biases * np.maximum(1 - chance_shares, 0))
 
 
 def _logs(probabilities: Array) -> Array:

@@ -20,7 +20,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "axis_experts": (AxisExperts, "axes: axes; experts: experts"),
     "axes": (Axes, "variables: int[d]; starts: int[_]; knots: float[k]; heights: float[k]; "
         "missing: float[d]; is_label: bool[d]; places: int[d]"),
-    "member_blend": (MemberBlend, "weights: float[members]; stretch: float; link: link | none"),
+    "member_blend": (MemberBlend, "weights: float[members]; stretch: float; link: link | none; "
+        "biases: float[classes] | none"),
     "typicality": (Typicality, "scaling: scaling; density: density"),
     **additive.RECORDS,
 }  # fmt: skip

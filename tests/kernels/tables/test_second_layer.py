@@ -94,6 +94,19 @@ def test_the_blend_calibrates_an_overconfident_member(rng):
     assert np.abs(blend.means(Softmax(3), members) - chances).max() < 0.03
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_class_that_the_members_underrate_gets_a_bias(rng, n_classes):
+    scores, loss = 2 * rng.normal(size=(8000, n_classes)), Softmax(n_classes)
+    chances = softmax(scores, axis=1)
+    targets, even = rng.multinomial(1, chances), np.full_like(chances, 1 / n_classes)
+    members = Members(even, network=softmax(scores - np.eye(n_classes)[0], axis=1))
+    blend = fit_blend(loss, members, targets, np.ones(8000), by_time=False)
+    assert np.abs(blend.means(loss, members) - chances).max() < 0.05
+    assert fit_blend(loss, members, targets, np.ones(8000), by_time=True).biases is None
+    right = fit_blend(loss, Members(even, network=chances), targets, np.ones(8000), by_time=False)
+    assert np.abs(right.means(loss, Members(even, network=chances)) - chances).max() < 0.03
+
+
 @pytest.mark.parametrize(("n_keys", "is_recalled"), [(1000, True), (100, False)])
 def test_rows_are_recalled_only_where_repeats_agree(rng, n_keys, is_recalled):
     keys, targets = np.arange(1000) % n_keys, rng.normal(size=(1000, 1))
