@@ -89,8 +89,8 @@ def test_the_network_takes_over_a_smooth_oblique_target(rng):
 
 
 def test_an_additive_target_costs_no_network_and_keeps_its_trend(rng):
-    rows, stages = rng.random((4000, 3)), set()
-    y = 3 * rows[:, 0] - (rows[:, 1] > 0.5) + rng.normal(0, 0.3, 4000)
+    rows, stages = rng.random((5000, 3)), set()
+    y = 3 * rows[:, 0] - (rows[:, 1] > 0.5) + rng.normal(0, 0.3, 5000)
     with watching(lambda progress: stages.add(progress.stage)):
         fitted = Regressor(random_state=0).fit(rows, y)
     assert "axis regions" in stages
@@ -102,16 +102,16 @@ def test_an_additive_target_costs_no_network_and_keeps_its_trend(rng):
 
 
 @pytest.mark.parametrize(
-    ("gain", "n_classes", "are_tried"), [(-0.01, 2, False), (-0.1, 2, True), (-0.01, 3, True)]
+    ("shares", "are_tried"), [((0.5, 0.5), False), ((0.95, 0.05), True), ((0.3, 0.3, 0.4), True)]
 )
-def test_only_a_reliable_pilot_rules_members_out(gain, n_classes, are_tried, monkeypatch, rng):
-    def learn_with_gain(*arguments):
-        return replace(learn_kernel(*arguments), gain=gain, label_share=0.0)
+def test_only_a_reliable_pilot_rules_members_out(shares, are_tried, monkeypatch, rng):
+    def learn_with_no_gain(*arguments):
+        return replace(learn_kernel(*arguments), gain=0.0)
 
-    monkeypatch.setattr("dmelm.kernels.tables.experts.learn_kernel", learn_with_gain)
-    rows, stages = rng.random((900, 2)), set()
+    monkeypatch.setattr("dmelm.kernels.tables.experts.learn_kernel", learn_with_no_gain)
+    rows, stages = rng.random((1600, 2)), set()
     with watching(lambda progress: stages.add(progress.stage)):
-        Classifier(random_state=0).fit(rows, rng.integers(n_classes, size=900))
+        Classifier(random_state=0).fit(rows, rng.choice(len(shares), 1600, p=shares))
     assert [stage in stages for stage in ("axis experts", "tuning")] == [are_tried] * 2
 
 

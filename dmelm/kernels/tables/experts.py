@@ -90,7 +90,7 @@ def deviations(losses: Sequence[Loss], means: Array) -> Array:
 
 
 def lay_out_axes(residuals: Examples, axes: Axes, *, least_gain: float, seed: int) -> AxisLayout:
-    """Return tuned regions for `residuals`, unless the pilot explains under `least_gain` of them.
+    """Return tuned regions for `residuals`, unless a reliable pilot explains under `least_gain`.
 
     They are the `AxisResiduals` of the trial layer and the final one. Tuning sees no held-out
     target.
@@ -107,7 +107,7 @@ def lay_out_axes(residuals: Examples, axes: Axes, *, least_gain: float, seed: in
     kept = replace(kept, targets=np.hsplit(kept.targets, 2)[0], weights=kept.weights / unit_weight)
     kernel = learn_kernel(kept, axes, rng)
     # The pilot's gain leaves out what the other rows at the very same point would explain.
-    if kernel.is_gain_sound and kernel.gain < least_gain and len(residuals) < 1.5 * len(merged):
+    if kernel.is_gain_reliable and kernel.gain < least_gain and len(residuals) < 1.5 * len(merged):
         return AxisLayout(None, kernel)
     points = merged.rows @ kernel.matrix.astype(np.float32)
     partition, shares = partition_points(

@@ -22,8 +22,8 @@ MIN_RIDGE = 1e-3
 MIN_AXIS_SHARE = 0.002
 # Enough of many targets' random mixtures to give their likelihood's gradient.
 MAX_TARGETS = 32
-# More noise would bring any pilot's gain up to 0, and chance takes it only a little below.
-MIN_SOUND_GAIN = -0.03
+# Where fewer rows than this bear the error, chance moves a pilot's gain by several percent.
+MIN_BEARING_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class AxisKernel:
 
     `gain` is the share of the squared residuals that leave-one-out explains in neighbourhoods.
     `label_share` is the share of the distance between neighbours that labels give.
+    `is_gain_reliable` is false if few rows bear the error, as with a rare class or a long tail.
     """
 
     matrix: Array
@@ -39,14 +40,7 @@ class AxisKernel:
     ridge: float
     gain: float
     label_share: float
-
-    @property
-    def is_gain_sound(self) -> bool:
-        """Whether `gain` says what is left to find.
-
-        It does not where a few neighbourhoods hold most of the error, and the rest set the noise.
-        """
-        return self.gain >= MIN_SOUND_GAIN
+    is_gain_reliable: bool
 
 
 def learn_kernel(rows: Examples, axes: Axes, rng: np.random.Generator) -> AxisKernel:
@@ -83,7 +77,14 @@ def learn_kernel(rows: Examples, axes: Axes, rng: np.random.Generator) -> AxisKe
         float(values[-2] / values[-1] + MIN_RIDGE),
         float(1 - errors[0] / errors[1]) if errors[1] else 0.0,
         float(label_share),
+        _n_bearing_rows(rows) >= MIN_BEARING_ROWS,
     )
+
+
+def _n_bearing_rows(rows: Examples) -> float:
+    """Return Kish's effective number of rows, by their shares of the squared targets."""
+    squares = rows.weights * np.sum(rows.targets**2, axis=1, dtype=np.float64)
+    return float(squares.sum() ** 2 / (squares @ squares or 1.0))
 
 
 def _normalised(rows: Examples, rng: np.random.Generator) -> Examples:

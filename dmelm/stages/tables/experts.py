@@ -44,7 +44,7 @@ class SecondLayer:
 
 
 def pilot_may_miss(training: Training, variables: tuple[Variable, ...], n_rows: int) -> bool:
-    """Return whether the pilot's gain on this many rows may be too low to go by.
+    """Return whether the kind of table may hide from the pilot what is left to find.
 
     Among several classes, the error lies at a few borders, which random neighbourhoods can miss.
     Within each of a label's many levels, residuals sum to about zero, which hides that neighbours

@@ -20,8 +20,6 @@ logger = logging.getLogger(__name__)
 
 # The share of the additive layer's squared error that interactions of numbers must explain.
 MIN_NUMBERS_GAIN = 0.02
-# A pilot on n rows may miss a gain of about this over n.
-MISSED_ROWS = 20
 
 
 def network_may_help(
@@ -35,11 +33,10 @@ def network_may_help(
     """
     if kernel is None or sum(variable.kind == NUMBER for variable in variables) > MAX_VARIABLES:
         return True
-    n_rows = len(training.sample)
-    if not kernel.is_gain_sound or pilot_may_miss(training, variables, n_rows):
+    if not kernel.is_gain_reliable or pilot_may_miss(training, variables, len(training.sample)):
         return True
     gain = kernel.gain * (1 - kernel.label_share)
-    if gain + MISSED_ROWS / n_rows >= MIN_NUMBERS_GAIN:
+    if gain >= MIN_NUMBERS_GAIN:
         return True
     logger.info("no network: interactions of numbers explain %.1f%% of the error", 100 * gain)
     return False
