@@ -19,6 +19,13 @@ def spans(n_rows: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, n_rows))
 
 
+def effective_count(weights: Array) -> float:
+    """Return Kish's effective number of rows with these weights, or 0 if all are 0."""
+    # Relative weights keep the squares of tiny and huge ones in range.
+    relative = weights / (weights.max() or 1.0)
+    return float(relative.sum() ** 2 / (relative @ relative or 1.0))
+
+
 def tile_height(values_per_row: int, min_rows: int = 1) -> int:
     """Return how many rows' temporaries fit in cache."""
     return max(1, min_rows, TILE_VALUES // max(values_per_row, 1))

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import cKDTree
 
-from dmelm.kernels.arrays import Array, median_radius, tiles
+from dmelm.kernels.arrays import Array, effective_count, median_radius, tiles
 from dmelm.kernels.neighbors import BruteForceIndex
 from dmelm.kernels.randomness import generator
 
@@ -277,7 +277,7 @@ class _Probes:
             return 0.0
         share, weights = (weights @ inside) / (weights @ around), weights * (around > 0)
         # Each pair may have been counted from both of its rows.
-        n_effective = weights.sum() ** 2 / (weights @ weights) / 2
+        n_effective = effective_count(weights) / 2
         significance = (factor * share - 1) * np.sqrt(n_effective / (factor - 1))
         has_gap = share >= MIN_SHARE_INSIDE and significance >= MIN_SIGNIFICANCE
         return float(weights @ inside) if has_gap else 0.0

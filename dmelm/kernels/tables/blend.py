@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, effective_count
 from dmelm.kernels.prediction.calibration import MAX_SCORES, Link
 from dmelm.kernels.tables.experts import deviations
 from dmelm.kernels.tables.losses import LogLink, Loss, Squared
@@ -112,9 +112,7 @@ def _value_blend(loss: Loss, members: Members, targets: Array, weights: Array) -
     products = products / (products.trace() or 1.0) + 1e-12 * np.eye(len(prior))
     # Rows of heavy weight or with large errors count as fewer than they are.
     sizes = np.min(residuals**2, axis=1) + 1e-300
-    n_rows = min(
-        3 * np.sum(sizes / sizes.max()) ** 2 / np.sum((sizes / sizes.max()) ** 2), len(sizes)
-    )
+    n_rows = min(3 * effective_count(sizes), len(sizes))
 
     def objective(logs: Array) -> tuple[float, Array]:
         shares = softmax(logs)
@@ -133,7 +131,7 @@ def _value_blend(loss: Loss, members: Members, targets: Array, weights: Array) -
 def _class_blend(members: Members, targets: Array, weights: Array, by_time: bool) -> MemberBlend:
     prior = PRIOR_WEIGHTS * members.present / (PRIOR_WEIGHTS @ members.present)
     start = np.r_[prior, 1.0, np.log(Link.sharpness), Link.floor]
-    precisions, n_rows = np.array([4, 4, 4, 4, 1, 16]), 1 / np.sum(weights**2)
+    precisions, n_rows = np.array([4, 4, 4, 4, 1, 16]), effective_count(weights)
 
     def blend_at(point: Array) -> MemberBlend:
         link = Link(float(np.exp(point[4])), float(point[5]))
@@ -154,9 +152,8 @@ def _class_blend(members: Members, targets: Array, weights: Array, by_time: bool
         # Otherwise a last period in which a class happens to be rare would sharpen every member.
         # That period's shares need not last, so these offsets are not kept.
         expected = weights @ softmax(blend_at(start)._class_scores(members), axis=1)
-        point = best_point(
-            start, np.log((weights @ targets + 1 / n_rows) / (expected + 1 / n_rows))
-        )
+        offsets = np.log((weights @ targets + 1 / n_rows) / (expected + 1 / n_rows))
+        point = best_point(start, offsets)
     else:
         point = best_point(start, biases)
         for _ in range(BIAS_ROUNDS):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from dmelm.kernels.arrays import Array
+from dmelm.kernels.arrays import Array, effective_count
 from dmelm.kernels.examples import Examples
 from dmelm.kernels.prediction.city_block import CityBlock
 from dmelm.kernels.prediction.metric import Adam
@@ -71,20 +71,15 @@ def learn_kernel(rows: Examples, axes: Axes, rng: np.random.Generator) -> AxisKe
     spreads = np.minimum(apart, city_block.caps).mean(axis=0)
     is_used = np.maximum(steps, spreads) >= MIN_AXIS_SHARE * steps.sum()
     label_share = spreads[np.isfinite(city_block.caps)].sum() / (spreads.sum() or 1.0)
+    squared_errors = rows.weights * np.sum(rows.targets**2, axis=1, dtype=np.float64)
     return AxisKernel(
         matrix[:, is_used],
         CityBlock(city_block.caps[is_used]),
         float(values[-2] / values[-1] + MIN_RIDGE),
         float(1 - errors[0] / errors[1]) if errors[1] else 0.0,
         float(label_share),
-        _n_bearing_rows(rows) >= MIN_BEARING_ROWS,
+        effective_count(squared_errors) >= MIN_BEARING_ROWS,
     )
-
-
-def _n_bearing_rows(rows: Examples) -> float:
-    """Return Kish's effective number of rows, by their shares of the squared targets."""
-    squares = rows.weights * np.sum(rows.targets**2, axis=1, dtype=np.float64)
-    return float(squares.sum() ** 2 / (squares @ squares or 1.0))
 
 
 def _normalised(rows: Examples, rng: np.random.Generator) -> Examples:
